@@ -1,0 +1,61 @@
+{{- $monitoring := .Values.monitoring }}
+{{- $labels := include "gpupack.labels" (list . "monitoring") | fromYaml }}
+{{- if $monitoring.serviceMonitor.enabled }}
+{{- /* The webhook has a Service already. Prometheus names each job after its Service. */}}
+{{- range $component, $port := dict "agent" 9402 "scheduler" 8081 }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "gpupack.metadata" (list $ $component) | nindent 2 }}
+spec:
+  clusterIP: None
+  selector:
+    {{- include "gpupack.selectorLabels" (list $ $component) | nindent 4 }}
+  ports:
+    - {name: metrics, port: {{ $port }}}
+{{- end }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: gpupack
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- merge dict ($monitoring.serviceMonitor.labels | default dict) $labels | toYaml | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: gpupack}
+  endpoints:
+    - port: metrics
+      interval: {{ $monitoring.serviceMonitor.interval }}
+      # A series' namespace, pod and container are those that use the GPU, not the agent's.
+      honorLabels: true
+      relabelings:
+        - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
+{{- end }}
+{{- if $monitoring.alerts.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: gpupack
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- merge dict ($monitoring.alerts.labels | default dict) $labels | toYaml | nindent 4 }}
+spec:
+  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- end }}
+{{- if $monitoring.dashboard.enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: gpupack-dashboard
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- merge dict ($monitoring.dashboard.labels | default dict) $labels | toYaml | nindent 4 }}
+data:
+  gpupack.json: |
+    {{- .Files.Get "files/dashboard.json" | nindent 4 }}
+{{- end }}

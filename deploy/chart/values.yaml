@@ -1,0 +1,119 @@
+# No image is published: build deploy/Dockerfile, push it, and name it here (docs/install.md).
+image:
+  repository: gpupack
+  # Default: the chart's appVersion.
+  tag: ""
+  # sha256:..., which wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+# Such as [{name: my-registry}]
+imagePullSecrets: []
+
+# The settings file of all three services (docs/settings.md). Its namespace is always the release's.
+# Such as {mode: audit, pinning: env}
+settings: {}
+
+# Gives the agent a SecurityContextConstraints of its own, and leaves the choice of UID to OpenShift.
+openshift:
+  enabled: false
+
+certificates:
+  # Who issues the webhook's certificate: builtin (the webhook itself), cert-manager, or openshift (the service CA).
+  provider: builtin
+  # For cert-manager, such as {kind: ClusterIssuer, name: corp}. Default: a CA made for gpupack.
+  issuerRef: {}
+
+webhook:
+  # false is the off switch: new pods are left alone, and those already routed are still placed.
+  enabled: true
+  # While the webhook is down, Ignore admits GPU pods unchanged and Fail refuses them. CPU pods never reach it.
+  failurePolicy: Ignore
+  timeoutSeconds: 5
+  # Namespaces to leave alone, besides the release's and the system's.
+  excludeNamespaces: []
+  replicas: 2
+  # A private GKE cluster's firewall lets the API server reach pods on 10250, but not on 8443.
+  port: 8443
+  probePort: 8080
+  # For clusters whose API server can't reach the pod network, such as EKS with an overlay CNI.
+  hostNetwork: false
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+  podLabels: {}
+
+scheduler:
+  # false if you add the extender to your own kube-scheduler (deploy/examples/own-scheduler).
+  enabled: true
+  replicas: 2
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    # Default: the cluster's version. `helm template` knows that only from --kube-version.
+    tag: ""
+    digest: ""
+    pullPolicy: IfNotPresent
+  # Also binds system:kube-scheduler, for a Kubernetes whose scheduler reads more than this chart knows of.
+  # That role may write the default scheduler's Lease.
+  builtinRole: false
+  extraArgs: []
+  # Both containers cache every pod and node, so their memory follows the cluster's size and has no limit.
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+  extender:
+    # How long the extender may take to read the cluster before it is restarted.
+    startupSeconds: 600
+    resources:
+      requests: {cpu: 100m, memory: 256Mi}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+  podLabels: {}
+
+agent:
+  # How NVML gets into the agent's container (docs/install.md):
+  #   legacy  NVIDIA's runtime is the node's default: the stand-alone toolkit, EKS, AKS, GPU Operator up to 25.3
+  #   cdi     through the runtime class `nvidia`: GPU Operator 25.10 and later
+  #   nri     through a pod annotation: GPU Operator with cdi.nriPluginEnabled
+  #   host    from the node's folder `driverLibraries`: GKE
+  runtime: legacy
+  # Default: nvidia for cdi, otherwise none.
+  runtimeClassName: ""
+  driverLibraries: /home/kubernetes/bin/nvidia/lib64
+  kubeletRoot: /var/lib/kubelet
+  # MIG cards, SELinux nodes and `runtime: host` need it. false drops every capability.
+  privileged: true
+  resources:
+    requests: {cpu: 25m, memory: 160Mi}
+    limits: {memory: 384Mi}
+  priorityClassName: ""
+  # Default: settings.selector if that is a map, else the GPU Operator's label for cdi and nri, else GKE's for
+  # host. With none of these it runs on every node, since a GPU node may have no label at all.
+  nodeSelector: {}
+  # In addition to settings.tolerations.
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists}
+    - {key: sku, value: gpu}
+  affinity: {}
+  podAnnotations: {}
+  podLabels: {}
+
+monitoring:
+  # These two need the Prometheus Operator. The labels are those that your Prometheus selects by.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
