@@ -1,0 +1,18 @@
+# One image for the webhook, the extender and the agent. From the repository's root:
+#   docker build -f deploy/Dockerfile -t REGISTRY/gpupack:0.1.0 .
+# It needs glibc, since the NVML library that the container runtime brings in is linked against it.
+ARG BASE=python:3.13-slim
+
+FROM ${BASE} AS build
+COPY . /src
+# The constraints give the image the versions that the tests ran with.
+RUN python -m venv /opt/gpupack \
+    && /opt/gpupack/bin/pip install --no-cache-dir --constraint /src/requirements-dev.txt /src
+
+FROM ${BASE}
+LABEL org.opencontainers.image.title=gpupack org.opencontainers.image.licenses=Apache-2.0
+COPY --from=build /opt/gpupack /opt/gpupack
+ENV PATH=/opt/gpupack/bin:$PATH PYTHONUNBUFFERED=1
+# Any other UID works too: no file is private, and none is written outside /tmp.
+USER 65532:65532
+ENTRYPOINT ["gpupack"]
