@@ -13,6 +13,6 @@ FROM ${BASE}
 LABEL org.opencontainers.image.title=gpupack org.opencontainers.image.licenses=Apache-2.0
 COPY --from=build /opt/gpupack /opt/gpupack
 ENV PATH=/opt/gpupack/bin:$PATH PYTHONUNBUFFERED=1
-# Any other UID works too: no file is private, and none is written outside /tmp.
+# Any other UID works too: no file is private, and none is written.
 USER 65532:65532
 ENTRYPOINT ["gpupack"]

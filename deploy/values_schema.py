@@ -1,4 +1,4 @@
-"""Writes the chart's values.schema.json, whose `settings` come from the model that the services validate with.
+"""Writes the chart's values.schema.json. Its `settings` come from the services' own model.
 
 Run `python -m deploy.values_schema` after changing values.yaml or cluster/settings.py.
 """

@@ -130,7 +130,7 @@ spec:
       {{- include "gpupack.selectorLabels" . | nindent 6 }}
 {{- end }}
 
-{{/* Takes (list $ "component" KIND ROLE), and binds that Role or ClusterRole to the component's ServiceAccount. */}}
+{{/* Takes (list $ "component" KIND ROLE [NAMESPACE]), and binds that Role or ClusterRole to the component's account. */}}
 {{- define "gpupack.binding" -}}
 {{- $ := index . 0 }}
 {{- $kind := index . 2 }}
@@ -140,7 +140,7 @@ kind: {{ $kind }}Binding
 metadata:
   name: {{ $role | replace "system:" "gpupack-builtin-" }}
   {{- if eq $kind "Role" }}
-  namespace: {{ $.Release.Namespace | quote }}
+  namespace: {{ index (append . $.Release.Namespace) 4 | quote }}
   {{- end }}
   labels:
     {{- include "gpupack.labels" . | nindent 4 }}

@@ -18,7 +18,7 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [gpupack.io]
     resources: [gpunodes]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   # A pod's workload may carry its policy.
   - apiGroups: [apps]
     resources: [daemonsets, deployments, replicasets, statefulsets]
@@ -31,7 +31,7 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [gpupack]
-    verbs: [get, list, watch, patch]
+    verbs: [get, patch]
   {{- end }}
 ---
 {{ include "gpupack.binding" (list . "webhook" "ClusterRole" "gpupack-webhook") }}
@@ -50,7 +50,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [gpupack-webhook-tls]
-    verbs: [get, list, watch, update]
+    verbs: [get, update]
   # To recover if that Secret is deleted. RBAC can't limit create to a name.
   - apiGroups: [""]
     resources: [secrets]
@@ -58,6 +58,22 @@ rules:
   {{- end }}
 ---
 {{ include "gpupack.binding" (list . "webhook" "Role" "gpupack-webhook") }}
+---
+# The sign of Cluster Autoscaler, for which `selector: auto` holds back.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpupack-autoscaler-status
+  namespace: kube-system
+  labels:
+    {{- include "gpupack.labels" $this | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-status]
+    verbs: [get, list, watch]
+---
+{{ include "gpupack.binding" (list . "webhook" "Role" "gpupack-autoscaler-status" "kube-system") }}
 {{- if $builtin }}
 ---
 # Whoever may rewrite a webhook's rules can have every Secret sent to them. RBAC can't keep a patch to one field.

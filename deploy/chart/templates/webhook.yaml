@@ -65,16 +65,12 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: settings, mountPath: /etc/gpupack, readOnly: true}
-            - {name: tmp, mountPath: /tmp}
             {{- if $issued }}
             - {name: tls, mountPath: /etc/gpupack-tls, readOnly: true}
             {{- end }}
       volumes:
         - name: settings
           configMap: {name: gpupack-settings}
-        # Python loads a TLS key only from a file. This keeps it off the node's disk.
-        - name: tmp
-          emptyDir: {medium: Memory, sizeLimit: 16Mi}
         {{- if $issued }}
         - name: tls
           secret: {secretName: gpupack-webhook-{{ .Values.certificates.provider }}}
