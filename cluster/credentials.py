@@ -1,0 +1,71 @@
+"""Where the API server is and how to prove who we are. Only this module knows the client library."""
+
+import os
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from kubernetes.aio import client, config
+
+from cluster.errors import GpupackError
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """Found in `kubeconfig`, else `KUBECONFIG`, else the pod that we run in, else `~/.kube/config`."""
+
+    kubeconfig: Path | None
+    context: str | None
+    namespace: str  # the context's default
+    _configuration: Any
+
+    @classmethod
+    async def load(cls, kubeconfig: Path | None = None, context: str | None = None) -> Self:
+        configuration, namespace = client.Configuration(), "default"
+        files = str(kubeconfig or os.environ.get("KUBECONFIG", ""))
+        in_cluster = not files and not context and "KUBERNETES_SERVICE_HOST" in os.environ
+        files = files or str(Path.home() / ".kube" / "config")
+        if not in_cluster and not any(map(os.path.exists, files.split(os.pathsep))):
+            raise GpupackError(f"no kubeconfig at {files}: pass --kubeconfig, or set KUBECONFIG")
+        try:
+            if in_cluster:
+                config.load_incluster_config(configuration)
+            else:
+                loader = await config.load_kube_config(files, context, configuration, persist_config=False)
+                namespace = loader.current_context["context"].get("namespace", namespace)
+        except Exception as error:  # the library raises whatever a malformed file happens to cause
+            source = "the pod's service account" if in_cluster else files
+            raise GpupackError(f"can't use {source}: {' '.join(str(error).split())}") from error
+        return cls(kubeconfig, context, namespace, configuration)
+
+    @property
+    def server(self) -> str:
+        return str(self._configuration.host).rstrip("/")
+
+    @property
+    def transport(self) -> dict[str, Any]:
+        """Arguments for each aiohttp request."""
+        name = self._configuration.tls_server_name if self.server.startswith("https") else None
+        return {"proxy": self._configuration.proxy, "server_hostname": name}
+
+    async def headers(self) -> dict[str, str]:
+        """Ask for every request: a service account's token is replaced while we run."""
+        methods = await self._configuration.auth_settings()
+        return {method["key"]: method["value"] for method in methods.values() if method["value"]}
+
+    def tls(self) -> ssl.SSLContext:
+        given = self._configuration
+        try:
+            context = ssl.create_default_context(cafile=given.ssl_ca_cert)
+            if given.cert_file:
+                context.load_cert_chain(given.cert_file, given.key_file)
+        except OSError as error:
+            raise GpupackError(f"can't load the certificates for {self.server}: {error}") from error
+        # Python 3.13 turns this on, and so rejects older clusters' CAs for lacking key identifiers.
+        # The chain and the name are checked all the same.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if not given.verify_ssl:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        return context

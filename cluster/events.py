@@ -1,0 +1,61 @@
+"""Kubernetes Events, sent in the background so that nothing waits for one or fails with it."""
+
+import asyncio
+import logging
+import time
+from typing import NoReturn
+
+from cluster.api import Api, ApiError
+from cluster.objects import Json, timestamp
+
+log = logging.getLogger(__name__)
+
+_BACKLOG = 4096
+_LONGEST_MESSAGE = 1024
+
+
+class Recorder:
+    def __init__(self, api: Api, component: str) -> None:
+        self._api, self._component = api, component
+        self._queue: asyncio.Queue[Json] = asyncio.Queue(_BACKLOG)
+
+    def pod(
+        self, namespace: str, name: str, uid: str, reason: str, message: str, *, warning: bool = False
+    ) -> None:
+        subject = {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid}
+        self._record(subject, reason, message, warning)
+
+    def node(self, name: str, reason: str, message: str, *, warning: bool = False) -> None:
+        # `kubectl describe node` looks for the name in place of the UID, as the kubelet writes it.
+        self._record(
+            {"apiVersion": "v1", "kind": "Node", "name": name, "uid": name}, reason, message, warning
+        )
+
+    async def run(self) -> NoReturn:
+        while True:
+            event = await self._queue.get()
+            try:
+                await self._api.create(f"/api/v1/namespaces/{event['metadata']['namespace']}/events", event)
+            except ApiError as error:
+                log.warning("dropped the Event %s: %s", event["reason"], error)
+
+    def _record(self, subject: Json, reason: str, message: str, warning: bool) -> None:
+        now = timestamp(time.time())
+        event = {
+            "metadata": {
+                "name": f"{subject['name'][:230].rstrip('.-')}.{time.time_ns():x}",
+                "namespace": subject.get("namespace", "default"),
+            },
+            "involvedObject": subject,
+            "type": "Warning" if warning else "Normal",
+            "reason": reason,
+            "message": message[:_LONGEST_MESSAGE],
+            "source": {"component": self._component},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        try:
+            self._queue.put_nowait(event)
+        except asyncio.QueueFull:
+            log.warning("dropped the Event %s: too many are waiting", reason)

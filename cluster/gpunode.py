@@ -1,0 +1,60 @@
+"""GpuNode: what a node's agent reports. A figure that can't be read is None, never zero.
+
+The schema is also in deploy/chart/crds/. Stored objects must stay readable, so a new field is optional.
+"""
+
+from pydantic import Field
+
+from cluster.objects import Json, Model, Object, Time
+
+API_VERSION = "gpupack.io/v1alpha1"
+
+
+class PodUse(Model):
+    """One pod on one device."""
+
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+    replicas: int = 0  # how many the kubelet gave it here; 0 if it reached the card another way
+    used_mib: int | None = Field(default=None, alias="usedMiB")
+    peak_mib: int | None = Field(default=None, alias="peakMiB")
+    utilization: int | None = None
+    first_used_at: Time | None = None  # when it first had memory here
+    idle_since: Time | None = None  # since when it has done no work here
+
+
+class Device(Model):
+    """A card or, for a card in MIG mode, one of its slices."""
+
+    uuid: str = ""
+    parent: str = ""  # a slice's card
+    index: int | None = None  # the card's, as nvidia-smi numbers them
+    model: str = ""
+    resource: str = ""  # its name in the device plugin; "" if that doesn't offer it
+    replicas: int = 1
+    healthy: bool = True
+    problem: str = ""  # why it isn't healthy
+    memory_mib: int | None = Field(default=None, alias="memoryMiB")  # without the driver's reservation
+    used_mib: int | None = Field(default=None, alias="usedMiB")
+    utilization: int | None = None  # smoothed, in percent
+    unmatched: bool = False  # its processes can't be matched to pods
+    pods: list[PodUse] = Field(default_factory=list)
+
+
+class GpuNodeStatus(Model):
+    observed_at: Time | None = None
+    error: str = ""  # why NVML can't be read at all; `devices` are then the last known
+    warnings: list[str] = Field(default_factory=list)  # what the agent has to do without
+    driver_version: str = ""
+    devices: list[Device] = Field(default_factory=list)
+
+    def to_json(self) -> Json:
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+class GpuNode(Object):
+    group = f"/apis/{API_VERSION}"
+    plural = "gpunodes"
+
+    status: GpuNodeStatus = Field(default_factory=GpuNodeStatus)

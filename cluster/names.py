@@ -1,0 +1,19 @@
+"""Keys, labels and resource names. Clusters store these, so they never change."""
+
+PREFIX = "gpupack.io/"
+
+# Annotations that gpupack writes for itself. Those that users write are in cluster.policy.
+ADMITTED = PREFIX + "admitted"  # the webhook has resolved this pod's policy
+CARDS = PREFIX + "cards"  # a pinned pod's card, as its container runtime wants it named
+PLACEMENT = PREFIX + "placement"  # where the pod went and why; it outlives the Event
+RETRY = PREFIX + "retry"  # changed to make the scheduler try a waiting pod again
+OWN_ANNOTATIONS = (ADMITTED, CARDS, PLACEMENT, RETRY)
+
+HOLDER_LABEL = PREFIX + "holder"  # counts only in gpupack's own namespace
+
+GPU = "nvidia.com/gpu"
+MIG_PREFIX = "nvidia.com/mig-"
+SHARED_SUFFIX = ".shared"  # the device plugin's renameByDefault
+MARKER = PREFIX + "shared-gpu"  # what a pinned pod requests; no node offers it
+
+CDI_PREFIX = "k8s.device-plugin.nvidia.com/gpu="

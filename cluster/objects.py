@@ -1,0 +1,165 @@
+"""Narrow, read-only views of Kubernetes objects.
+
+They name only the fields that gpupack reads, which makes them some thirty times quicker to decode than the
+client library's. The rest is dropped, so never write one back: patch instead. For more fields, subclass.
+"""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+Json = dict[str, Any]
+Quantities = dict[str, str]
+Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))]
+
+
+def timestamp(seconds: float) -> str:
+    """Seconds since the epoch, as Kubernetes writes a time."""
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, coerce_numbers_to_str=True)
+
+
+class OwnerReference(Model):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Metadata(Model):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    creation_timestamp: Time | None = None
+    deletion_timestamp: Time | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
+    annotations: dict[str, str] = Field(default_factory=dict)
+    owner_references: list[OwnerReference] = Field(default_factory=list)
+
+    @property
+    def key(self) -> str:
+        """`namespace/name`, or the name alone for an object that has no namespace."""
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
+
+
+class Object(Model):
+    """Anything that the API server stores. A subclass says where."""
+
+    group: ClassVar[str] = "/api/v1"
+    plural: ClassVar[str]
+
+    metadata: Metadata = Field(default_factory=Metadata)
+
+    @classmethod
+    def path(cls, name: str = "", *, namespace: str = "") -> str:
+        """The URL path of one object or, with no name, of the collection."""
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        return f"{cls.group}{scope}/{cls.plural}" + (f"/{name}" if name else "")
+
+
+class Resources(Model):
+    requests: Quantities = Field(default_factory=dict)
+    limits: Quantities = Field(default_factory=dict)
+
+
+class Container(Model):
+    name: str = ""
+    image: str = ""
+    restart_policy: str = ""  # "Always" makes an init container a sidecar
+    resources: Resources = Field(default_factory=Resources)
+
+
+class PodSpec(Model):
+    node_name: str = ""
+    scheduler_name: str = "default-scheduler"
+    priority: int = 0
+    containers: list[Container] = Field(default_factory=list)
+    init_containers: list[Container] = Field(default_factory=list)
+
+
+class Condition(Model):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class PodStatus(Model):
+    phase: str = "Pending"
+    reason: str = ""
+    message: str = ""
+    start_time: Time | None = None
+    conditions: list[Condition] = Field(default_factory=list)
+
+    def condition(self, kind: str) -> Condition | None:
+        return next((condition for condition in self.conditions if condition.type == kind), None)
+
+
+class Pod(Object):
+    plural = "pods"
+
+    spec: PodSpec = Field(default_factory=PodSpec)
+    status: PodStatus = Field(default_factory=PodStatus)
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+
+class Taint(Model):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class NodeSpec(Model):
+    unschedulable: bool = False
+    taints: list[Taint] = Field(default_factory=list)
+
+
+class NodeStatus(Model):
+    capacity: Quantities = Field(default_factory=dict)
+    allocatable: Quantities = Field(default_factory=dict)
+
+
+class Node(Object):
+    plural = "nodes"
+
+    spec: NodeSpec = Field(default_factory=NodeSpec)
+    status: NodeStatus = Field(default_factory=NodeStatus)
+
+
+class Namespace(Object):
+    plural = "namespaces"
+
+
+class LeaseSpec(Model):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 15
+    acquire_time: Time | None = None
+    renew_time: Time | None = None
+
+
+class Lease(Object):
+    group = "/apis/coordination.k8s.io/v1"
+    plural = "leases"
+
+    spec: LeaseSpec = Field(default_factory=LeaseSpec)
+
+    def holder(self, now: float) -> str:
+        """Who holds it, or "" if it was given up or has run out."""
+        renewed = self.spec.renew_time or self.spec.acquire_time
+        if renewed is None or now > renewed.timestamp() + self.spec.lease_duration_seconds:
+            return ""
+        return self.spec.holder_identity

@@ -1,0 +1,208 @@
+"""The `gpupack.io/...` annotations that users write, read as people type them."""
+
+import difflib
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any, Literal, Self, get_args
+
+from cluster import names
+from cluster.errors import GpupackError
+from cluster.quantity import MIB, format_mib, parse_quantity
+
+Strategy = Literal["pack", "spread"]
+Sharing = Literal["none", "time-slicing", "mps", "mig"]
+
+MEMORY = names.PREFIX + "memory"
+FRACTION = names.PREFIX + "fraction"
+
+_LARGEST_MIB = 2**24  # 16 TiB: beyond any card, and small enough to be safe in any arithmetic
+_NUMBER = r"\+?(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})"
+
+
+class PolicyError(GpupackError):
+    """An annotation that can't be understood. The message names the key and a valid example."""
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """None means "not said here", so that policies can be layered with `over`."""
+
+    memory: int | None = None  # MiB on each card
+    fraction: Fraction | None = None  # of each card's memory
+    compute: int | None = None  # expected utilization, in percent
+    strategy: Strategy | None = None
+    models: tuple[str, ...] | None = None
+    exclude_models: tuple[str, ...] | None = None
+    sharing: tuple[Sharing, ...] | None = None
+    container: str | None = None
+    ignore: bool | None = None
+
+    @classmethod
+    def parse(cls, annotations: Mapping[str, str], *, lenient: bool = False) -> Self:
+        """Raises PolicyError. If `lenient`, passes over what is wrong instead and keeps the rest."""
+        values: dict[str, Any] = {}
+        for key, (field, read, example) in _KEYS.items():
+            if (text := annotations.get(key)) is None:
+                continue
+            try:
+                values[field] = read(text.strip())
+            except ValueError as error:
+                if not lenient:
+                    raise PolicyError(f'{key}: {text[:60]!r} {error}. Example: "{example}"') from None
+        if "memory" in values and "fraction" in values:
+            if not lenient:
+                raise PolicyError(f"{MEMORY} and {FRACTION} both give a size. Keep one of them")
+            del values["fraction"]
+        return cls(**values)
+
+    def annotations(self) -> dict[str, str]:
+        """What is said here, in the canonical form that `parse` reads back."""
+        values = {key: getattr(self, field) for key, (field, _, _) in _KEYS.items()}
+        return {
+            key: format_mib(value) if key == MEMORY else _format(value)
+            for key, value in values.items()
+            if value is not None
+        }
+
+    def over(self, weaker: "Policy") -> Self:
+        """This policy, with its gaps filled from a weaker one. The two kinds of size count as one key."""
+        gaps = {field.name for field in fields(self) if getattr(self, field.name) is None}
+        if self.sized:
+            gaps -= {"memory", "fraction"}
+        return replace(self, **{name: getattr(weaker, name) for name in gaps})
+
+    @property
+    def sized(self) -> bool:
+        return self.memory is not None or self.fraction is not None
+
+    def size_on(self, card_mib: int) -> int | None:
+        """The size in MiB on a card with this much usable memory. A fraction rounds down."""
+        if self.fraction is not None:
+            return card_mib * self.fraction.numerator // self.fraction.denominator
+        return self.memory
+
+    def allows_model(self, model: str) -> bool:
+        """An unknown model, "", can't be shown to be on or off a list, so any list rules it out."""
+        if not model:
+            return not (self.models or self.exclude_models)
+        if any(_names_model(name, model) for name in self.exclude_models or ()):
+            return False
+        return not self.models or any(_names_model(name, model) for name in self.models)
+
+    def allows_sharing(self, mode: Sharing) -> bool:
+        return self.sharing is None or mode in self.sharing
+
+
+def misspelt_keys(annotations: Mapping[str, str]) -> dict[str, str | None]:
+    """The keys that look like ours but aren't, each with the one that was probably meant."""
+    known = {key.removeprefix(names.PREFIX): key for key in _KEYS}
+    found: dict[str, str | None] = {}
+    for key in annotations:
+        domain, _, name = key.rpartition("/")
+        if key in _KEYS or key in names.OWN_ANNOTATIONS:
+            continue
+        if difflib.get_close_matches(f"{domain.lower()}/", [names.PREFIX, "gpupack/"], cutoff=0.85):
+            close = difflib.get_close_matches(name.lower(), known, n=1)
+            found[key] = known[close[0]] if close else None
+    return found
+
+
+def _words(text: str) -> str:
+    return " ".join(re.findall(r"[a-z0-9]+", text.lower()))
+
+
+def _names_model(name: str, model: str) -> bool:
+    """On whole words, in any order: `A100 80GB` names an NVIDIA A100-SXM4-80GB, and `A10` doesn't."""
+    return set(_words(name).split()) <= set(_words(model).split())
+
+
+def _memory(text: str) -> int:
+    if re.fullmatch(_NUMBER, text, re.ASCII) and 0 < Fraction(text) < MIB:
+        meant = f"{text}Mi" if Fraction(text) >= 200 else f"{text}Gi"
+        raise ValueError(f"has no unit, so it means bytes. Did you mean {meant}?")
+    # `6GiB`, `6 Gi` and `6gi` can mean only one thing. `6GB` and `6g` could mean either of two.
+    if unit := re.fullmatch(rf"({_NUMBER}) *([kmgt])(i?)(b?)", text, re.ASCII | re.IGNORECASE):
+        number, letter, binary, byte = unit.groups()
+        if not binary and (byte or letter in "mgtK"):
+            raise ValueError(f"has no Kubernetes unit. Did you mean {number}{letter.upper()}i?")
+        text = f"{number}{letter.upper()}i" if binary else number + letter
+    try:
+        size = parse_quantity(text)
+    except ValueError:
+        raise ValueError("is not an amount of memory") from None
+    if not MIB <= size <= _LARGEST_MIB * MIB:
+        raise ValueError(f"must be from 1Mi to {format_mib(_LARGEST_MIB)}")
+    return math.ceil(size / MIB)
+
+
+def _fraction(text: str) -> Fraction:
+    match = re.fullmatch(rf"({_NUMBER}) *(%?)", text, re.ASCII)
+    if match is None:
+        raise ValueError("is not a number or a percentage")
+    value = Fraction(match[1]) / (100 if match[2] else 1)
+    if not Fraction(1, 10_000) <= value <= 1:
+        hint = f". Did you mean {text}%?" if not match[2] and 1 < value <= 100 else ""
+        raise ValueError(f"must be from 0.0001 to 1, a whole card{hint}")
+    return value
+
+
+def _compute(text: str) -> int:
+    match = re.fullmatch(rf"({_NUMBER}) *%?", text, re.ASCII)
+    if match is None or Fraction(match[1]) > 100:
+        raise ValueError("is not a percentage from 0 to 100")
+    return math.ceil(Fraction(match[1]))
+
+
+def _choice(text: str, choices: tuple[str, ...]) -> str:
+    for choice in choices:
+        if re.sub(r"[-_ ]", "", text.lower()) == choice.replace("-", ""):
+            return choice
+    raise ValueError(f"accepts only {', '.join(choices)}")
+
+
+def _items(text: str) -> tuple[str, ...]:
+    items = tuple(dict.fromkeys(item.strip() for item in text.split(",") if item.strip()))
+    if not items or not all(_words(item) for item in items):
+        raise ValueError("is not a list of names with commas between them")
+    return items
+
+
+def _sharing(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_choice(item, get_args(Sharing)) for item in _items(text)))
+
+
+def _container(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][-a-z0-9]*", text.lower()):
+        raise ValueError("is not a container's name")
+    return text.lower()
+
+
+def _format(value: object) -> str:
+    match value:
+        case bool():
+            return str(value).lower()
+        case Fraction():
+            return format(Decimal(value.numerator) / value.denominator, "f")
+        case tuple():
+            return ",".join(value)
+        case _:
+            return str(value)
+
+
+# Annotation key: the field that it sets, its reader, and a valid example.
+_KEYS: dict[str, tuple[str, Callable[[str], object], str]] = {
+    MEMORY: ("memory", _memory, "6Gi"),
+    FRACTION: ("fraction", _fraction, "0.25"),
+    names.PREFIX + "compute": ("compute", _compute, "30"),
+    names.PREFIX + "strategy": ("strategy", lambda text: _choice(text, get_args(Strategy)), "spread"),
+    names.PREFIX + "models": ("models", _items, "L4,A100"),
+    names.PREFIX + "exclude-models": ("exclude_models", _items, "T4"),
+    names.PREFIX + "sharing": ("sharing", _sharing, "time-slicing,mps"),
+    names.PREFIX + "container": ("container", _container, "server"),
+    names.PREFIX + "ignore": ("ignore", lambda text: _choice(text, ("true", "false")) == "true", "true"),
+}
+POLICY_KEYS = tuple(_KEYS)

@@ -1,0 +1,151 @@
+"""What the three services have in common: probes, careful reading of requests, and a clean exit."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import socket
+import ssl
+import sys
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from typing import Any, TypeVar
+
+import orjson
+import uvicorn
+from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, CollectorRegistry, generate_latest
+from pydantic import BaseModel, ValidationError
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp
+
+from cluster.errors import GpupackError, first_problem
+
+log = logging.getLogger(__name__)
+
+M = TypeVar("M", bound=BaseModel)
+Job = Coroutine[Any, Any, Any]
+
+# Go's clients keep an idle connection for 90 s. Closing one sooner races with their next request.
+_KEEP_ALIVE_SECONDS = 120
+_BODY_SECONDS = 10
+_DRAIN_SECONDS = 10
+
+
+def application(
+    routes: Sequence[Route] = (), *, unready: Callable[[], str], registry: CollectorRegistry = REGISTRY
+) -> Starlette:
+    """The routes, with /healthz, /readyz and /metrics. `unready` says why not, or "" when ready."""
+
+    async def healthz(_: Request) -> Response:
+        return PlainTextResponse("ok\n")
+
+    async def readyz(_: Request) -> Response:
+        reason = unready()
+        return PlainTextResponse(f"{reason or 'ok'}\n", 503 if reason else 200)
+
+    async def metrics(_: Request) -> Response:
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+    probes = [Route("/healthz", healthz), Route("/readyz", readyz), Route("/metrics", metrics)]
+    return Starlette(routes=[*routes, *probes])
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    """The body, or a 4xx as soon as it proves too large or too slow."""
+    too_large = HTTPException(413, f"the request body is larger than the limit of {limit} bytes")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    chunks, size = [], 0
+    try:
+        async with asyncio.timeout(_BODY_SECONDS):
+            async for chunk in request.stream():
+                if (size := size + len(chunk)) > limit:
+                    raise too_large
+                chunks.append(chunk)
+    except (TimeoutError, ClientDisconnect):
+        raise HTTPException(408, f"the request body did not arrive within {_BODY_SECONDS} s") from None
+    return b"".join(chunks)
+
+
+async def read_model(request: Request, model: type[M], limit: int) -> M:
+    """The body as a model, or a 4xx that names what is wrong with it."""
+    try:
+        return model.model_validate_json(await read_body(request, limit))
+    except ValidationError as error:
+        raise HTTPException(400, f"malformed request: {first_problem(error)}") from None
+
+
+def json_response(body: object) -> Response:
+    return Response(orjson.dumps(body), media_type="application/json")
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # `run` handles them, for all of a process's servers at once
+
+
+async def serve(app: ASGIApp, host: str, port: int, *, tls: ssl.SSLContext | None = None) -> None:
+    """Serves until cancelled, and then lets the requests in hand finish."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server(
+            (host, port), family=family, dualstack_ipv6=host == "::", backlog=2048
+        )
+    except (OSError, OverflowError, ValueError) as error:
+        raise GpupackError(f"can't listen on {host}:{port}: {error}") from None
+    config = uvicorn.Config(
+        app,
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+        ssl_context_factory=None if tls is None else lambda _config, _default: tls,
+    )
+    server = _Server(config)
+    log.info("listening on %s://%s:%d", "https" if tls else "http", host, listener.getsockname()[1])
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        await asyncio.shield(serving)
+    finally:
+        server.should_exit = True
+        await serving
+
+
+async def together(*jobs: Job) -> None:
+    """Runs jobs side by side. If one fails, stops the rest and raises its error, not a group."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            for job in jobs:
+                group.create_task(job)
+    except* GpupackError as errors:
+        raise errors.exceptions[0] from None
+
+
+def run(service: Job) -> None:
+    """Runs a service until SIGTERM or Ctrl-C. GPUPACK_LOG sets how much it logs."""
+    level = logging.getLevelNamesMapping().get(os.environ.get("GPUPACK_LOG", "").upper(), logging.INFO)
+    logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logging.getLogger("uvicorn").setLevel(logging.WARNING)
+
+    async def until_stopped() -> None:
+        task = asyncio.ensure_future(service)
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(stop, task.cancel)
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+    if sys.platform == "win32":
+        raise GpupackError("gpupack's services don't run on Windows")
+    import uvloop
+
+    uvloop.run(until_stopped())

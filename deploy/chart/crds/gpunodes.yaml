@@ -1,0 +1,66 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpunodes.gpupack.io
+spec:
+  group: gpupack.io
+  scope: Cluster
+  names: {kind: GpuNode, listKind: GpuNodeList, plural: gpunodes, singular: gpunode}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - {name: Model, type: string, jsonPath: ".status.devices[0].model"}
+        - {name: Driver, type: string, jsonPath: .status.driverVersion}
+        - {name: Observed, type: date, jsonPath: .status.observedAt}
+        - {name: Error, type: string, jsonPath: .status.error}
+      schema:
+        openAPIV3Schema:
+          description: What NVML and the kubelet say about one node's GPUs. A figure that can't be read is left out.
+          type: object
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata: {type: object}
+            status:
+              type: object
+              properties:
+                observedAt: {type: string, format: date-time, description: When the readings were taken.}
+                error: {type: string, description: Why NVML can't be read at all. The devices are then the last known.}
+                warnings: {type: array, items: {type: string}, description: What the agent has to do without.}
+                driverVersion: {type: string}
+                devices:
+                  description: The cards or, for a card in MIG mode, its slices.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      uuid: {type: string}
+                      parent: {type: string, description: The UUID of a slice's card.}
+                      index: {type: integer, minimum: 0, description: The card's number in nvidia-smi.}
+                      model: {type: string}
+                      resource: {type: string, description: The name that the device plugin offers it under.}
+                      replicas: {type: integer, minimum: 0, description: 1 if unshared.}
+                      healthy: {type: boolean}
+                      problem: {type: string, description: Why it isn't healthy.}
+                      memoryMiB: {type: integer, minimum: 0, description: "Usable memory: without the driver's reservation."}
+                      usedMiB: {type: integer, minimum: 0}
+                      utilization: {type: integer, minimum: 0, description: "Smoothed, in percent."}
+                      unmatched: {type: boolean, description: Its processes can't be matched to pods.}
+                      pods:
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            namespace: {type: string}
+                            name: {type: string}
+                            uid: {type: string}
+                            replicas: {type: integer, minimum: 0, description: How many the kubelet gave it here. 0 for a pinned pod.}
+                            usedMiB: {type: integer, minimum: 0}
+                            peakMiB: {type: integer, minimum: 0, description: The most that it used within the peak window.}
+                            utilization: {type: integer, minimum: 0}
+                            firstUsedAt: {type: string, format: date-time, description: When it first had memory here.}
+                            idleSince: {type: string, format: date-time, description: Since when it has done no work here.}
