@@ -1,0 +1,1 @@
+"""The scheduler extender: a ledger of every card, and the verbs that consult it."""

@@ -1,0 +1,184 @@
+"""Whether a pod fits a node, and where on it. Pure."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from cluster import names
+from cluster.request import Claim
+from cluster.settings import Settings
+from extender.account import demands
+from extender.reach import reach
+from extender.reasons import Reason
+from extender.state import Card, NodeState, Pool
+from extender.tenant import Ask, Tenant
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    """One way to place a pod on a node. The pod fits every one of `cards`, and chance picks among them."""
+
+    cards: tuple[Card, ...] = ()
+    spare: int = 0  # the least MiB that it could leave free on one of them
+    distinct: bool = True  # each container's replicas are sure to be different cards
+    holder: str = ""  # for a pinned pod, the holder whose card it shares; "" if it needs a new one
+
+
+Verdict = Reason | tuple[Option, ...]  # only a pinned pod can have more than one option
+
+
+def fit(ask: Ask, node: NodeState, settings: Settings) -> Verdict:
+    """`ask` must come from `Ledger.informed`."""
+    if not ask.gpus or (ask.policy.ignore and not ask.gpus.pinned):
+        return (Option(),)
+    if ask.malformed:
+        return Reason.BAD_POLICY
+    if node.host.maintenance:
+        return Reason.MAINTENANCE
+    options = []
+    for claim in ask.gpus.claims:
+        option = _replicas(ask, claim, node, settings)
+        if isinstance(option, Reason):
+            return option
+        options.append(option)
+    if ask.gpus.pinned:
+        return _pinned(ask, node, settings)
+    if len(options) == 1:
+        return (options[0],)
+    cards = tuple(card for option in options for card in option.cards)
+    return (Option(cards, min(o.spare for o in options), all(o.distinct for o in options)),)
+
+
+def _replicas(ask: Ask, claim: Claim, node: NodeState, settings: Settings) -> Reason | Option:
+    """We choose the node and the plugin chooses the card, so every outcome must be safe."""
+    pool = node.pools.get(claim.resource)
+    if pool is None:
+        return Reason.NO_GPU
+    if reason := _unsuitable(ask, pool.cards) or _against_mps(ask, claim, pool, settings):
+        return reason
+    if node.unheld and claim.resource == names.GPU and any(card.sharing == "none" for card in pool.cards):
+        return Reason.HOLDER_LOST
+    if pool.vacant < claim.count:
+        return Reason.NO_REPLICA
+
+    rule = settings.placement.allocation_policy
+    gets = reach(pool.cards, rule, claim.count + pool.incoming, pool.adrift)
+    spare = [
+        (card, _spare(ask, claim.count, card, got)) for card, got in zip(pool.cards, gets, strict=True) if got
+    ]
+    distinct = (
+        claim.widest == 1 or max(reach(pool.cards, rule, claim.widest, pool.incoming + pool.adrift)) <= 1
+    )
+    option = _option(ask, spare, distinct=distinct)
+    if option is Reason.NO_MEMORY and any(_spare(ask, claim.count, card, 1) >= 0 for card in _not_full(pool)):
+        return Reason.NO_MEMORY_ON_SOME if len(pool.cards) > 1 and not pool.unreported else option
+    return option
+
+
+def _spare(ask: Ask, count: int, card: Card, got: int) -> int:
+    """What is left on a card if it gets `got` of the replicas yet to be handed out: the largest ones."""
+    if card.memory is None:
+        return 0
+    if card.replicas == 1:
+        return _free_when_vacated(card) - size if (size := ask.policy.size_on(card.memory)) else 0
+    loads = demands(ask, count, card.model, card.memory, card.replicas)
+    if card.incoming or card.adrift:
+        loads = sorted([*loads, *card.incoming], reverse=True)
+        loads = sorted([*loads[:got], *card.adrift], reverse=True)
+        got = card.replicas - card.fewest_in_use
+    return card.free - int(sum(loads[:got]) + 1e-6)  # shares round down, but not for a float's last bit
+
+
+def _pinned(ask: Ask, node: NodeState, settings: Settings) -> Verdict:
+    """The pod may share a held card, share a holder that is starting, or start one."""
+    if settings.pinning == "none":
+        return Reason.PINNING_OFF
+    pool = node.pools.get(names.GPU)
+    if pool is None or any(card.sharing != "none" for card in pool.cards):
+        return Reason.NOT_PINNABLE
+    if reason := _unsuitable(ask, pool.cards):
+        return reason
+
+    def size(of: Ask, card: Card) -> int:
+        return of.policy.size_on(card.memory or 0) or card.memory or 0
+
+    def any_free_card(holder: str, beside: Sequence[Tenant]) -> Reason | Option:
+        asks = [ask, *(tenant.ask for tenant in beside)]
+        spare = [
+            (card, _free_when_vacated(card) - sum(size(a, card) for a in asks)) for card in _not_full(pool)
+        ]
+        return _option(ask, spare, holder=holder)
+
+    tried = [_option(ask, [(c, c.free - size(ask, c))], holder=c.holder) for c in pool.cards if c.holder]
+    if blocked := _against_new_holders(node, pool):
+        tried.insert(0, blocked)
+    else:
+        tried += [any_free_card(hold.holder, hold.tenants) for hold in node.holds]
+        if pool.vacant > sum(claim.count for claim in ask.gpus.claims if claim.resource == names.GPU):
+            tried.append(any_free_card("", ()))
+    if options := tuple(each for each in tried if isinstance(each, Option)):
+        return options
+    return next((each for each in tried if isinstance(each, Reason)), Reason.NO_REPLICA)
+
+
+def _against_new_holders(node: NodeState, pool: Pool) -> Reason | None:
+    if node.stale or not all(card.uuid for card in pool.cards):
+        return Reason.STALE  # only the agent can say which card a holder got
+    if node.unheld:
+        return Reason.HOLDER_LOST
+    return Reason.HOLDER_FAILED if node.holder_failed else None
+
+
+def _option(
+    ask: Ask, spare: Sequence[tuple[Card, int]], *, distinct: bool = True, holder: str = ""
+) -> Reason | Option:
+    """An option, if every card that the pod might get will do. Each comes with what would be left on it."""
+    if not spare:
+        return Reason.NO_REPLICA
+    cards = tuple(card for card, _ in spare)
+    if not all(card.healthy for card in cards):
+        return Reason.UNHEALTHY
+    if not all(ask.policy.allows_model(card.model) for card in cards):
+        return Reason.WRONG_MODEL_ON_SOME
+    if ask.policy.sized and any(card.memory is None for card in cards):
+        return Reason.MEMORY_UNKNOWN
+    if (least := min(left for _, left in spare)) < 0:
+        return Reason.NO_MEMORY_ON_SOME if any(left >= 0 for _, left in spare) else Reason.NO_MEMORY
+    return Option(cards, least, distinct, holder)
+
+
+def _unsuitable(ask: Ask, cards: Sequence[Card]) -> Reason | None:
+    """Why no card here would do, even if it were empty."""
+    policy = ask.policy
+    tests: tuple[tuple[Callable[[Card], bool], Reason], ...] = (
+        (lambda card: policy.allows_model(card.model), Reason.WRONG_MODEL),
+        (lambda card: policy.allows_sharing(card.sharing), Reason.WRONG_SHARING),
+        (lambda card: card.memory is not None or not policy.sized, Reason.MEMORY_UNKNOWN),
+        (lambda card: (policy.memory or 0) <= (card.memory or 0), Reason.TOO_SMALL),
+    )
+    for passes, reason in tests:
+        if not (cards := [card for card in cards if passes(card)]):
+            return reason
+    return None
+
+
+def _against_mps(ask: Ask, claim: Claim, pool: Pool, settings: Settings) -> Reason | None:
+    """MPS caps each client at one replica's part of the card, however many replicas it has."""
+    cards = [card for card in pool.cards if card.sharing == "mps"]
+    if not cards:
+        return None
+    if claim.widest > 1 and not settings.placement.several_replicas_on_mps:
+        return Reason.SEVERAL_ON_MPS
+    clients = -(-claim.count // claim.widest)
+    for card in cards:
+        if card.memory and (ask.policy.size_on(card.memory) or 0) > card.memory * clients // card.replicas:
+            return Reason.OVER_MPS_LIMIT
+    return None
+
+
+def _not_full(pool: Pool) -> list[Card]:
+    return [card for card in pool.cards if card.offered and card.fewest_in_use < card.replicas]
+
+
+def _free_when_vacated(card: Card) -> int:
+    """The plugin hands an unshared card out again only after the pod that has it is gone."""
+    return card.free + sum(charge.mib for charge in card.charges if charge.replicas)

@@ -1,0 +1,257 @@
+"""The one owner of the extender's state. It does no I/O and never waits, so each call is atomic.
+
+It is only a cache: fed the same pods, nodes and GpuNodes in any order, it gives the same states. Two things
+are its own. A reservation books a pod from the moment that bind accepts it until the watch shows it bound.
+And it remembers what has changed on a node since the agent's last report.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
+
+from cluster.gpunode import GpuNodeStatus
+from cluster.objects import Node, Pod
+from cluster.settings import Settings
+from extender.account import Facts, account, proven_peaks
+from extender.host import Host
+from extender.state import NodeState
+from extender.tenant import Ask, Tenant
+
+
+class Ledger:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.states: dict[str, NodeState] = {}  # by node, as of the last `refresh`
+        self.observers: list[Callable[[str], object]] = []  # told the name of each node whose state changes
+
+        self._facts: dict[str, Facts] = {}  # also of nodes that only a pod or a report names
+        self._hosts: set[str] = set()  # the nodes that exist
+        self._bound: dict[str, Tenant] = {}  # every live pod that has a node, CPU pods too, by key
+        # By key, then node. A pod has several only if it is retried while an earlier bind's fate is unknown.
+        self._reserved: dict[str, dict[str, Tenant]] = {}
+        self._retired: set[str] = set()  # holders that we have decided to delete
+
+        self._proven: dict[str, dict[tuple[str, str], int]] = {}  # by node, then workload and model
+        self._members: dict[str, dict[str, str]] = defaultdict(dict)  # by workload: each pod's node, by key
+        self._peaks: dict[str, tuple[tuple[str, int], ...]] = {}  # by workload
+
+        self._dirty: set[str] = set()
+        self._next_to_go_stale = math.inf
+
+    @classmethod
+    def of(
+        cls, settings: Settings, nodes: Iterable[Node], pods: Iterable[Pod], reports: dict[str, GpuNodeStatus]
+    ) -> "Ledger":
+        """A ledger built from nothing but the cluster's objects. Call `refresh` before reading it."""
+        ledger = cls(settings)
+        for node in nodes:
+            ledger.put_host(Host.of(node, settings))
+        for pod in pods:
+            if pod.spec.node_name and not pod.finished:
+                ledger.put_tenant(Tenant.of(pod, settings))
+        for name, report in reports.items():
+            ledger.put_report(name, report)
+        ledger.distrust_history()
+        return ledger
+
+    # What the cluster says.
+
+    def put_host(self, host: Host) -> None:
+        if host.name not in self._hosts or self._facts[host.name].host != host:
+            self._hosts.add(host.name)
+            self._edit(host.name).host = host
+
+    def drop_host(self, name: str) -> None:
+        self._hosts.discard(name)
+        facts = self._edit(name)
+        facts.host, facts.report = Host(name), None
+
+    def put_report(self, node: str, report: GpuNodeStatus) -> None:
+        facts = self._edit(node)
+        if (report.error or report.observed_at is None) and not report.devices:
+            self.drop_report(node)
+        elif facts.report != report:
+            facts.report = report
+            facts.ended.clear()
+
+    def drop_report(self, node: str) -> None:
+        """The last readings stay, as stale ones: they are a better guess than an empty card."""
+        if (facts := self._edit(node)).report is not None:
+            facts.report = facts.report.model_copy(update={"error": "the agent has stopped reporting"})
+
+    def put_tenant(self, tenant: Tenant) -> None:
+        """A pod that has a node."""
+        if tenant.key in self._retired:
+            tenant = replace(tenant, leaving=True)
+        if self._bound.get(tenant.key) == tenant:
+            return
+        for booked in self._take(tenant.key):
+            self._leave(booked, for_good=booked.node != tenant.node)
+        self._bound[tenant.key] = tenant
+        self._enter(tenant)
+
+    def drop_tenant(self, key: str) -> None:
+        """A pod that has finished or is gone."""
+        self._retired.discard(key)
+        for booked in self._take(key):
+            self._leave(booked, for_good=True)
+            if self._lists(booked):
+                self._facts[booked.node].ended.add(booked.uid)
+
+    # What the extender decides.
+
+    def reserve(self, tenant: Tenant) -> None:
+        """Books a pod on `tenant.node`, in place of any reservation that it has there."""
+        if tenant.key in self._bound:
+            return
+        reservations = self._reserved.setdefault(tenant.key, {})
+        if (earlier := reservations.get(tenant.node)) is not None:
+            self._leave(earlier, for_good=False)
+        reservations[tenant.node] = tenant
+        self._enter(tenant)
+
+    def release(self, key: str, node: str) -> None:
+        """Ends a reservation, if it still stands."""
+        if (tenant := self._reserved.get(key, {}).pop(node, None)) is not None:
+            self._leave(tenant, for_good=True)
+            if not self._reserved[key]:
+                del self._reserved[key]
+
+    def retire(self, holder: str) -> None:
+        """Keeps new pods off a holder's card from now on, so that it can be deleted."""
+        self._retired.add(holder)
+        if (bound := self._bound.get(holder)) is not None:
+            self.put_tenant(bound)
+        for reserved in list(self._reserved.get(holder, {}).values()):
+            self.reserve(replace(reserved, leaving=True))
+
+    def set_holder_failed(self, node: str, failed: bool) -> None:
+        self._edit(node).holder_failed = failed
+
+    def distrust_history(self) -> None:
+        """For after a list, which doesn't show who came and went while unreported pods were being placed."""
+        for name, facts in self._facts.items():
+            if facts.tenants:
+                self._edit(name).adrift = set(facts.tenants)
+
+    # Reading.
+
+    def refresh(self, now: float) -> None:
+        """Brings `states` up to date."""
+        rules = self.settings.placement
+        if now > self._next_to_go_stale:
+            fresh = {
+                name: self._facts[name].fresh_until(rules) for name, s in self.states.items() if not s.stale
+            }
+            self._dirty.update(name for name, until in fresh.items() if now > until)
+            self._next_to_go_stale = min(
+                (until for until in fresh.values() if now <= until), default=math.inf
+            )
+        self._learn_peaks()
+        while self._dirty:
+            self._restate(self._dirty.pop(), now)
+
+    def informed(self, tenant: Tenant) -> Ask:
+        """A pod's ask, with what is known of its workload."""
+        peaks = self._peaks.get(tenant.workload)
+        return replace(tenant.ask, peaks=peaks) if peaks else tenant.ask
+
+    def without(self, node: str, keys: Collection[str], now: float) -> NodeState:
+        """What a node's state would be once these pods were gone."""
+        facts = self._facts[node]
+        staying = {key: tenant for key, tenant in facts.tenants.items() if key not in keys}
+        imagined = replace(facts, tenants=staying, ended={*facts.ended, *keys}, adrift=set(staying))
+        return account(imagined, self.informed, self.settings.placement, now)
+
+    def has_host(self, name: str) -> bool:
+        return name in self._hosts
+
+    def bound(self, key: str) -> Tenant | None:
+        return self._bound.get(key)
+
+    def reservation(self, key: str, node: str) -> Tenant | None:
+        return self._reserved.get(key, {}).get(node)
+
+    def reservations(self) -> Iterator[Tenant]:
+        return (tenant for by_node in self._reserved.values() for tenant in by_node.values())
+
+    def tenants(self, node: str) -> Collection[Tenant]:
+        """A node's GPU pods, reserved ones included."""
+        return self._facts[node].tenants.values() if node in self._facts else ()
+
+    def _edit(self, node: str) -> Facts:
+        self._dirty.add(node)
+        if node not in self._facts:
+            self._facts[node] = Facts(Host(node))
+        return self._facts[node]
+
+    def _take(self, key: str) -> list[Tenant]:
+        bound = self._bound.pop(key, None)
+        return [*self._reserved.pop(key, {}).values(), *([bound] if bound else [])]
+
+    def _enter(self, tenant: Tenant) -> None:
+        facts = self._edit(tenant.node)
+        facts.cpu += tenant.ask.cpu
+        facts.memory += tenant.ask.memory
+        if tenant.ask.gpus:
+            facts.tenants[tenant.key] = tenant
+        if tenant.workload:
+            self._members[tenant.workload][f"{tenant.key}@{tenant.node}"] = tenant.node
+
+    def _leave(self, tenant: Tenant, *, for_good: bool) -> None:
+        facts = self._edit(tenant.node)
+        facts.cpu -= tenant.ask.cpu
+        facts.memory -= tenant.ask.memory
+        facts.tenants.pop(tenant.key, None)
+        if tenant.workload:
+            del self._members[tenant.workload][f"{tenant.key}@{tenant.node}"]
+            if not self._members[tenant.workload]:
+                del self._members[tenant.workload]
+        if for_good and tenant.ask.gpus.claims:
+            # Its replicas came free before or after the plugin placed the unreported pods. We can't tell.
+            facts.adrift = set(facts.tenants)
+
+    def _lists(self, tenant: Tenant) -> bool:
+        report = self._facts[tenant.node].report
+        return report is not None and any(use.uid == tenant.uid for d in report.devices for use in d.pods)
+
+    def _learn_peaks(self) -> None:
+        """A workload's peak on one node is a charge on others, so this goes before any state is rebuilt."""
+        changed = set[str]()
+        for node in self._dirty:
+            proven, before = (
+                proven_peaks(self._facts[node], self.settings.placement),
+                self._proven.pop(node, {}),
+            )
+            changed.update(workload for (workload, _), _ in proven.items() ^ before.items())
+            if proven:
+                self._proven[node] = proven
+        for workload in changed:
+            nodes, by_model = set(self._members.get(workload, {}).values()), dict[str, int]()
+            for node in nodes:
+                for (owner, model), peak in self._proven.get(node, {}).items():
+                    if owner == workload:
+                        by_model[model] = max(by_model.get(model, 0), peak)
+            peaks = tuple(sorted(by_model.items()))
+            if peaks != self._peaks.pop(workload, ()):
+                self._dirty |= nodes
+            if peaks:
+                self._peaks[workload] = peaks
+
+    def _restate(self, node: str, now: float) -> None:
+        facts, rules = self._facts[node], self.settings.placement
+        if node in self._hosts or facts.tenants:
+            state = account(facts, self.informed, rules, now)
+            if not state.stale:
+                self._next_to_go_stale = min(self._next_to_go_stale, facts.fresh_until(rules))
+            if state == self.states.get(node):
+                return
+            self.states[node] = state
+        else:
+            if facts.report is None and not (facts.cpu or facts.memory):
+                del self._facts[node]
+            if self.states.pop(node, None) is None:
+                return
+        for observer in self.observers:
+            observer(node)

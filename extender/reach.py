@@ -1,0 +1,44 @@
+"""Which cards the device plugin might choose. Pure.
+
+It hands out replicas one at a time, from the card with the fewest in use (`distributed`) or the most
+(`packed`), and breaks ties at random. Pods that are bound but unreported may reach the kubelet in any
+order, so what follows bounds how many of their replicas a card can get, and never says whose.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from extender.state import Card
+
+Rule = Literal["distributed", "packed"]
+
+
+def reach(cards: Sequence[Card], rule: Rule, wanted: int, adrift: int) -> list[int]:
+    """For each card, the most that it can get of the next `wanted` replicas.
+
+    `adrift` more replicas may be in use already, on whichever cards would be the worst for the answer.
+    """
+    most = _distributed if rule == "distributed" else _packed
+    on_offer = [card for card in cards if card.offered]
+    return [
+        most(card, [other for other in on_offer if other is not card], wanted, adrift) if card.offered else 0
+        for card in cards
+    ]
+
+
+def _distributed(card: Card, others: list[Card], wanted: int, adrift: int) -> int:
+    """A card's turn comes when every other card has as many in use, or is full."""
+    got = 0
+    while got < wanted and (level := card.fewest_in_use + got) < card.replicas:
+        ahead = sum(max(min(level, other.replicas) - other.most_in_use, 0) for other in others)
+        if ahead - adrift >= wanted - got:
+            break
+        got += 1
+    return got
+
+
+def _packed(card: Card, others: list[Card], wanted: int, adrift: int) -> int:
+    """A card's turn comes when every fuller card is full, and lasts until it is full itself."""
+    level = card.most_in_use + adrift
+    ahead = sum(max(other.replicas - other.most_in_use, 0) for other in others if other.fewest_in_use > level)
+    return max(min(wanted - max(ahead - adrift, 0), card.replicas - card.fewest_in_use), 0)

@@ -1,0 +1,37 @@
+"""Why a node is refused.
+
+The scheduler counts equal sentences together ("0/9 nodes are available: 7 node(s) had ..."), so they hold
+no figures; `gpupack explain` has those. It also takes them for format strings, so they hold no percent sign.
+"""
+
+from enum import Enum
+
+
+class Reason(Enum):
+    """A sentence, and whether it is hopeless: whether it would still be true with pods evicted."""
+
+    NO_MEMORY = "node(s) had too little free GPU memory", False
+    NO_MEMORY_ON_SOME = "node(s) might give the pod a card with too little free GPU memory", False
+    NO_REPLICA = "node(s) had no free GPU or replica", False
+    WRONG_MODEL_ON_SOME = "node(s) might give the pod a GPU model that it doesn't accept", False
+    HOLDER_LOST = "node(s) had a pinned GPU that has lost its holder pod", False
+
+    NO_GPU = "node(s) didn't offer the GPU resource", True
+    WRONG_MODEL = "node(s) didn't have a GPU model that the pod accepts", True
+    WRONG_SHARING = "node(s) didn't share GPUs in a way that the pod accepts", True
+    TOO_SMALL = "node(s) had no GPU with as much memory as the pod's size", True
+    OVER_MPS_LIMIT = "node(s) had an MPS memory limit per replica below the pod's size", True
+    SEVERAL_ON_MPS = "node(s) used MPS, which allows a container only one replica", True
+    MEMORY_UNKNOWN = "node(s) had GPUs whose memory is unknown", True
+    UNHEALTHY = "node(s) might give the pod an unhealthy GPU", True
+    MAINTENANCE = "node(s) had a GPU driver upgrade or MIG change under way", True
+    NOT_PINNABLE = "node(s) had no unshared GPU to pin a fraction to", True
+    STALE = "node(s) had no fresh GPU readings, which a pinned fraction needs", True
+    HOLDER_FAILED = "node(s) recently failed to start a GPU holder pod", True
+    UNKNOWN_NODE = "node(s) were not yet known to gpupack", True
+    PINNING_OFF = "node(s) can't take a pinned fraction while gpupack's pinning is off", True
+    BAD_POLICY = "node(s) can't take a pod with an invalid gpupack.io annotation", True
+
+    def __init__(self, text: str, hopeless: bool) -> None:
+        self.text = text
+        self.hopeless = hopeless
