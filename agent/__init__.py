@@ -1,0 +1,1 @@
+"""The node agent: NVML and the kubelet in, a GpuNode and metrics out."""

@@ -1,0 +1,64 @@
+"""Whether a new status is worth a write. Every write wakes each extender, and costs etcd a revision."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from agent.history import SMOOTHING
+from cluster.gpunode import Device, GpuNodeStatus
+
+Reason = Literal["change", "reading", "settled", "heartbeat"]
+
+CHARGE_MIB = 128  # a peak, or use that belongs to no pod: the extender books these
+USED_MIB = 512  # a pod's use below its peak, which is only shown to people
+UTILIZATION = 30
+SPACING = 5.0  # seconds between writes for the last two
+
+
+def reason_to_write(
+    old: GpuNodeStatus, new: GpuNodeStatus, *, age: float, heartbeat: float, last: Reason
+) -> Reason | None:
+    """`old` was written `age` seconds ago, for the reason `last`."""
+    if _facts(old) != _facts(new):
+        return "change"
+    pairs = list(zip(old.devices, new.devices, strict=True))
+    charge = max((move for pair in pairs for move in _charge_moves(*pair)), default=0)
+    pods = [pair for before, after in pairs for pair in zip(before.pods, after.pods, strict=True)]
+    used = max((_move(before.used_mib, after.used_mib) for before, after in pods), default=0)
+    busy = max((_move(before.utilization, after.utilization) for before, after in pairs), default=0)
+    if charge >= CHARGE_MIB or (age >= SPACING and (used >= USED_MIB or busy >= UTILIZATION)):
+        return "reading"
+    if age >= heartbeat:
+        return "heartbeat"
+    # A write made while figures were on the move is followed by one with where they came to rest.
+    if last in ("change", "reading") and age >= SMOOTHING:
+        busy = max([busy, *(_move(before.utilization, after.utilization) for before, after in pods)])
+        if max(charge, used) >= CHARGE_MIB // 4 or busy >= UTILIZATION // 6:
+            return "settled"
+    return None
+
+
+def _facts(status: GpuNodeStatus) -> object:
+    """All that is written the moment it changes."""
+    devices = [
+        (
+            (device.uuid, device.model, device.resource, device.replicas, device.problem, device.memory_mib),
+            (device.unmatched, device.used_mib is None),
+            [(pod.uid, pod.replicas, pod.first_used_at) for pod in device.pods],
+        )
+        for device in status.devices
+    ]
+    return status.error, status.warnings, status.driver_version, devices
+
+
+def _charge_moves(old: Device, new: Device) -> Iterator[int]:
+    yield abs(_stray(new) - _stray(old))
+    for before, after in zip(old.pods, new.pods, strict=True):
+        yield _move(before.peak_mib, after.peak_mib)
+
+
+def _stray(device: Device) -> int:
+    return (device.used_mib or 0) - sum(pod.used_mib or 0 for pod in device.pods)
+
+
+def _move(old: int | None, new: int | None) -> int:
+    return abs((new or 0) - (old or 0))

@@ -1,0 +1,154 @@
+"""The agent: a round of readings every second, turned into a GpuNode, metrics and Events."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import NoReturn
+
+from prometheus_client import CollectorRegistry
+
+from agent.metrics import Metrics
+from agent.notices import Notices
+from agent.observer import Observer
+from agent.pods import NodePod, Tenants
+from agent.publisher import Publisher
+from agent.report import Report, moment
+from agent.sources import GpuSource, KubeletSource, OwnerSource, PodResources, Sample
+from cluster.api import Api
+from cluster.events import Recorder
+from cluster.gpunode import GpuNodeStatus
+from cluster.hardware import maintenance
+from cluster.objects import Node
+from cluster.serve import together
+from cluster.settings import Settings
+from cluster.watch import Store, Watch
+
+_EAGER = 0.2  # seconds between looks at the kubelet while a new pod's devices are awaited
+_QUIET = 15  # times fewer heartbeats from a node that has no card
+
+_UNMATCHED = (
+    "The processes on some cards can't be matched to pods, so those pods' own use is unknown. "
+    "Check that the agent runs with hostPID, and privileged if the cards are in MIG mode"
+)
+
+
+class Agent:
+    def __init__(
+        self,
+        api: Api,
+        node: str,
+        *,
+        gpus: GpuSource,
+        kubelet: KubeletSource,
+        owners: OwnerSource,
+        settings: Settings,
+        registry: CollectorRegistry | None = None,
+    ) -> None:
+        self.registry = registry or CollectorRegistry()
+        self.report: Report | None = None
+        self._name, self._timing = node, settings.agent
+        self._gpus, self._kubelet, self._owners = gpus, kubelet, owners
+
+        self._tenants = tenants = Tenants(settings)
+        self._pods = Watch(api, NodePod, put=tenants.put, drop=tenants.drop, fields=f"spec.nodeName={node}")
+        self._nodes = Store(api, Node, fields=f"metadata.name={node}")
+        self._node = Node()  # as last seen
+        self._observer = Observer(tenants, settings)
+        self._publisher = Publisher(api, node, deleted=self._observer.inventory.forget_faults)
+        self._recorder = Recorder(api, "gpupack-agent")
+        self._notices = Notices(self._recorder, node)
+        self._status = GpuNodeStatus()
+        self.registry.register(
+            Metrics(
+                node,
+                settings.agent.idle_after_seconds,
+                report=lambda: self.report,
+                xids=self._observer.inventory.xids,
+                writes=self._publisher.writes,
+            )
+        )
+
+    def unready(self) -> str:
+        """Why not, or "" once the GpuNode is written. An agent that reports a missing driver is ready."""
+        if self._publisher.written is not None:
+            return ""
+        return self._pods.error or self._nodes.error or self._publisher.error
+
+    async def run(self) -> None:
+        """Runs until cancelled."""
+        try:
+            await together(
+                self._pods.run(),
+                self._nodes.run(),
+                self._recorder.run(),
+                self._publisher.run(),
+                self._sample(),
+            )
+        finally:
+            await self._gpus.release()
+
+    async def _sample(self) -> NoReturn:
+        self._status = await self._publisher.previous()
+        now = time.time()
+        uptime = time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+        self._observer.restore(self._status, now=now, booted_at=now - uptime)
+        self._notices.restore(self._status)
+        await self._pods.synced.wait()
+        await self._nodes.synced.wait()
+        while True:
+            started = time.monotonic()
+            resources = await self._round()
+            await self._rest(resources, started + self._timing.sample_seconds - time.monotonic())
+
+    async def _round(self) -> PodResources:
+        current = self._nodes.items.get(self._name)
+        node = self._node = current or self._node
+        if work := maintenance(node.metadata.labels):
+            # An open NVML handle makes a MIG change or a driver's unloading fail.
+            await self._gpus.release()
+            self._observer.inventory.forget_faults()
+            sample = Sample(error=f"The agent has let go of NVML for a {work}")
+        else:
+            sample = await self._gpus.sample()
+        owners = self._owners.owners({process.pid for gpu in sample.gpus for process in gpu.processes or ()})
+        self._tenants.arrived.clear()
+        resources = await self._kubelet.pod_resources()
+
+        report = self._observer.observe(sample, resources, owners, node, time.time())
+        self.report = report = replace(report, paused=bool(work))
+        self._status = self._status_of(report, node)
+        self._notices.tell(report, self._status)
+        if current or not node.metadata.uid:  # a deleted Node's GpuNode goes with it, and must stay gone
+            quiet = not report.hardware and not self._status.devices
+            self._publisher.offer(
+                self._status, node, self._timing.heartbeat_seconds * (_QUIET if quiet else 1)
+            )
+        return resources
+
+    def _status_of(self, report: Report, node: Node) -> GpuNodeStatus:
+        blind = any(
+            device.unmatched and not device.gpu.fault and device.gpu.memory_bytes for device in report.devices
+        )
+        warnings = [
+            report.kubelet_error,
+            _UNMATCHED if blind else "",
+            "" if node.metadata.uid else f"The cluster has no Node named {self._name}: check --node",
+        ]
+        return GpuNodeStatus(
+            observed_at=moment(report.at),
+            error=report.error,
+            warnings=list(filter(None, warnings)),
+            driver_version=report.driver or self._status.driver_version,
+            devices=self._status.devices if report.error else [d.published() for d in report.devices],
+        )
+
+    async def _rest(self, resources: PodResources, seconds: float) -> None:
+        """Cut short when a new pod is given devices: the extender may be waiting to learn which."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(max(seconds, self._timing.sample_seconds / 10)):
+                await self._tenants.arrived.wait()
+                while True:
+                    await asyncio.sleep(_EAGER)
+                    if await self._kubelet.pod_resources() != resources:
+                        return

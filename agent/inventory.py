@@ -1,0 +1,104 @@
+"""Which cards the node has, remembered so that one in trouble stays listed, and is known to be in trouble."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from agent.offers import Offer
+from agent.sources import MIB, Gpu, Sample
+from cluster.gpunode import Device
+
+# The device plugin's list. It takes every other Xid to be the card's own fault, and so do we.
+APPLICATION_XIDS = frozenset({13, 31, 43, 45, 68, 109})
+
+_VANISHED = "the card is lost: NVML no longer lists it"
+_WITHDRAWN = "the device plugin has marked it unhealthy"
+
+
+class Inventory:
+    def __init__(self) -> None:
+        self.xids: Counter[tuple[str, int]] = Counter()  # by card and code
+        self._known: dict[str, Gpu] = {}
+        self._expected = 0  # how many cards NVML has listed before
+        self._fatal: dict[str, int] = {}  # Xids by device
+        self._withdrawn: set[str] = set()
+
+    def restore(self, devices: Iterable[Device], *, same_boot: bool) -> None:
+        """Picks up what an earlier agent reported. A reboot resets every card."""
+        for device in devices:
+            card = Gpu(device.parent or device.uuid, device.model, device.index or 0)
+            if device.parent:
+                self._known[device.parent] = replace(card, mig_enabled=True)
+            memory = None if device.memory_mib is None else device.memory_mib * MIB
+            self._known[device.uuid] = replace(
+                card, uuid=device.uuid, parent=device.parent, memory_bytes=memory
+            )
+            if same_boot and (xid := re.match(r"Xid (\d+)", device.problem)):
+                self._fatal[device.uuid] = int(xid[1])
+
+    def forget_faults(self) -> None:
+        self._fatal.clear()
+        self._expected = 0
+
+    def update(self, sample: Sample, offered: Iterable[str] = ()) -> list[Gpu]:
+        """The sample's cards and slices, with those in trouble as last known.
+
+        `offered` are the UUIDs that the kubelet lists, to name a card that has never been readable.
+        """
+        gpus = list(sample.gpus)
+        present = {gpu.uuid for gpu in gpus}
+        missing = [gpu for gpu in self._known.values() if not gpu.parent and gpu.uuid not in present]
+        strangers = (
+            uuid for uuid in offered if uuid.startswith("GPU-") and uuid not in present | {*self._known}
+        )
+        for position, gpu in enumerate(gpus):
+            if not gpu.uuid:
+                if old := next((card for card in missing if card.index == gpu.index), None):
+                    missing.remove(old)
+                uuid = old.uuid if old else next(strangers, f"unknown-{gpu.index}")
+                gpus[position] = replace(gpu, uuid=uuid)
+        cards = sum(not gpu.parent for gpu in gpus)
+        self._expected = max(self._expected, cards)
+        gpus += [replace(card, fault=_VANISHED) for card in missing[: self._expected - cards]]
+
+        gpus = [each for gpu in gpus for each in (self._as_last_known(gpu) if gpu.fault else [gpu])]
+        self._known = {gpu.uuid: gpu for gpu in gpus}
+        self._note_xids(sample, gpus)
+        return gpus
+
+    def problems(self, devices: Sequence[Gpu], offers: Mapping[str, Offer]) -> dict[str, str]:
+        """Why each device can't be used, or "" if it can."""
+        problems = {}
+        for gpu in devices:
+            offer = offers[gpu.uuid]
+            if xid := self._fatal.get(gpu.uuid):
+                problems[gpu.uuid] = f"Xid {xid}: the card reported a fatal error"
+            else:
+                marked = offer.withdrawn and not offer.plugin_down
+                problems[gpu.uuid] = gpu.fault or (_WITHDRAWN if marked else "")
+        return problems
+
+    def note_offers(self, offers: Mapping[str, Offer]) -> None:
+        """The plugin offers a failed card again only when restarted, as one does after resetting the card."""
+        withdrawn = {uuid for uuid, offer in offers.items() if offer.withdrawn}
+        for uuid in self._withdrawn - withdrawn:
+            if uuid in offers and offers[uuid].resource:
+                self._fatal.pop(uuid, None)
+        self._withdrawn = withdrawn
+
+    def _as_last_known(self, card: Gpu) -> list[Gpu]:
+        family = [gpu for gpu in self._known.values() if card.uuid in (gpu.uuid, gpu.parent)] or [card]
+        unread = dict.fromkeys(
+            ("used_bytes", "utilization", "temperature", "memory_temperature", "power_watts")
+        )
+        return [replace(gpu, processes=None, fault=card.fault, **unread) for gpu in family]  # type: ignore[arg-type]
+
+    def _note_xids(self, sample: Sample, gpus: Sequence[Gpu]) -> None:
+        for xid in sample.xids:
+            self.xids[xid.uuid, xid.code] += 1
+            if xid.code not in APPLICATION_XIDS:
+                family = [gpu for gpu in gpus if xid.uuid in (gpu.uuid, gpu.parent) and not gpu.mig_enabled]
+                struck = [gpu for gpu in family if gpu.parent and gpu.instance == xid.instance]
+                for gpu in struck or family:
+                    self._fatal.setdefault(gpu.uuid, xid.code)

@@ -1,0 +1,86 @@
+"""The kubelet's pod-resources API: which devices it offers, and which container has which."""
+
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import grpc
+
+from agent.messages import declare
+from agent.sources import Allocation, PodResources
+
+TIMEOUT = 1.0
+GRACE = 5.0  # seconds that the last answer stands in, through a rate limit or a quick restart
+
+MESSAGES = declare(
+    "v1",
+    ListPodResourcesResponse={1: "repeated PodResources pod_resources"},
+    PodResources={1: "string name", 2: "string namespace", 3: "repeated Container containers"},
+    Container={1: "string name", 2: "repeated ContainerDevices devices"},
+    ContainerDevices={1: "string resource_name", 2: "repeated string device_ids"},
+    AllocatableResourcesResponse={1: "repeated ContainerDevices devices"},
+)
+
+
+class Kubelet:
+    def __init__(self, root: Path = Path("/var/lib/kubelet")) -> None:
+        self._socket = root.absolute() / "pod-resources/kubelet.sock"
+        self._channel: grpc.aio.Channel | None = None
+        self._last = PodResources()
+        self._answered_at = -GRACE
+
+    async def pod_resources(self) -> PodResources:
+        try:
+            self._socket.stat()
+            self._last = PodResources(_allocations(await self._call("List")), await self._offered())
+            self._answered_at = time.monotonic()
+            return self._last
+        except OSError as error:
+            cause = error.strerror
+        except grpc.aio.AioRpcError as error:
+            cause = error.code().name.lower().replace("_", " ")
+        await self.aclose()  # a new channel connects at once, where this one would back off
+        if time.monotonic() - self._answered_at < GRACE:
+            return self._last
+        return PodResources(
+            error=f"The kubelet's pod-resources socket, {self._socket}, can't be used ({cause}), "
+            "so a pod shows on a card only once it runs a process there. Check --kubelet-root, "
+            "and that the agent runs as root with that directory mounted"
+        )
+
+    async def aclose(self) -> None:
+        channel, self._channel = self._channel, None
+        if channel is not None:
+            await channel.close(None)
+
+    async def _offered(self) -> dict[str, set[str]] | None:
+        try:
+            reply = await self._call("GetAllocatableResources")
+        except grpc.aio.AioRpcError as error:
+            if error.code() in (grpc.StatusCode.UNIMPLEMENTED, grpc.StatusCode.UNKNOWN):
+                return None  # an old kubelet, or one with the feature off
+            raise
+        offered = defaultdict(set)
+        for devices in MESSAGES["AllocatableResourcesResponse"].FromString(reply).devices:
+            offered[devices.resource_name].update(devices.device_ids)
+        return dict(offered)
+
+    async def _call(self, method: str) -> bytes:
+        if self._channel is None:
+            # grpcio would send the socket's path as the authority, which some servers refuse.
+            options = [("grpc.default_authority", "localhost"), ("grpc.enable_http_proxy", 0)]
+            self._channel = grpc.aio.insecure_channel(f"unix:{self._socket}", options)
+        call: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]
+        call = self._channel.unary_unary(f"/v1.PodResourcesLister/{method}")
+        return await call(b"", timeout=TIMEOUT)
+
+
+def _allocations(reply: bytes) -> tuple[Allocation, ...]:
+    listed = (
+        Allocation(pod.namespace, pod.name, container.name, devices.resource_name, device_id)
+        for pod in MESSAGES["ListPodResourcesResponse"].FromString(reply).pod_resources
+        for container in pod.containers
+        for devices in container.devices
+        for device_id in devices.device_ids
+    )
+    return tuple(dict.fromkeys(listed))  # an ID is repeated for each of its NUMA nodes

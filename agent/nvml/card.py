@@ -1,0 +1,173 @@
+"""Read one card through pynvml. Each figure may fail by itself; a lost card fails as a whole."""
+
+import ctypes
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+import pynvml
+
+from agent.sources import Gpu, Process
+
+_FAULTS = {
+    pynvml.NVML_ERROR_GPU_IS_LOST: "the card is lost: it has fallen off the bus or can't be reached",
+    pynvml.NVML_ERROR_RESET_REQUIRED: "the card needs a reset",
+}
+
+
+class _CardFault(Exception):
+    pass
+
+
+def ask(call: Callable[..., Any], *args: Any, idle: Any = None) -> Any:
+    """Make one call. Gives None if the figure can't be had, or ``idle`` if there is none to give."""
+    for _ in range(3):
+        try:
+            return call(*args)
+        except pynvml.NVMLError as error:
+            if error.value in _FAULTS:
+                raise _CardFault(_FAULTS[error.value]) from None
+            # pynvml raises even SUCCESS when a sizing call finds nothing to fetch.
+            if error.value in (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_SUCCESS):
+                return idle
+            # A list can grow between the call that sizes it and the call that fetches it.
+            if error.value != pynvml.NVML_ERROR_INSUFFICIENT_SIZE:
+                break
+    return None
+
+
+def address(handle: Any) -> int | None:
+    return ctypes.cast(handle, ctypes.c_void_p).value
+
+
+class Card:
+    """The card at one index. Used by one thread at a time."""
+
+    def __init__(self, index: int, events: Any) -> None:
+        self.identity = Gpu("", index=index, processes=None)  # as much as has been learned
+        self.address: int | None = None  # of its handle, which is how an Xid names it
+        self._events = events
+        self._last_sample_at = 0
+
+    def read(self) -> tuple[Gpu, ...]:
+        """The card, followed by its MIG slices."""
+        try:
+            return self._read(self._open())
+        except _CardFault as fault:
+            return (replace(self.identity, fault=str(fault)),)
+
+    def _open(self) -> Any:
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByIndex(self.identity.index)
+            if not self.identity.uuid:
+                self.identity = replace(self.identity, uuid=pynvml.nvmlDeviceGetUUID(handle))
+        except pynvml.NVMLError as error:
+            reason = _FAULTS.get(error.value, f"NVML can't open the card: {error}")
+            raise _CardFault(reason) from None
+        if self.address is None:
+            self.address = address(handle)
+            if self._events is not None:
+                xids = pynvml.nvmlEventTypeXidCriticalError
+                ask(pynvml.nvmlDeviceRegisterEvents, handle, xids, self._events)
+        if not self.identity.model:
+            self.identity = replace(
+                self.identity,
+                model=ask(pynvml.nvmlDeviceGetName, handle) or "",
+                minor=ask(pynvml.nvmlDeviceGetMinorNumber, handle),
+            )
+        return handle
+
+    def _read(self, handle: Any) -> tuple[Gpu, ...]:
+        total, used = _memory(handle)
+        milliwatts = ask(pynvml.nvmlDeviceGetPowerUsage, handle)
+        card = replace(
+            self.identity,
+            memory_bytes=total,
+            used_bytes=used,
+            temperature=ask(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU),
+            memory_temperature=_memory_temperature(handle),
+            power_watts=None if milliwatts is None else milliwatts / 1000,
+        )
+        mode = ask(pynvml.nvmlDeviceGetMigMode, handle)
+        if mode and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
+            return (replace(card, mig_enabled=True), *self._slices(handle))
+        rates = ask(pynvml.nvmlDeviceGetUtilizationRates, handle)
+        processes = _processes(handle, self._busy(handle))
+        return (replace(card, utilization=rates.gpu if rates else None, processes=processes),)
+
+    def _slices(self, card: Any) -> list[Gpu]:
+        """Handles are fetched afresh each time, since a new layout makes old ones stale."""
+        slices = []
+        for position in range(ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, card) or 0):
+            handle = ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, position)
+            if handle is None or not (uuid := ask(pynvml.nvmlDeviceGetUUID, handle)):
+                continue
+            total, used = _memory(handle)
+            _, named, profile = (ask(pynvml.nvmlDeviceGetName, handle) or "").rpartition(" MIG ")
+            slices.append(
+                replace(
+                    self.identity,
+                    uuid=uuid,
+                    parent=self.identity.uuid,
+                    profile=profile if named else "",
+                    instance=ask(pynvml.nvmlDeviceGetGpuInstanceId, handle),
+                    memory_bytes=total,
+                    used_bytes=used,
+                    processes=_processes(handle, None),
+                )
+            )
+        return slices
+
+    def _busy(self, handle: Any) -> dict[int, float] | None:
+        """The utilization of each process that ran a kernel since the last call."""
+        samples = ask(pynvml.nvmlDeviceGetProcessUtilization, handle, self._last_sample_at, idle=[])
+        if samples is None:
+            return None
+        by_pid = defaultdict(list)
+        for sample in samples:
+            self._last_sample_at = max(self._last_sample_at, sample.timeStamp)
+            if sample.pid and sample.smUtil <= 100:
+                by_pid[sample.pid].append(sample.smUtil)
+        return {pid: fmean(values) for pid, values in by_pid.items()}
+
+
+def _memory(handle: Any) -> tuple[int | None, int | None]:
+    """Usable and used bytes. The older call counts the driver's reservation in both."""
+    if memory := ask(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2):
+        usable = memory.total - memory.reserved
+    elif memory := ask(pynvml.nvmlDeviceGetMemoryInfo, handle):
+        usable = memory.total
+    else:
+        return None, None
+    return (usable, max(0, usable - memory.free)) if usable > 0 else (None, None)
+
+
+def _memory_temperature(handle: Any) -> float | None:
+    fields = ask(pynvml.nvmlDeviceGetFieldValues, handle, [pynvml.NVML_FI_DEV_MEMORY_TEMP])
+    if not fields or fields[0].nvmlReturn != pynvml.NVML_SUCCESS:
+        return None
+    return fields[0].value.uiVal or None  # cards without the sensor answer 0
+
+
+def _processes(handle: Any, busy: dict[int, float] | None) -> tuple[Process, ...] | None:
+    """The compute, graphics and MPS lists, merged by PID."""
+    compute = ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle, idle=[])
+    if compute is None:
+        return None
+    graphics = ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or []
+    clients = ask(pynvml.nvmlDeviceGetMPSComputeRunningProcesses, handle) or []
+    used: dict[int, int | None] = {}
+    for entry in (*compute, *graphics, *clients):
+        known = [n for n in (used.get(entry.pid), entry.usedGpuMemory) if n is not None]
+        used[entry.pid] = max(known, default=None)
+
+    # Some drivers charge all MPS work to the server, and some number PIDs differently in the two
+    # calls. Work that is charged to nobody we could name must not make everyone look idle.
+    workers = {entry.pid for entry in clients} or used.keys()
+    if busy and any(busy.values()) and workers.isdisjoint(busy):
+        busy = None
+    return tuple(
+        Process(pid, size, None if busy is None else busy.get(pid, 0.0)) for pid, size in used.items()
+    )

@@ -1,0 +1,91 @@
+"""Sample every card, each on a thread of its own, so that one that hangs spoils no other."""
+
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Generic, TypeVar
+
+import pynvml
+
+from agent.nvml.card import Card, address
+from agent.sources import Gpu, Sample, Xid
+
+PATIENCE = 0.25  # seconds that a slow call may hold up the other cards
+DEADLINE = 3.0  # seconds after which it counts as hung
+_NO_INSTANCE = 0xFFFFFFFF
+_MOST_XIDS = 64  # a sample; a storm of them must not starve the readings
+
+T = TypeVar("T")
+
+
+class _Errand(Generic[T]):
+    """A job that is run again and again on one thread, and never twice at once."""
+
+    def __init__(self, job: Callable[[], T]) -> None:
+        self._job = job
+        self._thread = ThreadPoolExecutor(max_workers=1)
+        self._running: Future[T] | None = None
+        self._started = 0.0
+
+    def result(self, patience: float) -> T | None:
+        """Start the job unless it is still running. Gives None if it isn't done in time."""
+        if self._running is None:
+            self._running, self._started = self._thread.submit(self._job), time.monotonic()
+        try:
+            result = self._running.result(max(0.0, self._started + patience - time.monotonic()))
+        except TimeoutError:
+            return None
+        self._running = None
+        return result
+
+    @property
+    def overdue(self) -> bool:
+        return self._running is not None and time.monotonic() - self._started >= DEADLINE
+
+
+class Driver:
+    """An open NVML. Raises ``pynvml.NVMLError`` only for what concerns every card."""
+
+    def __init__(self) -> None:
+        pynvml.nvmlInit()
+        self._version = ""
+        self._events: Any = None
+        with suppress(pynvml.NVMLError):
+            self._version = pynvml.nvmlSystemGetDriverVersion()
+        with suppress(pynvml.NVMLError):
+            self._events = pynvml.nvmlEventSetCreate()
+        self._cards: dict[int, tuple[Card, _Errand[tuple[Gpu, ...]]]] = {}
+        self._latest: dict[int, tuple[Gpu, ...]] = {}
+        self._xids = _Errand(lambda: tuple(self._drain_xids()))
+
+    def sample(self) -> Sample:
+        count = pynvml.nvmlDeviceGetCount()
+        if count != len(self._cards):  # an index may now mean another card
+            cards = [Card(index, self._events) for index in range(count)]
+            self._cards = {index: (card, _Errand(card.read)) for index, card in enumerate(cards)}
+            self._latest.clear()
+        gpus = tuple(gpu for index in range(count) for gpu in self._read(index))
+        return Sample(gpus, self._xids.result(PATIENCE) or (), self._version)
+
+    def _read(self, index: int) -> tuple[Gpu, ...]:
+        card, errand = self._cards[index]
+        if gpus := errand.result(PATIENCE if index in self._latest else DEADLINE):
+            self._latest[index] = gpus
+        elif errand.overdue or index not in self._latest:
+            hung = replace(card.identity, fault="an NVML call on the card hangs")
+            self._latest[index] = (hung,)
+        return self._latest[index]
+
+    def _drain_xids(self) -> Iterator[Xid]:
+        uuids = {card.address: card.identity.uuid for card, _ in self._cards.values()}
+        for _ in range(_MOST_XIDS if self._events is not None else 0):
+            try:
+                event = pynvml.nvmlEventSetWait(self._events, 1)
+                uuid = uuids.get(address(event.device)) or pynvml.nvmlDeviceGetUUID(event.device)
+            except pynvml.NVMLError:  # Timeout, normally
+                return
+            if event.eventType == pynvml.nvmlEventTypeXidCriticalError:
+                instance = None if event.gpuInstanceId == _NO_INSTANCE else event.gpuInstanceId
+                yield Xid(uuid, event.eventData, instance)

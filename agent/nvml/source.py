@@ -1,0 +1,129 @@
+"""Samples from a child process, which is replaced when it hangs, dies or has a card in trouble."""
+
+import asyncio
+import os
+import pickle
+import sys
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from agent.nvml.causes import diagnose
+from agent.sources import Sample
+
+PATIENCE = 0.5  # seconds to wait for a new sample before the last one is given again
+STALE = 5.0  # seconds without an answer after which the last one no longer stands
+KILL_AFTER = 15.0  # doubled each time: without persistence mode, an honest start is that slow
+MOST_STUCK = 3  # children that even SIGKILL doesn't end; more would only pile up
+
+_HUNG = "NVML does not answer. Most likely the driver hangs: see dmesg, and reboot the node"
+
+
+class Nvml:
+    def __init__(self, proc_root: Path = Path("/proc")) -> None:
+        self._proc_root = proc_root
+        self._child: asyncio.subprocess.Process | None = None
+        self._killed: list[asyncio.subprocess.Process] = []
+        self._request: asyncio.Task[Sample] | None = None
+        self._asked_at = 0.0
+        self._kill_after = KILL_AFTER
+        self._last: Sample | None = None
+        self._trouble_since: float | None = None
+        self._retry_at = 0.0
+
+    async def sample(self) -> Sample:
+        if self._request is None:
+            if self._last and self._last.error and time.monotonic() < self._retry_at:
+                return self._last
+            self._request, self._asked_at = asyncio.create_task(self._ask()), time.monotonic()
+        request = self._request
+        await asyncio.wait([request], timeout=PATIENCE if self._last else STALE)
+        if request.done():
+            self._request = None
+            sample = request.result()
+            self._last = replace(sample, xids=())
+            return sample
+        if self._last is None or time.monotonic() - self._asked_at >= STALE:
+            self._last = Sample(error=_HUNG)
+        return self._last
+
+    async def release(self) -> None:
+        if self._request is not None:
+            self._request.cancel()
+            await asyncio.wait([self._request])
+        await self._stop()
+        self._request = self._last = self._trouble_since = None
+
+    async def _ask(self) -> Sample:
+        # A card that was lost or hung stays so for the process that saw it, even once it is reset.
+        if self._trouble_since is not None and time.monotonic() >= self._retry_at:
+            await self._stop()
+        restarted = self._child is None
+        sample = await self._exchange()
+        if sample.error:
+            await self._stop()
+
+        now = time.monotonic()
+        if not sample.error and not any(gpu.fault for gpu in sample.gpus):
+            self._trouble_since, self._kill_after = None, KILL_AFTER
+        elif self._trouble_since is None or restarted or sample.error:
+            self._trouble_since = self._trouble_since or now
+            soonest, latest = (2.0, 60.0) if sample.error else (10.0, 300.0)
+            self._retry_at = now + min(max(soonest, (now - self._trouble_since) / 4), latest)
+        return sample
+
+    async def _exchange(self) -> Sample:
+        self._killed = [child for child in self._killed if child.returncode is None]
+        if self._child is None and len(self._killed) >= MOST_STUCK:
+            return Sample(error=_HUNG)
+        try:
+            child = self._child = self._child or await _spawn()
+            assert child.stdin is not None
+            assert child.stdout is not None
+            async with asyncio.timeout(self._kill_after):
+                with suppress(OSError, RuntimeError):  # if it has gone, the read tells why
+                    child.stdin.write(b"?")
+                size = int.from_bytes(await child.stdout.readexactly(4))
+                reply = pickle.loads(await child.stdout.readexactly(size))
+        except TimeoutError:
+            self._kill_after = min(2 * self._kill_after, 8 * KILL_AFTER)
+            return Sample(error=_HUNG)
+        except asyncio.IncompleteReadError:
+            return Sample(error="The process that reads NVML crashed: see the agent's log")
+        except OSError as error:
+            return Sample(error=f"The process that reads NVML can't be started: {error}")
+        if isinstance(reply, Sample):
+            return reply
+        code, text = reply
+        return diagnose(code, text, self._proc_root)
+
+    async def _stop(self) -> None:
+        """Ask the child to shut NVML down, and kill it if it doesn't."""
+        if (child := self._child) is None:
+            return
+        assert child.stdin is not None
+        child.stdin.close()
+        if not await _ends(child):
+            with suppress(ProcessLookupError):
+                child.kill()
+            self._killed.append(child)
+            await _ends(child)
+        self._child = None
+
+
+async def _ends(child: asyncio.subprocess.Process) -> bool:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(child.wait(), 0.5)
+    return child.returncode is not None
+
+
+async def _spawn() -> asyncio.subprocess.Process:
+    # "agent" is a common name, so make sure that the child imports this one.
+    path = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", "agent.nvml"),
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(path)},
+    )

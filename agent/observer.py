@@ -1,0 +1,124 @@
+"""Turns each round of readings into a report. It does no I/O, and the clock is passed in."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+from agent.history import Peak, PodHistory, Smoothed
+from agent.inventory import Inventory
+from agent.offers import DeviceIds, Offer, find_offers
+from agent.pods import Tenants
+from agent.report import ContainerReport, DeviceReport, PodReport, Report, used_mib
+from agent.sources import MIB, Gpu, Owner, PodResources, Sample
+from agent.usage import DeviceUse, Use, attribute
+from cluster.gpunode import GpuNodeStatus
+from cluster.objects import Node
+from cluster.settings import Settings
+
+
+class Observer:
+    def __init__(self, tenants: Tenants, settings: Settings) -> None:
+        self.inventory = Inventory()
+        self._tenants = tenants
+        self._patterns = settings.resource_names
+        self._window = settings.agent.peak_window_seconds
+        self._pods: dict[tuple[str, str], PodHistory] = {}  # by the device's UUID and the pod's UID
+        self._utilization: dict[str, Smoothed] = defaultdict(Smoothed)
+        self._offers: dict[str, Offer] = {}
+        self._offers_from: object = None
+
+    def restore(self, status: GpuNodeStatus, *, now: float, booted_at: float) -> None:
+        """Carries on from the last GpuNode. A peak counts as seen when that was written, to be safe."""
+        written = min(_seconds(status.observed_at) or now, now)
+        self.inventory.restore(status.devices, same_boot=written > booted_at)
+        for device in status.devices:
+            for pod in device.pods:
+                history = self._history(device.uuid, pod.uid)
+                history.first_used_at = _seconds(pod.first_used_at)
+                history.idle_since = _seconds(pod.idle_since)
+                if pod.peak_mib is not None:
+                    history.peak.add(pod.peak_mib, written)
+
+    def observe(
+        self, sample: Sample, kubelet: PodResources, owners: Mapping[int, Owner], node: Node, now: float
+    ) -> Report:
+        allocations = None if kubelet.error else self._tenants.match(kubelet.allocations, now)
+        if sample.error:
+            return Report(now, error=sample.error, hardware=sample.hardware, kubelet_error=kubelet.error)
+
+        ids = DeviceIds(sample.gpus)
+        offered = (
+            ids.split(each)[0] for listed in (kubelet.offered or {}).values() for each in sorted(listed)
+        )
+        gpus = self.inventory.update(sample, offered)
+        devices = [gpu for gpu in gpus if not gpu.mig_enabled]
+        self._update_offers(devices, kubelet, node)
+        problems = self.inventory.problems(devices, self._offers)
+
+        tenants = self._tenants.by_node_uid()
+        uses = attribute(devices, owners, tenants, allocations)
+        reports = tuple(self._device(use, problems[use.gpu.uuid], now) for use in uses)
+        # Kept while the pod lives, so that a container that crashes and comes back has its peak still.
+        living = {tenant.uid for tenant in tenants.values()}
+        self._pods = {key: history for key, history in self._pods.items() if key[1] in living}
+        cards = tuple(gpu for gpu in gpus if not gpu.parent)
+        return Report(now, cards, reports, sample.driver, kubelet_error=kubelet.error)
+
+    def _update_offers(self, devices: Sequence[Gpu], kubelet: PodResources, node: Node) -> None:
+        # With hundreds of replicas a card, this would be most of each round's work.
+        inputs = ([(gpu.uuid, gpu.fault) for gpu in devices], kubelet, node)
+        if inputs != self._offers_from:
+            self._offers, self._offers_from = find_offers(devices, kubelet, node, self._patterns), inputs
+            if kubelet.offered is not None:
+                self.inventory.note_offers(self._offers)
+
+    def _device(self, device: DeviceUse, problem: str, now: float) -> DeviceReport:
+        gpu = device.gpu
+        uses = sorted(device.pods.values(), key=lambda use: (use.tenant.namespace, use.tenant.name))
+        pods = [self._pod(device, use, now) for use in uses]
+        # With no pod there and no process listed, whatever is in use is plainly nobody's.
+        empty = not pods and gpu.processes == ()
+        unmatched = (device.blind and not empty) or any(pod.used_bytes is None for pod in pods)
+        utilization = self._utilization[gpu.uuid].add(gpu.utilization, now)
+        return DeviceReport(gpu, self._offers[gpu.uuid], problem, utilization, unmatched, pods)
+
+    def _pod(self, device: DeviceUse, use: Use, now: float) -> PodReport:
+        gpu, tenant, processes = device.gpu, use.tenant, use.processes
+        history = self._history(gpu.uuid, tenant.uid)
+        used = device.used_bytes(processes)
+        if (mib := used_mib(used)) is not None:
+            history.peak.add(mib, now)
+        if used and history.first_used_at is None:
+            history.first_used_at = now
+
+        idle = device.utilization(processes) == 0 or not (processes or device.blind)
+        history.idle_since = (history.idle_since or now) if idle and not tenant.holder else None
+
+        history.utilization = {name: history.utilization.get(name) or Smoothed() for name in use.containers}
+        containers = [
+            ContainerReport(
+                name, device.used_bytes(own), history.utilization[name].add(device.utilization(own), now)
+            )
+            for name, own in use.containers.items()
+        ]
+        rates = [container.utilization for container in containers if container.utilization is not None]
+        return PodReport(
+            tenant,
+            use.replicas,
+            containers,
+            used,
+            utilization=min(100.0, sum(rates)) if len(rates) == len(containers) else None,
+            peak_mib=history.peak.value(now),
+            size_mib=tenant.policy.size_on((gpu.memory_bytes or 0) // MIB) or None,
+            first_used_at=history.first_used_at,
+            idle_since=history.idle_since,
+        )
+
+    def _history(self, uuid: str, uid: str) -> PodHistory:
+        if (history := self._pods.get((uuid, uid))) is None:
+            history = self._pods[uuid, uid] = PodHistory(Peak(self._window))
+        return history
+
+
+def _seconds(time: datetime | None) -> float | None:
+    return None if time is None else time.timestamp()

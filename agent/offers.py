@@ -1,0 +1,115 @@
+"""Under which name, and in how many replicas, the device plugin offers each device."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from agent.sources import MIB, Gpu, PodResources
+from cluster import names
+from cluster.hardware import labelled
+from cluster.objects import Node
+from cluster.request import is_gpu_resource, offered
+
+_REPLICA = re.compile(r"(.*?)(?:(?:::|/vgpu)(\d+))?")
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    resource: str = ""
+    replicas: int = 1
+    withdrawn: bool = False  # the plugin has marked some of its IDs unhealthy
+    plugin_down: bool = False  # and all the others of its resource, so that says nothing about the card
+
+
+class DeviceIds:
+    """Reads the plugin's IDs: `GPU-…::3` from NVIDIA's, `nvidia0/gi1/vgpu3` from GKE's."""
+
+    def __init__(self, gpus: Iterable[Gpu]) -> None:
+        self._aliases = {
+            f"nvidia{gpu.index if gpu.minor is None else gpu.minor}"
+            + (f"/gi{gpu.instance}" if gpu.parent else ""): gpu.uuid
+            for gpu in gpus
+        }
+
+    def split(self, device_id: str) -> tuple[str, int]:
+        """The device's UUID and the replica's number."""
+        match = _REPLICA.fullmatch(device_id)
+        device, number = match.groups() if match else (device_id, None)
+        return self._aliases.get(device, device), int(number or 0)
+
+
+def find_offers(
+    devices: Sequence[Gpu], kubelet: PodResources, node: Node, patterns: tuple[str, ...]
+) -> dict[str, Offer]:
+    """The kubelet lists healthy IDs only, while the Node's capacity counts them all but names none."""
+    ids = DeviceIds(devices)
+    healthy: dict[str, set[int]] = defaultdict(set)
+    seen: dict[str, dict[str, int]] = defaultdict(dict)  # by resource and UUID: the fewest replicas it has
+    listed = [(name, each, True) for name, all_ids in (kubelet.offered or {}).items() for each in all_ids]
+    listed += [(each.resource, each.device_id, False) for each in kubelet.allocations]
+    for resource, device_id, is_healthy in listed:
+        if is_gpu_resource(resource, patterns):
+            uuid, number = ids.split(device_id)
+            # A running pod keeps its ID after the plugin is reconfigured, so healthy IDs come first.
+            if is_healthy or uuid not in healthy:
+                seen[resource][uuid] = max(seen[resource].get(uuid, 0), number + 1)
+            if is_healthy:
+                healthy[uuid].add(number)
+
+    capacity = offered(node.status.capacity, patterns)
+    allocatable = offered(node.status.allocatable, patterns)
+    unlisted: dict[str, list[Gpu]] = defaultdict(list)
+    for gpu in devices:
+        if not any(gpu.uuid in known for known in seen.values()):
+            unlisted[_likely_resource(gpu, capacity, node.metadata.labels)].append(gpu)
+
+    offers = {gpu.uuid: Offer() for gpu in devices}
+    for resource in sorted(seen.keys() | capacity.keys()):
+        known, total = seen[resource], capacity.get(resource, 0)
+        least = max(known.values(), default=1)
+        others = [gpu.uuid for gpu in sorted(unlisted[resource], key=lambda gpu: not gpu.fault)]
+        working = not healthy.keys().isdisjoint(known)
+        if working:  # others count only as far as the capacity has room for them
+            others = others[: max(0, total // least - len(known))] if total % least == 0 else []
+        if not (members := [*known, *others]):
+            continue
+        replicas = max(
+            least, _replicas(total, len(members), labelled(node.metadata.labels, resource).replicas)
+        )
+        # The Node lags the kubelet by some seconds, so fewer IDs than it says may only be a new setting.
+        expected = replicas if allocatable.get(resource, 0) < total else least
+        for uuid in members:
+            withdrawn = kubelet.offered is not None and len(healthy.get(uuid, ())) < expected
+            offers[uuid] = Offer(resource, replicas, withdrawn, plugin_down=withdrawn and not working)
+    return offers
+
+
+def _replicas(capacity: int, devices: int, label: int | None) -> int:
+    if (
+        capacity
+        and capacity % devices == 0
+        and not (label and capacity < label * devices and capacity % label == 0)
+    ):
+        return capacity // devices
+    return (label or math.ceil(capacity / devices)) if capacity else 1
+
+
+def _likely_resource(gpu: Gpu, capacity: Mapping[str, int], labels: Mapping[str, str]) -> str:
+    """The name that NVIDIA's plugin would give it, among those that the Node has."""
+    profiles = [name for name in capacity if name.startswith(names.MIG_PREFIX)]
+    if not gpu.parent or not profiles:
+        plain = [name for name in capacity if name not in profiles]
+        mixed = labels.get("nvidia.com/mig.strategy") == "mixed"
+        return "" if gpu.parent and mixed else max(plain, key=len, default="")
+    if gpu.profile:
+        wanted = names.MIG_PREFIX + gpu.profile.replace("+", ".")
+        return next((name for name in profiles if name.removesuffix(names.SHARED_SUFFIX) == wanted), "")
+
+    def distance(name: str) -> float:
+        nominal = re.search(r"(\d+)gb", name)
+        mib = labelled(labels, name).memory_mib or (1024 * int(nominal[1]) if nominal else 0)
+        return abs(mib - (gpu.memory_bytes or 0) / MIB)
+
+    return min(profiles, key=distance)

@@ -1,0 +1,131 @@
+"""The pods on this node, and which of them the kubelet's allocations belong to."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from agent.sources import Allocation
+from cluster import names
+from cluster.objects import Model, Pod, PodStatus
+from cluster.policy import Policy
+from cluster.request import amount, gpu_request
+from cluster.settings import Settings
+from cluster.watch import Ref
+
+HANDOVER = 5.0  # seconds that the kubelet may go on listing a pod that was deleted by force
+_MIRROR = "kubernetes.io/config.mirror"  # a static pod's UID on the node, which its cgroup has
+
+
+class ContainerStatus(Model):
+    name: str = ""
+    container_id: str = Field(default="", alias="containerID")
+
+
+class NodePodStatus(PodStatus):
+    container_statuses: list[ContainerStatus] = Field(default_factory=list)
+    init_container_statuses: list[ContainerStatus] = Field(default_factory=list)
+    ephemeral_container_statuses: list[ContainerStatus] = Field(default_factory=list)
+
+
+class NodePod(Pod):
+    status: NodePodStatus = Field(default_factory=NodePodStatus)
+
+
+@dataclass(frozen=True, slots=True)
+class Tenant:
+    """What the agent needs of one unfinished pod."""
+
+    namespace: str
+    name: str
+    uid: str
+    node_uid: str
+    policy: Policy
+    requested: int  # devices, from the plugin
+    pinned_to: tuple[str, ...]
+    holder: bool
+    admitted: bool  # the kubelet has seen it
+    containers: Mapping[str, str]  # names by ID
+    likely_container: str  # whose a process is if its ID isn't known; "" if there is no telling
+
+    @classmethod
+    def of(cls, pod: NodePod, settings: Settings) -> "Tenant":
+        meta, spec, status = pod.metadata, pod.spec, pod.status
+        request = gpu_request(spec, settings.resource_names)
+        cards = meta.annotations.get(names.CARDS, "").split(",") if request.pinned else []
+        statuses = (
+            *status.container_statuses,
+            *status.init_container_statuses,
+            *status.ephemeral_container_statuses,
+        )
+        resources = [names.MARKER, *(claim.resource for claim in request.claims)]
+        asking = [
+            container
+            for container in (*spec.init_containers, *spec.containers)
+            if any(amount(container, resource) != "0" for resource in resources)
+        ] or spec.containers
+        return cls(
+            meta.namespace,
+            meta.name,
+            meta.uid,
+            node_uid=meta.annotations.get(_MIRROR, meta.uid),
+            policy=Policy.parse(meta.annotations, lenient=True),
+            requested=sum(claim.count for claim in request.claims),
+            pinned_to=tuple(card.rpartition("=")[2].strip() for card in cards if card),
+            holder=meta.namespace == settings.namespace and names.HOLDER_LABEL in meta.labels,
+            admitted=status.start_time is not None or status.phase != "Pending",
+            containers={
+                each.container_id.rpartition("/")[2]: each.name for each in statuses if each.container_id
+            },
+            likely_container=asking[0].name if len(asking) == 1 else "",
+        )
+
+
+class Tenants:
+    """Fed by a watch on the node's pods."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.arrived = asyncio.Event()  # set for a new pod that is about to be given devices
+        self._settings = settings
+        self._by_name: dict[tuple[str, str], Tenant] = {}
+        self._given: dict[Allocation, tuple[str, float]] = {}  # to which UID, and when it last existed
+
+    def put(self, pod: NodePod) -> None:
+        key = pod.metadata.namespace, pod.metadata.name
+        if pod.finished:
+            self._by_name.pop(key, None)
+            return
+        tenant = Tenant.of(pod, self._settings)
+        if tenant.requested and key not in self._by_name:
+            self.arrived.set()
+        self._by_name[key] = tenant
+
+    def drop(self, ref: Ref) -> None:
+        self._by_name.pop((ref.namespace, ref.name), None)
+
+    def by_node_uid(self) -> dict[str, Tenant]:
+        return {tenant.node_uid: tenant for tenant in self._by_name.values()}
+
+    def match(self, allocations: Iterable[Allocation], now: float) -> list[tuple[Tenant, Allocation]]:
+        """Gives each allocation its pod.
+
+        The kubelet lists pods by name, so a re-created pod can seem to have its predecessor's devices. It is
+        believed to only if it has no others, and the kubelet has admitted it or has had the time to.
+        """
+        before, self._given = self._given, {}
+        matched, doubtful = [], []
+        for allocation in allocations:
+            tenant = self._by_name.get((allocation.namespace, allocation.pod))
+            earlier = before.get(allocation)
+            if tenant and (earlier is None or earlier[0] == tenant.uid):
+                matched.append((tenant, allocation))
+            elif earlier:
+                self._given[allocation] = earlier
+                if tenant and (tenant.admitted or now - earlier[1] >= HANDOVER):
+                    doubtful.append((tenant, allocation))
+        for tenant, allocation in doubtful:
+            if sum(other is tenant for other, _ in matched) < tenant.requested:
+                matched.append((tenant, allocation))
+        self._given |= {allocation: (tenant.uid, now) for tenant, allocation in matched}
+        return matched

@@ -1,0 +1,101 @@
+"""One moment's findings, from which both the GpuNode and the metrics are made."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from agent.offers import Offer
+from agent.pods import Tenant
+from agent.sources import MIB, Gpu
+from cluster.gpunode import Device, PodUse
+
+
+@dataclass(slots=True)
+class ContainerReport:
+    name: str
+    used_bytes: int | None
+    utilization: float | None  # smoothed, in percent
+
+
+@dataclass(slots=True)
+class PodReport:
+    tenant: Tenant
+    replicas: int
+    containers: list[ContainerReport]
+    used_bytes: int | None
+    utilization: float | None
+    peak_mib: int | None
+    size_mib: int | None
+    first_used_at: float | None
+    idle_since: float | None
+
+    def published(self) -> PodUse:
+        return PodUse(
+            namespace=self.tenant.namespace,
+            name=self.tenant.name,
+            uid=self.tenant.uid,
+            replicas=self.replicas,
+            used_mib=used_mib(self.used_bytes),
+            peak_mib=self.peak_mib,
+            utilization=_rounded(self.utilization),
+            first_used_at=moment(self.first_used_at),
+            idle_since=moment(self.idle_since),
+        )
+
+
+@dataclass(slots=True)
+class DeviceReport:
+    gpu: Gpu
+    offer: Offer
+    problem: str
+    utilization: float | None
+    unmatched: bool
+    pods: list[PodReport]
+
+    @property
+    def stray_bytes(self) -> int | None:
+        """What belongs to no pod."""
+        if self.unmatched or self.gpu.used_bytes is None:
+            return None
+        return max(0, self.gpu.used_bytes - sum(pod.used_bytes or 0 for pod in self.pods))
+
+    def published(self) -> Device:
+        gpu = self.gpu
+        return Device(
+            uuid=gpu.uuid,
+            parent=gpu.parent,
+            index=gpu.index,
+            model=gpu.model,
+            resource=self.offer.resource,
+            replicas=self.offer.replicas,
+            healthy=not self.problem,
+            problem=self.problem,
+            memory_mib=None if gpu.memory_bytes is None else gpu.memory_bytes // MIB,
+            used_mib=used_mib(gpu.used_bytes),
+            utilization=_rounded(self.utilization),
+            unmatched=self.unmatched,
+            pods=[pod.published() for pod in self.pods],
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    at: float
+    cards: tuple[Gpu, ...] = ()  # those in MIG mode too, for their power and temperature
+    devices: tuple[DeviceReport, ...] = ()
+    driver: str = ""
+    error: str = ""
+    hardware: bool = True
+    paused: bool = False  # NVML was let go of on purpose
+    kubelet_error: str = ""
+
+
+def used_mib(used_bytes: int | None) -> int | None:
+    return None if used_bytes is None else -(-used_bytes // MIB)
+
+
+def moment(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(int(seconds), UTC)
+
+
+def _rounded(percent: float | None) -> int | None:
+    return None if percent is None else round(percent)

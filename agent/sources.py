@@ -1,0 +1,103 @@
+"""What the agent reads, as plain data, and the three sources it reads from.
+
+Throughout, ``None`` means "could not be read", which is never the same as zero. The NVML child
+process imports this module, so it keeps to the standard library.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    pid: int
+    used_bytes: int | None = None
+    utilization: float | None = None  # percent
+
+
+@dataclass(frozen=True, slots=True)
+class Gpu:
+    """A card, or a MIG slice of one."""
+
+    uuid: str  # "" for a card that is too broken to say
+    model: str = ""
+    index: int = 0  # the card's, as nvidia-smi numbers them
+    memory_bytes: int | None = None  # usable: without the driver's reservation
+    used_bytes: int | None = None
+    utilization: float | None = None  # percent
+    processes: tuple[Process, ...] | None = ()
+    temperature: float | None = None  # degrees Celsius
+    memory_temperature: float | None = None
+    power_watts: float | None = None
+    fault: str = ""  # why it can't be used, such as being lost or hung
+    mig_enabled: bool = False  # a card that is only used through its slices
+    parent: str = ""  # a slice's card
+    profile: str = ""  # a slice's, such as 1g.5gb
+    instance: int | None = None  # a slice's GPU instance
+    minor: int | None = None  # N of /dev/nvidiaN, which GKE's plugin names cards by
+
+
+@dataclass(frozen=True, slots=True)
+class Xid:
+    uuid: str  # the card's
+    code: int
+    instance: int | None = None  # set if it struck just one GPU instance
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    gpus: tuple[Gpu, ...] = ()
+    xids: tuple[Xid, ...] = ()  # since the sample before
+    driver: str = ""
+    error: str = ""  # why NVML can't be read at all
+    hardware: bool = True  # False if, besides, the node shows no sign of a card
+
+
+@dataclass(frozen=True, slots=True)
+class Allocation:
+    """One device ID that the kubelet gave to a container. The kubelet doesn't tell the pod's UID."""
+
+    namespace: str
+    pod: str
+    container: str
+    resource: str
+    device_id: str  # GPU-…, MIG-…, or a replica of one: GPU-…::3
+
+
+@dataclass(frozen=True, slots=True)
+class PodResources:
+    allocations: tuple[Allocation, ...] = ()
+    offered: Mapping[str, Collection[str]] | None = None  # healthy device IDs, by resource
+    error: str = ""  # why the kubelet can't be asked
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    """The container that a process runs in."""
+
+    pod_uid: str
+    container_id: str = ""
+
+
+NO_POD = Owner("")
+
+
+class GpuSource(Protocol):
+    async def sample(self) -> Sample:
+        """Read every card, promptly even if the driver hangs."""
+
+    async def release(self) -> None:
+        """Let go of the driver until the next sample."""
+
+
+class KubeletSource(Protocol):
+    async def pod_resources(self) -> PodResources:
+        """Say which devices are offered, and who has them."""
+
+
+class OwnerSource(Protocol):
+    def owners(self, pids: Collection[int]) -> Mapping[int, Owner]:
+        """Find each process's container, or ``NO_POD``. PIDs that can't be seen are left out."""

@@ -1,0 +1,113 @@
+"""Who uses how much of each device, from one sample. Pure."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from agent.offers import DeviceIds
+from agent.pods import Tenant
+from agent.sources import MIB, Allocation, Gpu, Owner, Process
+
+# More than any driver keeps for itself: with this much in use, a process is there even if none is listed.
+_UNEXPLAINED = 1024 * MIB
+
+N = TypeVar("N", int, float)
+
+
+@dataclass(slots=True)
+class Use:
+    """One pod on one device."""
+
+    tenant: Tenant
+    replicas: int = 0
+    containers: dict[str, list[Process]] = field(default_factory=dict)
+
+    @property
+    def processes(self) -> list[Process]:
+        return [process for processes in self.containers.values() for process in processes]
+
+
+@dataclass(slots=True)
+class DeviceUse:
+    gpu: Gpu
+    blind: bool  # its processes can't be listed or can't be traced, so no pod's figures are known
+    pods: dict[str, Use] = field(default_factory=dict)  # by UID
+
+    def of(self, tenant: Tenant) -> Use:
+        if (use := self.pods.get(tenant.uid)) is None:
+            use = self.pods[tenant.uid] = Use(tenant)
+        return use
+
+    def used_bytes(self, processes: Sequence[Process]) -> int | None:
+        if self.blind or (not processes and self.gpu.memory_bytes is None):
+            return None
+        return _sum([process.used_bytes for process in processes])
+
+    def utilization(self, processes: Sequence[Process]) -> float | None:
+        if self.blind or (not processes and self.gpu.utilization is None):
+            return None
+        total = _sum([process.utilization for process in processes])
+        return None if total is None else min(100.0, total)
+
+
+def attribute(
+    devices: Sequence[Gpu],
+    owners: Mapping[int, Owner],
+    tenants: Mapping[str, Tenant],
+    allocations: Iterable[tuple[Tenant, Allocation]] | None,
+) -> list[DeviceUse]:
+    """`tenants` are keyed by the UID in their cgroups. `allocations` is None without the kubelet."""
+    # If one PID leads to a pod, they are the node's own PIDs, and one that leads nowhere has just exited.
+    traceable = any(owner.pod_uid for owner in owners.values())
+    uses = {gpu.uuid: DeviceUse(gpu, _blind(gpu, owners, traceable)) for gpu in devices}
+
+    ids = DeviceIds(devices)
+    for tenant, allocation in allocations or ():
+        if device := uses.get(ids.split(allocation.device_id)[0]):
+            use = device.of(tenant)
+            use.replicas += 1
+            use.containers.setdefault(allocation.container, [])
+    for tenant in tenants.values():
+        for uuid in tenant.pinned_to:
+            if device := uses.get(uuid):
+                device.of(tenant).containers.setdefault(tenant.likely_container, [])
+
+    for device in uses.values():
+        found: dict[Owner, list[Process]] = defaultdict(list)
+        for process in device.gpu.processes or ():
+            if owner := owners.get(process.pid):
+                found[owner].append(process)
+        for owner, processes in found.items():
+            if user := tenants.get(owner.pod_uid):
+                use = device.of(user)
+                guess = next(iter(use.containers)) if len(use.containers) == 1 else user.likely_container
+                name = user.containers.get(owner.container_id, guess)
+                use.containers.setdefault(name, []).extend(processes)
+
+    if allocations is None:
+        _guess_replicas([use for device in uses.values() for use in device.pods.values()])
+    return list(uses.values())
+
+
+def _blind(gpu: Gpu, owners: Mapping[int, Owner], traceable: bool) -> bool:
+    if gpu.processes is None:
+        return True
+    if traceable:
+        return False
+    if not gpu.processes:  # some drivers hide the processes of other PID namespaces
+        return not owners and (gpu.used_bytes or 0) > _UNEXPLAINED
+    return any(process.pid not in owners for process in gpu.processes)
+
+
+def _guess_replicas(uses: Sequence[Use]) -> None:
+    """Spreads what each pod requested over the devices that it has been seen on."""
+    devices = Counter(use.tenant.uid for use in uses)
+    for use in uses:
+        if use.tenant.requested:
+            use.replicas = max(1, use.tenant.requested // devices[use.tenant.uid])
+
+
+def _sum(figures: Sequence[N | None]) -> N | None:
+    known = [figure for figure in figures if figure is not None]
+    return sum(known) if len(known) == len(figures) else None
