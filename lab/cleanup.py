@@ -1,0 +1,79 @@
+"""Returning a cluster to an earlier state, far quicker than starting a new one."""
+
+import contextlib
+from collections.abc import Iterator
+
+from lab.kube import Kube, NotFoundError, Object
+
+# In the order of deletion: first whatever could refuse a change, then owners before their pods.
+KINDS = (
+    "MutatingWebhookConfiguration",
+    "ValidatingWebhookConfiguration",
+    "ValidatingAdmissionPolicyBinding",
+    "ValidatingAdmissionPolicy",
+    "CronJob",
+    "Job",
+    "Deployment",
+    "ReplicaSet",
+    "StatefulSet",
+    "DaemonSet",
+    "ControllerRevision",
+    "Pod",
+    "Node",
+    "GpuNode",
+    "PodDisruptionBudget",
+    "PersistentVolumeClaim",
+    "ResourceQuota",
+    "LimitRange",
+    "NetworkPolicy",
+    "Service",
+    "Lease",
+    "ConfigMap",
+    "Secret",
+    "RoleBinding",
+    "Role",
+    "ClusterRoleBinding",
+    "ClusterRole",
+    "ServiceAccount",
+    "PriorityClass",
+    "RuntimeClass",
+    "Event",
+    "Namespace",
+)
+
+_METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
+
+
+class Checkpoint:
+    """Remembers which objects exist. Changes made to those objects are not undone."""
+
+    def __init__(self, kube: Kube) -> None:
+        self._kube = kube
+        self._kept = {_key(kind, metadata) for kind, metadata in self._objects()}
+
+    def restore(self) -> None:
+        """Delete at once every object that has been created since."""
+        for kind, metadata in self._objects():
+            if _key(kind, metadata) not in self._kept:
+                with contextlib.suppress(NotFoundError):
+                    self._remove(kind, metadata)
+
+    def _objects(self) -> Iterator[tuple[str, Object]]:
+        for kind in KINDS:
+            with contextlib.suppress(NotFoundError):
+                answer = self._kube.request("GET", self._kube.path(kind), headers=_METADATA_ONLY)
+                yield from ((kind, item["metadata"]) for item in answer["items"] or [])
+
+    def _remove(self, kind: str, metadata: Object) -> None:
+        _, namespace, name = _key(kind, metadata)
+        if metadata.get("finalizers"):
+            self._kube.patch(kind, name, {"metadata": {"finalizers": None}}, namespace)
+        self._kube.delete(kind, name, namespace, grace=0)
+        if kind == "Namespace":
+            # It is empty by now, and the controller that would see to this may not be running.
+            emptied = {"kind": kind, "metadata": {"name": name}, "spec": {"finalizers": []}}
+            self._kube.replace(emptied, subresource="finalize")
+
+
+def _key(kind: str, metadata: Object) -> tuple[str, str, str]:
+    return kind, metadata.get("namespace", ""), metadata["name"]
