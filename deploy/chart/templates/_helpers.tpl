@@ -44,9 +44,13 @@ labels:
 
 {{/* Takes (list IMAGE DEFAULT_TAG), and gives a container's image fields. */}}
 {{- define "gpupack.image" -}}
-{{- $image := index . 0 -}}
-{{- $version := $image.digest | empty | ternary (printf ":%v" ($image.tag | default (index . 1))) (printf "@%s" $image.digest) -}}
-image: {{ print $image.repository $version | quote }}
+{{- $image := index . 0 }}
+{{- if regexMatch ":[^/]*$" $image.repository }}
+  {{- fail (printf "the image repository %q has a tag: give that as image.tag" $image.repository) }}
+{{- end }}
+{{- /* A tag of digits arrives as a float, which would print as 2.0261225e+07. */}}
+{{- $tag := $image.tag | default (index . 1) | toJson | trimAll "\"" -}}
+image: {{ print $image.repository (empty $image.digest | ternary (print ":" $tag) (print "@" $image.digest)) | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}
 {{- end }}
 
