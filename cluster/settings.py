@@ -1,19 +1,49 @@
 """The settings file: one YAML document in camelCase, shared by every service. Every key has a default."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 
 from cluster import names
 from cluster.errors import GpupackError, first_problem
 from cluster.policy import POLICY_KEYS, Policy, PolicyError
 
-Name = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
+_DAY = 24 * 3600
+_NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
+_WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_KEY = rf"({_NAME}/)?{_WORD}"
+
+
+def _like(pattern: str, accepted: str) -> AfterValidator:
+    """Many of these end up in pods, where the API server would refuse every GPU pod for one typo."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"{text!r} is not {accepted}")
+        return text
+
+    return AfterValidator(check)
+
+
+_A_NAME = "a Kubernetes name: lower-case letters, digits, '-' and '.'"
+Name = Annotated[str, _like(_NAME, _A_NAME)]
+ResourceName = Annotated[
+    str, _like(r"[-a-z0-9.]+/[-\w.*]+", "a resource name, such as nvidia.com/gpu or nvidia.com/mig-*")
+]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
@@ -36,11 +66,36 @@ class Section(BaseModel):
 
 
 class Toleration(Section):
-    key: str = ""
+    key: Annotated[str, _like(f"({_KEY})?", "a taint's key, such as nvidia.com/gpu")] = ""
     operator: Literal["Exists", "Equal"] = "Equal"
-    value: str = ""
+    value: Annotated[str, _like(f"({_WORD})?", "a taint's value, such as present")] = ""
     effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
     toleration_seconds: int | None = None
+
+    @model_validator(mode="after")
+    def _valid_on_a_pod(self) -> Self:
+        if not self.key and self.operator != "Exists":
+            raise ValueError("give a key, or operator: Exists to tolerate every taint")
+        if self.value and self.operator == "Exists":
+            raise ValueError("a value needs operator: Equal")
+        if self.toleration_seconds is not None and self.effect != "NoExecute":
+            raise ValueError("tolerationSeconds needs effect: NoExecute")
+        return self
+
+
+class Certificates(Section):
+    lifetime_seconds: float = Field(default=365 * _DAY, ge=1, le=36500 * _DAY)
+    ca_lifetime_seconds: float = Field(default=3650 * _DAY, ge=1, le=36500 * _DAY)
+    overlap_seconds: Seconds = 3600
+
+    @model_validator(mode="after")
+    def _time_for_the_overlap(self) -> Self:
+        if self.overlap_seconds > self.ca_lifetime_seconds / 3:
+            raise ValueError(
+                "overlapSeconds can be at most a third of caLifetimeSeconds: "
+                "that is what an old CA has left when it is replaced"
+            )
+        return self
 
 
 class Placement(Section):
@@ -74,15 +129,32 @@ class Settings(Section):
     mode: Literal["enforce", "audit"] = "enforce"
     selector: Literal["auto"] | dict[str, str] = "auto"
     tolerations: tuple[Toleration, ...] = (Toleration(key=names.GPU, operator="Exists", effect="NoSchedule"),)
-    resource_names: tuple[str, ...] = Field(
+    resource_names: tuple[ResourceName, ...] = Field(
         default=(names.GPU, names.GPU + names.SHARED_SUFFIX, names.MIG_PREFIX + "*"), min_length=1
     )
-    runtime_class_name: str = ""
+    runtime_class_name: Annotated[str, _like(f"({_NAME})?", _A_NAME)] = ""
     pinning: Literal["none", "env", "cdi"] = "none"
     defaults: dict[str, str] = Field(default_factory=dict)  # policy annotations, without their prefix
+    certificates: Certificates = Certificates()
     placement: Placement = Placement()
     holder: Holder = Holder()
     agent: Agent = Agent()
+
+    @field_validator("selector", mode="before")
+    @classmethod
+    def _valid_selector(cls, given: Any) -> Any:
+        if given == "auto":
+            return given
+        if not isinstance(given, Mapping):
+            raise ValueError('accepts auto, {} for none, or labels such as {nvidia.com/gpu.present: "true"}')
+        # YAML reads an unquoted true as a boolean, and a label is always text.
+        labels = {key: str(v).lower() if isinstance(v, bool) else str(v) for key, v in given.items()}
+        for key, value in labels.items():
+            if given[key] is None or not re.fullmatch(f"{_KEY}=({_WORD})?", f"{key}={value}"):
+                raise ValueError(
+                    f'{key}: {given[key]!r} is not a label, such as nvidia.com/gpu.present: "true"'
+                )
+        return labels
 
     @field_validator("defaults", mode="before")
     @classmethod
