@@ -1,0 +1,72 @@
+{{- /* The API server evaluates this itself, so it holds while the webhook is down. */}}
+{{- if .Values.webhook.enabled }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpupack-pods
+  labels:
+    {{- include "gpupack.labels" (list . "webhook") | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      # A Binding's annotations reach the pod without passing through here.
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE], scope: Namespaced}
+    namespaceSelector:
+      {{- include "gpupack.admission.namespaceSelector" . | nindent 6 }}
+  matchConditions:
+    - {{ include "gpupack.admission.notOpenShift" . | indent 6 | trim }}
+    - name: has-or-had-an-annotation-of-ours
+      expression: |-
+        {{ include "gpupack.admission.annotated" "object" }} ||
+        oldObject != null && {{ include "gpupack.admission.annotated" "oldObject" }}
+    - name: not-our-scheduler
+      expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:gpupack-scheduler'
+  variables:
+    - name: now
+      expression: object.metadata.?annotations.orValue({})
+    - name: before
+      expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
+    - name: changed
+      expression: |-
+        ['admitted', 'cards', 'placement', 'retry', 'memory', 'fraction', 'container'].filter(name,
+          variables.now[?('gpupack.io/' + name)] != variables.before[?('gpupack.io/' + name)])
+    # On create, the mark is either the webhook's or the client's. What the client sent is listed in managedFields,
+    # and the webhook takes the mark off that list when it has seen the pod.
+    - name: markedByWebhook
+      expression: |-
+        oldObject == null && !object.metadata.?managedFields.orValue([]).exists(entry,
+          entry.?fieldsV1[?'f:metadata'][?'f:annotations'][?'f:gpupack.io/admitted'].hasValue())
+    - name: forged
+      expression: |-
+        variables.changed.filter(name, name in ['cards', 'placement'] || name == 'admitted' && !variables.markedByWebhook)
+    - name: resized
+      expression: variables.changed.filter(name, oldObject != null && name in ['memory', 'fraction', 'container'])
+  validations:
+    - expression: size(variables.forged) == 0
+      reason: Forbidden
+      messageExpression: |-
+        'only gpupack may write the annotation gpupack.io/' + variables.forged[0] +
+        (oldObject == null ? '. Remove it from the manifest' : '. Leave it as it is')
+    # An extender that runs under another account can still ask for a retry.
+    - expression: |-
+        !('retry' in variables.changed) ||
+        authorizer.group('').resource('pods').subresource('binding').namespace(request.namespace).check('create').allowed()
+      reason: Forbidden
+      message: only gpupack may write the annotation gpupack.io/retry
+    - expression: size(variables.resized) == 0
+      reason: Forbidden
+      messageExpression: |-
+        'gpupack.io/' + variables.resized[0] + ' is fixed when a pod is created, because GPU memory is booked by it. ' +
+        'Change it on the workload, or create the pod again'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpupack-pods
+  labels:
+    {{- include "gpupack.labels" (list . "webhook") | nindent 4 }}
+spec:
+  policyName: gpupack-pods
+  validationActions: [{{ eq (include "gpupack.settings" . | fromYaml).mode "audit" | ternary "Warn" "Deny" }}]
+{{- end }}

@@ -1,0 +1,118 @@
+{{/* The namespaces that admission covers. The guard covers the same ones. */}}
+{{- define "gpupack.admission.namespaceSelector" -}}
+{{- $excluded := concat (list .Release.Namespace "kube-system" "kube-public" "kube-node-lease") (.Values.webhook.excludeNamespaces | default list) -}}
+matchExpressions:
+  - key: kubernetes.io/metadata.name
+    operator: NotIn
+    values: {{ $excluded | uniq | toJson }}
+{{- end }}
+
+{{/* A label selector has no wildcard. OpenShift itself reserves these names. */}}
+{{- define "gpupack.admission.notOpenShift" -}}
+name: not-an-openshift-namespace
+expression: request.namespace != 'openshift' && !request.namespace.startsWith('openshift-')
+{{- end }}
+
+{{/* CEL: whether the object or template at this path has an annotation of ours. */}}
+{{- define "gpupack.admission.annotated" -}}
+{{ . }}.?metadata.?annotations.orValue({}).exists(key, key.startsWith('gpupack.io/'))
+{{- end }}
+
+{{/*
+CEL: whether the pod or template has a GPU resource other than zero, or an annotation of ours. Takes (list $ PATH).
+The API server writes every zero as "0", and a pod with no containers has null for them.
+*/}}
+{{- define "gpupack.admission.wantsGpu" -}}
+{{- $pod := index . 1 }}
+{{- $settings := include "gpupack.settings" (index . 0) | fromYaml }}
+{{- $patterns := list }}
+{{- range append ($settings.resourceNames | default (list "nvidia.com/gpu" "nvidia.com/gpu.shared" "nvidia.com/mig-*")) "gpupack.io/shared-gpu" }}
+  {{- $patterns = append $patterns (. | replace "." "[.]" | replace "*" ".*") }}
+{{- end -}}
+{{ include "gpupack.admission.annotated" $pod }} ||
+[{{ $pod }}.spec.containers, {{ $pod }}.spec.?initContainers.orValue([])].exists(containers,
+  containers != null && containers.exists(c,
+    [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
+      amounts.exists(name, name.matches('^({{ join "|" $patterns }})$') && amounts[name] != '0'))))
+{{- end }}
+
+{{/* What all the webhooks have in common, up to their first condition. */}}
+{{- define "gpupack.admission.webhook" -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
+clientConfig:
+  service: {name: gpupack-webhook, namespace: {{ .Release.Namespace | quote }}, path: /mutate, port: 443}
+namespaceSelector:
+  {{- include "gpupack.admission.namespaceSelector" . | nindent 2 }}
+matchConditions:
+  - {{ include "gpupack.admission.notOpenShift" . | indent 4 | trim }}
+{{- end }}
+
+{{- if .Values.webhook.enabled }}
+{{- /* Audit mode refuses nothing, even while the webhook is down. */}}
+{{- $failurePolicy := eq (include "gpupack.settings" . | fromYaml).mode "audit" | ternary "Ignore" .Values.webhook.failurePolicy }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: gpupack
+  labels:
+    {{- include "gpupack.labels" (list . "webhook") | nindent 4 }}
+  {{- if eq .Values.certificates.provider "cert-manager" }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/gpupack-webhook
+  {{- else if eq .Values.certificates.provider "openshift" }}
+  annotations:
+    service.beta.openshift.io/inject-cabundle: "true"
+  {{- end }}
+webhooks:
+  - name: pods.gpupack.io
+    failurePolicy: {{ $failurePolicy }}
+    # A sidecar that another webhook adds to a pinned pod must not see the node's cards.
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    {{- include "gpupack.admission.webhook" . | nindent 4 }}
+      - name: asks-for-a-gpu
+        expression: |-
+          {{- include "gpupack.admission.wantsGpu" (list . "object") | nindent 10 }}
+
+  {{- range $kinds := list
+    (dict "name" "workloads" "spec" "spec" "rules" (dict "apps" (list "deployments" "statefulsets" "daemonsets") "batch" (list "jobs")))
+    (dict "name" "cronjobs" "spec" "spec.jobTemplate.spec" "rules" (dict "batch" (list "cronjobs"))) }}
+  {{- $annotated := eq $kinds.name "cronjobs" | ternary (list "" ".spec.jobTemplate") (list "") }}
+
+  - name: {{ $kinds.name }}.gpupack.io
+    failurePolicy: {{ $failurePolicy }}
+    rules:
+      {{- range $group, $resources := $kinds.rules }}
+      - {apiGroups: [{{ $group }}], apiVersions: [v1], resources: {{ toJson $resources }}, operations: [CREATE, UPDATE], scope: Namespaced}
+      {{- end }}
+    {{- include "gpupack.admission.webhook" $ | nindent 4 }}
+      - name: asks-for-a-gpu
+        expression: |-
+          {{- range $annotated }}
+          {{ include "gpupack.admission.annotated" (print "object" .) }} ||
+          {{- end }}
+          {{- include "gpupack.admission.wantsGpu" (list $ (printf "object.%s.template" $kinds.spec)) | nindent 10 }}
+      # Scaling, suspending and removing a finalizer never depend on the webhook.
+      - name: template-or-policy-changed
+        expression: |-
+          oldObject == null ||
+          {{- range $annotated }}
+          object{{ . }}.?metadata.?annotations.orValue({}).exists(key, key.startsWith('gpupack.io/') &&
+            object{{ . }}.metadata.annotations[?key] != oldObject{{ . }}.?metadata.?annotations[?key]) ||
+          {{- end }}
+          object.{{ $kinds.spec }}.template != oldObject.{{ $kinds.spec }}.template
+  {{- end }}
+
+  # This one only makes a second `kubectl apply` of a bare pod work, so it always fails open.
+  - name: reapplied-pods.gpupack.io
+    failurePolicy: Ignore
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE], scope: Namespaced}
+    {{- include "gpupack.admission.webhook" . | nindent 4 }}
+      - name: spec-of-an-admitted-pod-changed
+        expression: |-
+          'gpupack.io/admitted' in oldObject.metadata.?annotations.orValue({}) && object.spec != oldObject.spec
+{{- end }}

@@ -1,0 +1,92 @@
+"""Short ways to write and to read the objects in these tests."""
+
+import copy
+import os
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import jsonpatch
+
+from cluster.objects import Node
+from cluster.settings import Settings
+from webhook.context import Context, Layer
+from webhook.inventory import Inventory, NodeFacts
+from webhook.pod import admit_pod
+
+GPU = "nvidia.com/gpu"
+MARKER = "gpupack.io/shared-gpu"
+TOLERATION = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
+WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob")
+
+_SHAPES = Path(os.environ.get("GPUPACK_POD_SHAPES", Path(__file__).parents[3] / "shared" / "pods"))
+POD_SHAPES = sorted(_SHAPES.glob("*.yaml"))
+
+
+def prefixed(policy):
+    return {f"gpupack.io/{key}": value for key, value in (policy or {}).items()}
+
+
+def policy_of(obj):
+    annotations = obj.get("metadata", {}).get("annotations") or {}
+    return {k.removeprefix("gpupack.io/"): v for k, v in annotations.items() if k.startswith("gpupack.io/")}
+
+
+def limits_of(pod, index=0):
+    return pod["spec"]["containers"][index].get("resources", {}).get("limits", {})
+
+
+def workload(kind, pod, policy=None):
+    """A workload of this pod, named like it. `policy` goes on the workload itself."""
+    metadata = copy.deepcopy(pod["metadata"])
+    identity = {key: metadata.pop(key) for key in ("name", "namespace")}
+    labels = {"app": identity["name"]}
+    template = {"metadata": {**metadata, "labels": labels}, "spec": copy.deepcopy(pod["spec"])}
+    spec = {"template": template}
+    if batch := kind in ("Job", "CronJob"):
+        template["spec"]["restartPolicy"] = "Never"
+    else:
+        spec["selector"] = {"matchLabels": labels}
+    if kind == "CronJob":
+        spec = {"schedule": "0 0 1 1 *", "jobTemplate": {"spec": spec}}
+    return {
+        "apiVersion": "batch/v1" if batch else "apps/v1",
+        "kind": kind,
+        "metadata": identity | ({"annotations": prefixed(policy)} if policy else {}),
+        "spec": spec,
+    }
+
+
+def template_of(obj):
+    return obj["spec"].get("jobTemplate", obj)["spec"]["template"]
+
+
+def lease(age=0):
+    renewed = (datetime.now(UTC) - timedelta(seconds=age)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    return {
+        "kind": "Lease",
+        "metadata": {"name": "gpupack-scheduler", "namespace": "gpupack-system"},
+        "spec": {"holderIdentity": "a", "leaseDurationSeconds": 300, "renewTime": renewed},
+    }
+
+
+def inventory(*specs):
+    """Of nodes written as the lab's NodeSpec, with no agent."""
+    patterns = Settings().resource_names
+    return Inventory((NodeFacts.of(Node.model_validate(s.manifest()), patterns), frozenset()) for s in specs)
+
+
+def context(*, nodes=(), layers=(), scheduler="running", namespace="default", **settings):
+    inherited = tuple(Layer(f"layer {index}", prefixed(policy)) for index, policy in enumerate(layers))
+    return Context(Settings(**settings), namespace, inherited, inventory(*nodes), scheduler)
+
+
+def admitted(pod, **situation):
+    """The pod after its patch, applied by an independent implementation."""
+    return jsonpatch.apply_patch(pod, admit_pod(pod, context(**situation)).operations)
+
+
+def review(obj, **request):
+    group, _, version = obj.get("apiVersion", "v1").rpartition("/")
+    kind = {"group": group, "version": version, "kind": obj["kind"]}
+    fields = {"uid": "42", "kind": kind, "namespace": "default", "operation": "CREATE", "object": obj}
+    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": fields | request}

@@ -1,0 +1,31 @@
+"""Everything that a decision rests on besides the object itself, as plain data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from cluster.errors import GpupackError
+from cluster.settings import Settings
+from webhook.inventory import Inventory
+
+
+class Refusal(GpupackError):
+    """The object can't be admitted. The message says what to change."""
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    """A place from which a pod inherits policy."""
+
+    source: str  # such as "Deployment web"
+    annotations: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    settings: Settings
+    namespace: str = ""
+    layers: tuple[Layer, ...] = ()  # the strongest first; the settings' defaults come after them
+    inventory: Inventory = field(default_factory=Inventory)
+    scheduler: Literal["running", "stopped", "absent"] = "absent"
+    warnings: tuple[str, ...] = ()  # about what couldn't be looked up

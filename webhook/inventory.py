@@ -1,0 +1,127 @@
+"""What the cluster's nodes offer, and the two choices that rest on it: a selector and a resource name."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from cluster import names
+from cluster.gpunode import GpuNode
+from cluster.hardware import labelled
+from cluster.objects import Node
+from cluster.policy import Policy, Sharing
+from cluster.request import offered
+
+# Only labels with one fixed value: one that names a model would shut out the next node pool.
+WELL_KNOWN_LABELS = {
+    "nvidia.com/gpu.present": "true",
+    "feature.node.kubernetes.io/pci-10de.present": "true",
+    "feature.node.kubernetes.io/pci-0302_10de.present": "true",
+    "feature.node.kubernetes.io/pci-0300_10de.present": "true",
+    "kubernetes.azure.com/accelerator": "nvidia",
+}
+_AUTOSCALER_KEYS = (
+    "karpenter.sh/",
+    "cluster-autoscaler.kubernetes.io/",
+    "ToBeDeletedByClusterAutoscaler",
+    "DeletionCandidateOfClusterAutoscaler",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """One kind of device behind one resource name."""
+
+    resource: str
+    sharing: Sharing
+    model: str = ""
+    memory_mib: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NodeFacts:
+    labels: Mapping[str, str]
+    offers: frozenset[Offer]
+    has_gpus: bool
+    autoscaled: bool
+
+    @classmethod
+    def of(cls, node: Node, patterns: tuple[str, ...]) -> Self:
+        """What the Node alone says."""
+        labels = node.metadata.labels
+        allocatable = offered(node.status.allocatable, patterns)
+        has_gpus = bool(allocatable or offered(node.status.capacity, patterns))
+        keys = (*labels, *node.metadata.annotations, *(taint.key for taint in node.spec.taints))
+        return cls(
+            labels=labels if has_gpus else {},
+            offers=frozenset(_labelled_offer(labels, name, count) for name, count in allocatable.items()),
+            has_gpus=has_gpus,
+            autoscaled=any(key.startswith(_AUTOSCALER_KEYS) for key in keys),
+        )
+
+
+def measured_offers(report: GpuNode) -> frozenset[Offer]:
+    """What a node's agent says. It can't tell MPS from time-slicing; the labels do."""
+    return frozenset(
+        Offer(
+            device.resource,
+            "mig" if device.parent else "time-slicing" if device.replicas > 1 else "none",
+            device.model,
+            device.memory_mib,
+        )
+        for device in report.status.devices
+    )
+
+
+class Inventory:
+    """A snapshot of every node. With none given, nothing is known."""
+
+    def __init__(self, nodes: Iterable[tuple[NodeFacts, frozenset[Offer]]] = (), *, autoscaled: bool = False):
+        self._nodes_by_offer: dict[Offer, list[Mapping[str, str]]] = {}
+        gpu_nodes = []
+        for node, measured in nodes:
+            autoscaled |= node.autoscaled
+            if node.has_gpus:
+                gpu_nodes.append(node.labels)
+            for offer in _best_known(node, measured):
+                self._nodes_by_offer.setdefault(offer, []).append(node.labels)
+        # An autoscaler's node templates lack these labels, so it would never add a node for the pod.
+        self.selector = {} if autoscaled else _common_label(gpu_nodes)
+
+    def offers(self, policy: Policy, node_selector: Mapping[str, str]) -> list[Offer]:
+        """Those that a pod may use, the most common first."""
+        allowed = [
+            offer
+            for offer, nodes in self._nodes_by_offer.items()
+            if policy.allows_sharing(offer.sharing)
+            and policy.allows_model(offer.model)
+            and any(node_selector.items() <= labels.items() for labels in nodes)
+        ]
+        return sorted(allowed, key=lambda offer: (-len(self._nodes_by_offer[offer]), offer.resource))
+
+
+def _labelled_offer(labels: Mapping[str, str], resource: str, allocatable: int) -> Offer:
+    devices = labelled(labels, resource)
+    replicas = devices.replicas or allocatable // (devices.count or allocatable)
+    if resource.endswith(names.SHARED_SUFFIX):
+        replicas = max(replicas, 2)
+    return Offer(resource, devices.sharing(replicas), devices.model, devices.memory_mib)
+
+
+def _best_known(node: NodeFacts, measured: frozenset[Offer]) -> Iterable[Offer]:
+    """The Node says which resources are on offer; NVML, where it has been read, says what they hold."""
+    for guess in node.offers:
+        devices = [device for device in measured if device.resource == guess.resource]
+        for device in devices:
+            sharing = device.sharing if guess.sharing == "none" or device.sharing == "mig" else guess.sharing
+            yield Offer(
+                guess.resource, sharing, device.model or guess.model, device.memory_mib or guess.memory_mib
+            )
+        if not devices:
+            yield guess
+
+
+def _common_label(gpu_nodes: list[Mapping[str, str]]) -> dict[str, str]:
+    for key, value in WELL_KNOWN_LABELS.items():
+        if gpu_nodes and all(labels.get(key) == value for labels in gpu_nodes):
+            return {key: value}
+    return {}

@@ -1,0 +1,110 @@
+"""`nvidia.com/gpu: 0.25`, which the API server accepts only once it has been rewritten."""
+
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from fractions import Fraction
+
+from cluster import names
+from cluster.objects import Container
+from cluster.policy import FRACTION, MEMORY, Policy, PolicyError
+from cluster.quantity import parse_quantity
+from cluster.request import is_gpu_resource
+from webhook.context import Refusal
+from webhook.patch import Path
+from webhook.shapes import Template
+
+GPU_LIMIT = names.PREFIX + "gpu-limit"  # on a template: `CONTAINER=0.25`, in place of the limit
+SECTIONS = ("limits", "requests")
+
+
+@dataclass(frozen=True, slots=True)
+class FractionalLimit:
+    path: Path  # the container's
+    container: str
+    resource: str
+    fraction: Fraction
+
+    @property
+    def text(self) -> str:
+        return _decimal(self.fraction)
+
+    @property
+    def record(self) -> str:
+        """How a template's `gpupack.io/gpu-limit` says it."""
+        return f"{self.container}={self.text}"
+
+    def added_to(self, own: Policy) -> Policy:
+        """The pod's own policy with this as its size, unless the two disagree."""
+        if own.memory is not None or own.fraction not in (None, self.fraction):
+            key = MEMORY if own.memory is not None else FRACTION
+            raise Refusal(f"{self.resource}: {self.text} and {key} both give a size. Keep one of them")
+        if own.container not in (None, self.container):
+            raise Refusal(
+                f"{names.PREFIX}container names {own.container!r}, but {self.resource}: {self.text} "
+                f"is on the container {self.container!r}. Remove the annotation"
+            )
+        return replace(own, fraction=self.fraction)
+
+
+def gpu_amounts(container: Container, patterns: tuple[str, ...]) -> dict[str, Fraction]:
+    """The GPU resources that a container lists, those at zero and the marker included."""
+    resources, amounts = container.resources, {}
+    for name in {**resources.limits, **resources.requests}:
+        if name != names.MARKER and not is_gpu_resource(name, patterns):
+            continue
+        try:
+            limit = parse_quantity(resources.limits.get(name, "0"))
+            request = parse_quantity(resources.requests.get(name, "0"))
+        except ValueError as error:
+            raise Refusal(f"container {container.name!r}: {name}: {error}") from None
+        if min(limit, request) < 0:
+            raise Refusal(f"container {container.name!r}: {name} can't be negative. Examples: 1, 0.25")
+        if limit and request and limit != request:
+            raise Refusal(f"container {container.name!r}: the request for {name} must equal its limit")
+        amounts[name] = limit or request
+    return amounts
+
+
+def fractional_limit(pod: Template, patterns: tuple[str, ...]) -> FractionalLimit | None:
+    """The part of a GPU that the resources ask for, as it was typed or as a template recorded it."""
+    listed = [
+        FractionalLimit(path, container.name, resource, amount)
+        for path, container in pod.containers()
+        for resource, amount in gpu_amounts(container, patterns).items()
+    ]
+    asked = [each for each in listed if each.fraction]
+    if not asked:
+        return _recorded(pod, listed)
+    limit = next((each for each in asked if each.fraction.denominator != 1), None)
+    if limit is None:
+        return None
+
+    what = f"container {limit.container!r} asks for {limit.resource}: {limit.text}"
+    if limit.resource.startswith(names.MIG_PREFIX) or limit.resource == names.MARKER:
+        raise Refusal(f"{what}, which can't be divided. Ask for 1, and give the size in {MEMORY}")
+    if not Fraction(1, 10_000) <= limit.fraction < 1:
+        raise Refusal(f"{what}. Ask for a whole number of GPUs, or for a part of one, such as 0.25")
+    if other := next((each for each in asked if each is not limit), None):
+        raise Refusal(
+            f"{what}, and container {other.container!r} for {other.resource}: {other.text}. A fraction "
+            f"must be the pod's only GPU request. Ask for 1 in each, and give the size in {FRACTION}"
+        )
+    return limit
+
+
+def _recorded(pod: Template, zeros: list[FractionalLimit]) -> FractionalLimit | None:
+    """A record counts only beside the zero that was left with it, and so ends with the user's own line."""
+    name, _, text = pod.metadata.annotations.get(GPU_LIMIT, "").partition("=")
+    for zero in zeros:
+        if name and zero.container == name and not zero.resource.startswith(names.MIG_PREFIX):
+            try:
+                return replace(zero, fraction=Policy.parse({FRACTION: text}).fraction or Fraction(1))
+            except PolicyError:
+                raise Refusal(
+                    f"{GPU_LIMIT} is written by gpupack. Remove it, and set {zero.resource}: 0.25"
+                ) from None
+    return None
+
+
+def _decimal(value: Fraction) -> str:
+    return format(Decimal(value.numerator) / value.denominator, "f")

@@ -1,0 +1,76 @@
+"""A JSON Patch, built by editing the object that it is for."""
+
+from typing import Any
+
+from cluster.objects import Json
+
+Path = tuple[str | int, ...]
+
+
+class Patch:
+    """Each edit is made on `result` too, so the next operation is sure to apply after it.
+
+    That matters: a patch that doesn't apply fails the request whatever the webhook's failure policy.
+    An edit that changes nothing adds no operation, and the original object is never modified.
+    """
+
+    def __init__(self, original: Json) -> None:
+        self.result = original
+        self.operations: list[Json] = []
+        self.reasons: list[str] = []
+        self.warnings: list[str] = []
+
+    def get(self, path: Path) -> Any:
+        """The value there, or None."""
+        value: Any = self.result
+        for step in path:
+            if value is None:
+                break
+            value = value[step] if isinstance(step, int) else value.get(step)
+        return value
+
+    def set(self, path: Path, value: Any, why: str) -> None:
+        if self.get(path) == value:
+            return
+        while self.get(path[:-1]) is None:
+            path, value = path[:-1], {path[-1]: value}
+        verb = "add" if self.get(path) is None else "replace"
+        self._record({"op": verb, "path": _pointer(path), "value": value}, why)
+        self.result = _with(self.result, path, value)
+
+    def append(self, path: Path, item: Any, why: str) -> None:
+        if (items := self.get(path)) is None:
+            self.set(path, [item], why)
+        else:
+            self._record({"op": "add", "path": _pointer((*path, "-")), "value": item}, why)
+            self.result = _with(self.result, path, [*items, item])
+
+    def remove(self, path: Path, why: str) -> None:
+        if self.get(path) is None:
+            return
+        parent = self.get(path[:-1]).copy()
+        del parent[path[-1]]
+        self._record({"op": "remove", "path": _pointer(path)}, why)
+        self.result = _with(self.result, path[:-1], parent)
+
+    def warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
+
+    def _record(self, operation: Json, why: str) -> None:
+        self.operations.append(operation)
+        if why not in self.reasons:
+            self.reasons.append(why)
+
+
+def _pointer(path: Path) -> str:
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+
+
+def _with(tree: Any, path: Path, value: Any) -> Any:
+    """`tree` with one value replaced. Only the way down to it is copied."""
+    if not path:
+        return value
+    step, copy = path[0], tree.copy()
+    copy[step] = _with(tree[step], path[1:], value) if len(path) > 1 else value
+    return copy

@@ -1,0 +1,61 @@
+"""How a pinned pod gets its card: bind writes an annotation, and one container reads it as a variable."""
+
+from cluster import names
+from cluster.objects import Json
+from cluster.settings import Settings
+from webhook.context import Refusal
+from webhook.patch import Patch, Path
+from webhook.shapes import DEFAULT_SCHEDULER, ContainerWithEnv, Template
+
+VARIABLE = "NVIDIA_VISIBLE_DEVICES"
+
+_CARD_FIELD = f"metadata.annotations['{names.CARDS}']"
+_FROM_ANNOTATION: Json = {
+    "name": VARIABLE,
+    "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": _CARD_FIELD}},
+}
+# CUDA images preset `all`, so a container with no value of its own would see every card.
+_NO_CARD: Json = {"name": VARIABLE, "value": "void"}
+
+
+def pin(patch: Patch, pod: Template, chosen: Path, settings: Settings) -> None:
+    otherwise = f"or ask for a replica with {names.GPU}: 1"
+    if pod.spec.node_name:
+        raise Refusal(
+            "a pinned fraction gets its card when it is scheduled, and spec.nodeName skips that. "
+            f"Use a nodeSelector on kubernetes.io/hostname instead, {otherwise}"
+        )
+    if pod.spec.scheduler_name not in ("", DEFAULT_SCHEDULER, settings.scheduler_name):
+        raise Refusal(
+            f"only {settings.scheduler_name} can give a pinned fraction its card, and this pod names "
+            f"{pod.spec.scheduler_name}. Remove spec.schedulerName, {otherwise}"
+        )
+    for path, container in pod.containers():
+        if path == chosen:
+            why = f"give container {container.name} the card that the scheduler chooses"
+            _set_variable(patch, path, container, _FROM_ANNOTATION, why)
+        else:
+            _set_variable(patch, path, container, _NO_CARD, "hide the cards from the other containers")
+
+
+def unpin(patch: Patch, pod: Template) -> None:
+    """In a copy of a pinned pod, the variable would be empty, and hide the device plugin's card."""
+    for path, container in pod.containers():
+        for index in reversed(_definitions(container)):
+            if _reads_card(patch, (*path, "env", index)):
+                patch.remove((*path, "env", index), f"let the device plugin set {VARIABLE}")
+
+
+def _set_variable(patch: Patch, path: Path, container: ContainerWithEnv, wanted: Json, why: str) -> None:
+    if not (definitions := _definitions(container)):
+        patch.append((*path, "env"), wanted, why)
+    for index in definitions:
+        patch.set((*path, "env", index), wanted, why)
+
+
+def _definitions(container: ContainerWithEnv) -> list[int]:
+    return [index for index, variable in enumerate(container.env) if variable.name == VARIABLE]
+
+
+def _reads_card(patch: Patch, variable: Path) -> bool:
+    return bool(patch.get((*variable, "valueFrom", "fieldRef", "fieldPath")) == _CARD_FIELD)

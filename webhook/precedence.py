@@ -1,0 +1,65 @@
+"""A pod's policy: its own, over its workload's, over its namespace's, over the settings'."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+from cluster import names
+from cluster.policy import FRACTION, MEMORY, POLICY_KEYS, Policy, PolicyError, misspelt_keys
+from webhook.context import Context, Layer
+from webhook.limits import GPU_LIMIT
+from webhook.patch import Patch
+
+
+def names_a_size(annotations: Mapping[str, str]) -> bool:
+    """Whether there is a size, readable or not."""
+    return MEMORY in annotations or FRACTION in annotations
+
+
+def ours(annotations: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in annotations.items() if key.startswith(names.PREFIX)}
+
+
+def layers(context: Context) -> list[Layer]:
+    """Those that say anything, the strongest first."""
+    defaults = {names.PREFIX + key: value for key, value in context.settings.defaults.items()}
+    every = (*context.layers, Layer("the settings", defaults))
+    return [layer for layer in every if not layer.annotations.keys().isdisjoint(POLICY_KEYS)]
+
+
+def inherited(patch: Patch, context: Context) -> Policy:
+    """A mistake up there is passed over with a warning: it isn't this pod's, and would stop many."""
+    policy = Policy()
+    for layer in layers(context):
+        policy = policy.over(read_leniently(patch, layer.annotations, f"on {layer.source}"))
+    return policy
+
+
+def read_leniently(patch: Patch, annotations: Mapping[str, str], where: str) -> Policy:
+    try:
+        return Policy.parse(annotations)
+    except PolicyError as error:
+        patch.warn(f"passed over {where}: {error}")
+        return Policy.parse(annotations, lenient=True)
+
+
+def source_of(key: str, context: Context) -> str:
+    """Where an inherited key came from."""
+    for layer in layers(context):
+        if key in Policy.parse(layer.annotations, lenient=True).annotations():
+            return layer.source
+    raise LookupError(key)
+
+
+def warn_of_typos(patch: Patch, annotations: Mapping[str, str]) -> None:
+    for key in annotations:
+        # The longest valid key has 317 characters, and the API server refuses the rest after us.
+        if len(key) <= 317 and (warning := _typo(key)):
+            patch.warn(warning)
+
+
+@lru_cache(maxsize=4096)  # fuzzy matching costs more than all the rest of an admission
+def _typo(key: str) -> str:
+    if key == GPU_LIMIT or not (found := misspelt_keys({key: ""})):
+        return ""
+    advice = f". Did you mean {found[key]}?" if found[key] else ""
+    return f"{key} is not an annotation that gpupack knows, so it has no effect{advice}"

@@ -1,0 +1,113 @@
+"""From an AdmissionReview to its answer. The server and `gpupack mutate` both come through `decide`."""
+
+import base64
+from dataclasses import dataclass
+from typing import Literal
+
+import orjson
+
+from cluster.objects import Json, Model
+from cluster.policy import PolicyError
+from webhook.context import Context, Refusal
+from webhook.patch import Patch
+from webhook.pod import admit_pod
+from webhook.reapply import readmit_pod
+from webhook.shapes import Malformed
+from webhook.workload import TEMPLATES, admit_workload
+
+POD = ("", "Pod")
+
+Outcome = Literal["unchanged", "patched", "refused", "would_patch", "would_refuse"]
+
+
+class Kind(Model):
+    group: str = ""
+    kind: str = ""
+
+
+class AdmissionRequest(Model):
+    uid: str
+    kind: Kind | None = None
+    sub_resource: str | None = None
+    namespace: str | None = None
+    operation: str = "CREATE"
+    dry_run: bool | None = None
+    object: Json | None = None
+    old_object: Json | None = None
+
+    @property
+    def group_and_kind(self) -> tuple[str, str]:
+        if self.kind is not None and self.kind.kind:
+            return self.kind.group, self.kind.kind
+        return group_and_kind({"kind": "Pod", **(self.object or {})})
+
+    @property
+    def concerns_us(self) -> bool:
+        """A webhook configuration that sends more than ours does must do no harm."""
+        known = self.group_and_kind == POD or self.group_and_kind in TEMPLATES
+        return known and not self.sub_resource and self.operation in ("CREATE", "UPDATE")
+
+
+class AdmissionReview(Model):
+    request: AdmissionRequest
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    patch: Patch
+    refusal: str = ""
+    audit: bool = False
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.refusal:
+            return "would_refuse" if self.audit else "refused"
+        if self.patch.operations:
+            return "would_patch" if self.audit else "patched"
+        return "unchanged"
+
+    def answer(self, uid: str) -> Json:
+        response: Json = {"uid": uid, "allowed": self.outcome != "refused"}
+        warnings = [f"gpupack: {warning}" for warning in self.patch.warnings]
+        match self.outcome:
+            case "patched":
+                response["patchType"] = "JSONPatch"
+                response["patch"] = base64.b64encode(orjson.dumps(self.patch.operations)).decode()
+            case "refused":
+                response["status"] = {"code": 400, "message": self.refusal}
+            case "would_patch":
+                warnings += [f"gpupack, in audit mode, would {reason}" for reason in self.patch.reasons]
+            case "would_refuse":
+                warnings.append(f"gpupack, in audit mode, would refuse this: {self.refusal}")
+        if warnings:
+            response["warnings"] = warnings
+        return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+
+
+def group_and_kind(raw: Json) -> tuple[str, str]:
+    return str(raw.get("apiVersion", "")).rpartition("/")[0], str(raw.get("kind", ""))
+
+
+def decide(request: AdmissionRequest, context: Context) -> Decision:
+    """Raises `Malformed` for an object that no API server would send."""
+    audit = context.settings.mode == "audit"
+    try:
+        patch = _admit(request, context)
+    except (Refusal, PolicyError) as error:
+        return Decision(Patch(request.object or {}), str(error), audit)
+    for warning in context.warnings:
+        patch.warn(warning)
+    return Decision(patch, audit=audit)
+
+
+def _admit(request: AdmissionRequest, context: Context) -> Patch:
+    raw, kind = request.object, request.group_and_kind
+    if not request.concerns_us:
+        return Patch(raw or {})
+    if raw is None:
+        raise Malformed("it is missing")
+    if kind in TEMPLATES:
+        return admit_workload(kind[1], TEMPLATES[kind], raw, request.old_object, context)
+    if request.operation == "UPDATE":
+        return readmit_pod(raw, request.old_object or {}, context.settings)
+    return admit_pod(raw, context)

@@ -1,0 +1,79 @@
+"""POST /mutate."""
+
+import logging
+import re
+import time
+
+import orjson
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from cluster.objects import Object
+from cluster.serve import json_response, read_body
+from cluster.settings import Settings
+from webhook import metrics
+from webhook.patch import Patch
+from webhook.review import POD, AdmissionRequest, AdmissionReview, Decision, decide
+from webhook.shapes import Malformed, read
+from webhook.view import ClusterView, NoCluster
+
+log = logging.getLogger(__name__)
+
+BODY_LIMIT = 7 * 2**20  # two objects of the API server's 3 MiB, and the envelope
+LONGEST_LOOKUP_SECONDS = 2.0
+
+
+class Webhook:
+    def __init__(self, view: ClusterView | NoCluster, settings: Settings) -> None:
+        self._view, self._settings = view, settings
+
+    async def mutate(self, http: Request) -> Response:
+        try:
+            body = await read_body(http, BODY_LIMIT)
+            return json_response(await self.answer(body, _patience(http.url.query)))
+        except Malformed as error:
+            metrics.BAD_REQUESTS.inc()
+            raise HTTPException(400, f"malformed AdmissionReview: {error}") from None
+        except HTTPException:
+            metrics.BAD_REQUESTS.inc()
+            raise
+
+    async def answer(self, body: bytes, patience: float = LONGEST_LOOKUP_SECONDS) -> object:
+        started = time.perf_counter()
+        try:
+            request = read(AdmissionReview, orjson.loads(body)).request
+        except orjson.JSONDecodeError as error:
+            raise Malformed(f"invalid JSON: {error}") from None
+        kind = request.group_and_kind[1] if request.concerns_us else "other"
+        try:
+            decision = await self._decide(request, patience)
+        except Malformed as error:
+            raise Malformed(f"request.object: {error}") from None
+        except Exception:
+            metrics.ADMISSIONS.labels(kind, "error").inc()
+            if self._settings.mode != "audit":
+                raise  # a 500 leaves the choice to the failure policy
+            log.exception("can't review a %s", kind)
+            return Decision(Patch({})).answer(request.uid)
+
+        if decision.refusal:
+            log.info("%s a %s in %s: %s", decision.outcome, kind, request.namespace, decision.refusal)
+        metrics.ADMISSIONS.labels(kind, decision.outcome).inc()
+        metrics.DURATION.observe(time.perf_counter() - started)
+        return decision.answer(request.uid)
+
+    async def _decide(self, request: AdmissionRequest, patience: float) -> Decision:
+        if not request.concerns_us:
+            return Decision(Patch({}))
+        metadata = read(Object, request.object or {}).metadata
+        if request.group_and_kind == POD and request.operation != "CREATE":
+            metadata.owner_references = []  # a pod inherits only once
+        context = await self._view.context(request.namespace or metadata.namespace, metadata, patience)
+        return decide(request, context)
+
+
+def _patience(query: str) -> float:
+    """The API server says how long it will wait, as `?timeout=5s`. Look-ups get half of that at most."""
+    timeout = re.search(r"\btimeout=(\d{1,3})s", query)
+    return min(int(timeout[1]) / 2, LONGEST_LOOKUP_SECONDS) if timeout else LONGEST_LOOKUP_SECONDS

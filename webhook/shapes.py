@@ -1,0 +1,74 @@
+"""What admission reads of a pod or a pod template. Edits go to the JSON itself, so no field is lost."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+from pydantic import Field, ValidationError
+
+from cluster.errors import GpupackError, first_problem
+from cluster.objects import Container, Json, Metadata, Model, PodSpec
+from webhook.patch import Path
+
+M = TypeVar("M", bound=Model)
+
+ANNOTATIONS: Path = ("metadata", "annotations")
+DEFAULT_SCHEDULER = "default-scheduler"
+
+
+class Malformed(GpupackError):
+    """An object that no API server would send."""
+
+
+class Toleration(Model):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class Variable(Model):
+    name: str = ""
+
+
+class ContainerWithEnv(Container):
+    env: list[Variable] = Field(default_factory=list)
+
+
+class Spec(PodSpec):
+    containers: Sequence[ContainerWithEnv] = ()  # type: ignore[assignment]
+    init_containers: Sequence[ContainerWithEnv] = ()  # type: ignore[assignment]
+    tolerations: list[Toleration] = Field(default_factory=list)
+    node_selector: dict[str, str] = Field(default_factory=dict)
+    runtime_class_name: str = ""
+
+
+class Template(Model):
+    metadata: Metadata = Field(default_factory=Metadata)
+    spec: Spec = Field(default_factory=Spec)
+
+    def containers(self) -> Iterator[tuple[Path, ContainerWithEnv]]:
+        """Every container and where it is, the pod's first container first."""
+        for index, container in enumerate(self.spec.containers):
+            yield ("spec", "containers", index), container
+        for index, container in enumerate(self.spec.init_containers):
+            yield ("spec", "initContainers", index), container
+
+
+def read(model: type[M], raw: Json) -> M:
+    try:
+        return model.model_validate(raw)
+    except ValidationError:
+        pass
+    try:
+        return model.model_validate(_without_nulls(raw))
+    except ValidationError as error:
+        raise Malformed(first_problem(error)) from None
+    except RecursionError:
+        raise Malformed("it is nested too deeply") from None
+
+
+def _without_nulls(value: Any) -> Any:
+    """To Kubernetes, a null is the same as no value."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,65 @@
+"""Getting a GPU pod to a GPU node: tolerations, selector, runtime class and scheduler."""
+
+from cluster import settings as configured
+from cluster.objects import Json
+from webhook.context import Context
+from webhook.patch import Patch
+from webhook.shapes import DEFAULT_SCHEDULER, Spec, Toleration
+
+
+def tolerate(patch: Patch, spec: Spec, context: Context) -> None:
+    for wanted in context.settings.tolerations:
+        if not any(_covers(present, wanted) for present in spec.tolerations):
+            taint = wanted.key + (f"={wanted.value}" if wanted.value else "")
+            why = f"tolerate the taint {taint or '*'}:{wanted.effect or '*'}"
+            patch.append(("spec", "tolerations"), as_json(wanted), why)
+
+
+def select(patch: Patch, spec: Spec, context: Context) -> None:
+    """A nodeSelector is ANDed with the pod's own affinity, where another affinity term would be ORed."""
+    if spec.node_name:  # it couldn't move the pod, only make the kubelet reject it
+        return
+    selector = context.settings.selector
+    for key, value in (context.inventory.selector if selector == "auto" else selector).items():
+        if key not in spec.node_selector:
+            patch.set(("spec", "nodeSelector", key), value, f"select the nodes with {key}={value}")
+
+
+def set_runtime_class(patch: Patch, spec: Spec, context: Context, *, pinned: bool) -> None:
+    settings = context.settings
+    # Where the Operator uses CDI, only its own runtime reads the variable, and that isn't the default.
+    name = settings.runtime_class_name or ("nvidia" if pinned and settings.pinning == "cdi" else "")
+    if name and not spec.runtime_class_name:
+        patch.set(("spec", "runtimeClassName"), name, f"use the runtime class {name}")
+
+
+def route(patch: Patch, spec: Spec, context: Context, *, pinned: bool) -> None:
+    """A pod that names a dead scheduler waits without an event, so it goes to ours only if it must."""
+    ours = context.settings.scheduler_name
+    named = spec.scheduler_name or DEFAULT_SCHEDULER
+    if spec.node_name or named not in (DEFAULT_SCHEDULER, ours) or ours == DEFAULT_SCHEDULER:
+        return
+    if pinned or named == ours or context.scheduler == "running":
+        patch.set(("spec", "schedulerName"), ours, f"have {ours} place it by GPU memory")
+        if context.scheduler != "running":
+            patch.warn(f"{ours} is not running, and this pod will wait until it is")
+    elif context.scheduler == "stopped":
+        patch.warn(f"{ours} is not running, so this pod will be placed without regard to GPU memory")
+
+
+def as_json(toleration: configured.Toleration) -> Json:
+    fields = toleration.model_dump(by_alias=True)
+    return {key: value for key, value in fields.items() if value not in ("", None)}
+
+
+def _covers(present: Toleration, wanted: configured.Toleration) -> bool:
+    """Whether `present` tolerates every taint that `wanted` does."""
+    if present.effect not in ("", wanted.effect):
+        return False
+    if present.operator == "Exists":
+        return present.key in ("", wanted.key)
+    return (present.operator or "Equal", present.key, present.value) == (
+        wanted.operator,
+        wanted.key,
+        wanted.value,
+    )
