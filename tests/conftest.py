@@ -4,6 +4,7 @@ import pytest
 
 from lab.cleanup import Checkpoint
 from lab.control_plane import ControlPlane
+from lab.fleet import Fleet
 
 
 @pytest.fixture(scope="session")
@@ -62,3 +63,10 @@ def default_scheduler(plane):
     process = plane.start_scheduler()
     yield process
     process.kill()
+
+
+@pytest.fixture
+def fleet(plane):
+    """Simulated GPU nodes, with no gpupack but their agents. It starts empty."""
+    with Fleet(plane) as nodes:
+        yield nodes
