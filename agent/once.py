@@ -7,17 +7,13 @@ from rich.table import Table
 from rich.text import Text
 
 from agent.cgroups import Cgroups
-from agent.sources import MIB, Gpu, GpuSource, Owner, Sample
+from agent.sources import MIB, Gpu, Owner, Sample
 from cluster.errors import GpupackError
 
 _UNKNOWN = "-"
 
 
-async def print_once(gpus: GpuSource, cgroups: Cgroups) -> None:
-    try:
-        sample = await gpus.sample()
-    finally:
-        await gpus.release()
+def print_sample(sample: Sample, cgroups: Cgroups) -> None:
     if sample.error:
         raise GpupackError(sample.error)
     owners = cgroups.owners({process.pid for gpu in sample.gpus for process in gpu.processes or ()})

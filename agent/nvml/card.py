@@ -35,6 +35,8 @@ def ask(call: Callable[..., Any], *args: Any, idle: Any = None) -> Any:
             # A list can grow between the call that sizes it and the call that fetches it.
             if error.value != pynvml.NVML_ERROR_INSUFFICIENT_SIZE:
                 break
+        except UnicodeDecodeError:  # some drivers give a name that is not text
+            break
     return None
 
 
@@ -153,11 +155,12 @@ def _memory_temperature(handle: Any) -> float | None:
 
 def _processes(handle: Any, busy: dict[int, float] | None) -> tuple[Process, ...] | None:
     """The compute, graphics and MPS lists, merged by PID."""
-    compute = ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle, idle=[])
+    # By their versioned names: the plain ones raise something other than NVMLError on an old driver.
+    compute = ask(pynvml.nvmlDeviceGetComputeRunningProcesses_v3, handle, idle=[])
     if compute is None:
         return None
-    graphics = ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or []
-    clients = ask(pynvml.nvmlDeviceGetMPSComputeRunningProcesses, handle) or []
+    graphics = ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3, handle) or []
+    clients = ask(pynvml.nvmlDeviceGetMPSComputeRunningProcesses_v3, handle) or []
     used: dict[int, int | None] = {}
     for entry in (*compute, *graphics, *clients):
         known = [n for n in (used.get(entry.pid), entry.usedGpuMemory) if n is not None]

@@ -66,17 +66,19 @@ class Driver:
             cards = [Card(index, self._events) for index in range(count)]
             self._cards = {index: (card, _Errand(card.read)) for index, card in enumerate(cards)}
             self._latest.clear()
-        gpus = tuple(gpu for index in range(count) for gpu in self._read(index))
+        for index in self._cards:
+            self._read(index, PATIENCE)
+        for index in self._cards.keys() - self._latest:  # slow, and with no earlier reading to give
+            self._read(index, DEADLINE)
+        gpus = tuple(gpu for index in self._cards for gpu in self._latest[index])
         return Sample(gpus, self._xids.result(PATIENCE) or (), self._version)
 
-    def _read(self, index: int) -> tuple[Gpu, ...]:
+    def _read(self, index: int, patience: float) -> None:
         card, errand = self._cards[index]
-        if gpus := errand.result(PATIENCE if index in self._latest else DEADLINE):
+        if gpus := errand.result(patience):
             self._latest[index] = gpus
-        elif errand.overdue or index not in self._latest:
-            hung = replace(card.identity, fault="an NVML call on the card hangs")
-            self._latest[index] = (hung,)
-        return self._latest[index]
+        elif errand.overdue or patience >= DEADLINE:
+            self._latest[index] = (replace(card.identity, fault="an NVML call on the card hangs"),)
 
     def _drain_xids(self) -> Iterator[Xid]:
         uuids = {card.address: card.identity.uuid for card, _ in self._cards.values()}

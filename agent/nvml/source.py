@@ -15,6 +15,8 @@ from agent.sources import Sample
 PATIENCE = 0.5  # seconds to wait for a new sample before the last one is given again
 STALE = 5.0  # seconds without an answer after which the last one no longer stands
 KILL_AFTER = 15.0  # doubled each time: without persistence mode, an honest start is that slow
+RETRY_DRIVER = (2.0, 60.0)  # the least and most seconds between tries, which slow as the trouble ages
+RETRY_CARD = (10.0, 300.0)
 MOST_STUCK = 3  # children that even SIGKILL doesn't end; more would only pile up
 
 _HUNG = "NVML does not answer. Most likely the driver hangs: see dmesg, and reboot the node"
@@ -48,6 +50,14 @@ class Nvml:
             self._last = Sample(error=_HUNG)
         return self._last
 
+    async def once(self) -> Sample:
+        """A single sample, waited for as long as the slowest honest start takes."""
+        self._kill_after = 2 * KILL_AFTER
+        try:
+            return await self._exchange()
+        finally:
+            await self._stop()
+
     async def release(self) -> None:
         if self._request is not None:
             self._request.cancel()
@@ -69,7 +79,7 @@ class Nvml:
             self._trouble_since, self._kill_after = None, KILL_AFTER
         elif self._trouble_since is None or restarted or sample.error:
             self._trouble_since = self._trouble_since or now
-            soonest, latest = (2.0, 60.0) if sample.error else (10.0, 300.0)
+            soonest, latest = RETRY_DRIVER if sample.error else RETRY_CARD
             self._retry_at = now + min(max(soonest, (now - self._trouble_since) / 4), latest)
         return sample
 

@@ -38,9 +38,9 @@ def agent(
     if not proc_root.is_dir():
         raise GpupackError(f"--proc-root {proc_root} is not a folder")
     if once:
-        from agent.once import print_once  # only this needs rich, and the agent runs on every node
+        from agent.once import print_sample  # only this needs rich, and the agent runs on every node
 
-        asyncio.run(print_once(Nvml(proc_root), Cgroups(proc_root)))
+        print_sample(asyncio.run(Nvml(proc_root).once()), Cgroups(proc_root))
         return
     if not node:
         raise GpupackError(

@@ -1,0 +1,94 @@
+"""What the stand-in library answers. Sizes are in MiB, and None is a figure that the device doesn't have."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from agent.sources import MIB
+from lab.nvml import library
+
+HANG, CRASH = -1, -2  # in place of one of pynvml's NVML_ERROR_ codes
+
+
+@dataclass
+class Process:
+    pid: int
+    mib: int | None
+    utilization: int = 0
+    lists: str = "c"  # those that it is on: c(ompute), g(raphics), m(PS client)
+
+
+@dataclass
+class Card:
+    """A card or, among a card's `slices`, a MIG slice."""
+
+    uuid: str
+    name: str = "NVIDIA L4"
+    usable: int | None = 22500
+    reserved: int = 534
+    processes: list[Process] = field(default_factory=list)
+    unlisted: int = 0  # in use by no process that NVML lists
+    metered: bool = True  # it can tell its utilization
+    temperature: int | None = 55
+    memory_temperature: int | None = 61
+    watts: int | None = 70
+    slices: list["Card"] = field(default_factory=list)
+    failures: dict[str, int] = field(default_factory=dict)  # by C function, or "*" for all
+
+    @property
+    def used(self) -> int:
+        parts = (*(process.mib or 0 for process in self.processes), *(each.used for each in self.slices))
+        return self.unlisted + sum(parts)
+
+    def lines(self, parent: str = "-", instance: int | None = None) -> Iterator[str]:
+        busy = min(100, sum(process.utilization for process in self.processes)) if self.metered else None
+        sizes = (_bytes(self.usable), _bytes(self.reserved), _bytes(self.used))
+        sensors = (self.temperature, self.memory_temperature, self.watts and 1000 * self.watts)
+        yield _line("device", self.uuid, parent, instance, *sizes, busy, *sensors, self.name)
+        for process in self.processes:
+            yield _line(
+                "process", self.uuid, process.lists, process.pid, _bytes(process.mib), process.utilization
+            )
+        for function, result in self.failures.items():
+            yield _line("fail", self.uuid, function, result)
+        for number, each in enumerate(self.slices, start=1):
+            yield from each.lines(self.uuid, number)
+
+
+class StandIn:
+    """One machine's driver. A process started with `env` loads it, once it is installed."""
+
+    def __init__(self, folder: Path) -> None:
+        self.cards: list[Card] = []
+        self.failures: dict[str, int] = {}  # of calls on no card, and on every card
+        self.xids: list[tuple[str, int, int | None]] = []  # card, code and GPU instance; only ever added to
+        self._folder = folder
+        self._state = folder / "state"
+        self.env = {"LD_LIBRARY_PATH": str(folder), "GPUPACK_NVML_STATE": str(self._state)}
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def install(self, *, old_driver: bool = False) -> None:
+        (self._folder / library.NAME).symlink_to(library.build(old_driver=old_driver))
+
+    @contextmanager
+    def change(self) -> Iterator[Self]:
+        """What is changed within takes effect at the end, all at once."""
+        yield self
+        lines = [
+            *(line for card in self.cards for line in card.lines()),
+            *(_line("fail", "*", *failure) for failure in self.failures.items()),
+            *(_line("xid", *xid) for xid in self.xids),
+        ]
+        draft = self._state.with_suffix(".new")
+        draft.write_text("".join(lines))
+        draft.replace(self._state)
+
+
+def _bytes(mib: int | None) -> int | None:
+    return None if mib is None else mib * MIB
+
+
+def _line(*words: object) -> str:
+    return " ".join("-1" if word is None else str(word) for word in words) + "\n"

@@ -1,0 +1,92 @@
+from dataclasses import replace
+
+import pytest
+
+from agent.offers import Offer, find_offers
+from agent.sources import MIB, Allocation, Gpu, PodResources
+from cluster.objects import Node
+from cluster.settings import Settings
+from lab.hardware import A100, GPU, NodeSpec
+
+A, B = Gpu("GPU-a"), Gpu("GPU-b", index=1)
+
+
+def offers(devices, ids, capacity, allocatable=None, *, allocations=(), labels=None):
+    status = {
+        "capacity": {GPU: capacity},
+        "allocatable": {GPU: capacity if allocatable is None else allocatable},
+    }
+    node = Node.model_validate({"metadata": {"labels": labels or {}}, "status": status})
+    kubelet = PodResources(allocations, None if ids is None else {GPU: ids})
+    return list(find_offers(devices, kubelet, node, Settings().resource_names).values())
+
+
+def replicas(card, *numbers):
+    return [f"{card.uuid}::{number}" for number in numbers]
+
+
+@pytest.mark.parametrize("socket", [True, False])
+@pytest.mark.parametrize("labels", [True, False])
+@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"cards": 4},
+        {"cards": 2, "replicas": 4},
+        {"cards": 2, "replicas": 3, "renamed": True},
+        {"cards": 3, "mig": ["3g.20gb", "2g.10gb", "1g.5gb", "1g.5gb"], "mig_cards": 2},
+        {"cards": 2, "mig": ["2g.10gb"] * 3, "mig_strategy": "single"},
+        {"cards": 2, "mig": ["3g.20gb", "1g.5gb"], "mig_cards": 1, "replicas": 2, "renamed": True},
+    ],
+)
+def test_every_set_up_is_read_right_with_or_without_the_socket_and_labels(shape, named, labels, socket):
+    spec = NodeSpec("gpu1", A100, nvidia_labels=labels, **shape)
+    gpus, offered = [], {}
+    for device in spec.devices():
+        profile = device.profile if named else ""
+        gpus.append(
+            Gpu(device.uuid, memory_bytes=device.memory_mib * MIB, parent=device.parent, profile=profile)
+        )
+        offered.setdefault(device.resource, []).extend(device.ids)
+    kubelet = PodResources(offered=offered) if socket else PodResources(error="no socket")
+    found = find_offers(gpus, kubelet, Node.model_validate(spec.manifest()), Settings().resource_names)
+    assert found == {device.uuid: Offer(device.resource, device.replicas) for device in spec.devices()}
+
+
+def test_a_withdrawn_replica_still_counts():
+    withdrawn = Offer(GPU, 4, withdrawn=True)
+    assert offers([A], replicas(A, 0, 1, 2), 4, 3) == [withdrawn]
+    assert offers([A], replicas(A, 0, 2, 3), 4, 4) == [withdrawn]  # before the Node has caught up
+    assert offers([A, B], replicas(A, 0, 1, 2, 3) + replicas(B, 0, 1, 2), 8, 7) == [Offer(GPU, 4), withdrawn]
+
+
+def test_a_withdrawn_card_is_told_from_one_that_was_never_offered():
+    assert offers([A, B], [A.uuid], 2, 1) == [Offer(GPU), Offer(GPU, withdrawn=True)]
+    assert offers([A, B], [A.uuid], 1) == [Offer(GPU), Offer()]
+    assert offers([A, B], replicas(A, 0, 1), 2) == [Offer(GPU, 2), Offer()]
+
+
+def test_a_plugin_that_is_down_says_nothing_about_the_cards():
+    assert offers([A, B], [], 8, 0) == [Offer(GPU, 4, withdrawn=True, plugin_down=True)] * 2
+    assert offers([A, B], [], 0) == [Offer()] * 2
+
+
+def test_b1_a_new_replica_count_makes_no_card_unhealthy_while_the_node_lags():
+    old = (Allocation("default", "a", "main", GPU, f"{A.uuid}::3"),)
+    label = {"nvidia.com/gpu.replicas": "4"}
+    assert offers([A], replicas(A, 0, 1, 2, 3), 2) == [Offer(GPU, 4)]
+    assert offers([A], replicas(A, 0, 1), 4, allocations=old, labels=label) == [Offer(GPU, 4)]
+    assert offers([A], replicas(A, 0, 1), 2, allocations=old, labels=label) == [Offer(GPU, 2)]
+
+
+def test_a_renamed_resource_wins_over_what_running_pods_hold_under_the_old_name():
+    shared = f"{GPU}.shared"
+    for new, old in [(shared, GPU), (GPU, shared)]:
+        node = Node.model_validate({"status": {"capacity": {new: 2, old: 1}, "allocatable": {new: 2}}})
+        kubelet = PodResources((Allocation("default", "a", "main", old, A.uuid),), {new: replicas(A, 0, 1)})
+        assert find_offers([A], kubelet, node, Settings().resource_names) == {A.uuid: Offer(new, 2)}
+
+
+def test_gkes_ids_name_cards_by_their_minor_number():
+    cards = [replace(A, minor=1), replace(B, minor=0)]
+    assert offers(cards, ["nvidia0/vgpu0", "nvidia0/vgpu1"], 2) == [Offer(), Offer(GPU, 2)]
