@@ -82,8 +82,6 @@ class Ledger:
 
     def put_tenant(self, tenant: Tenant) -> None:
         """A pod that has a node."""
-        if tenant.key in self._retired:
-            tenant = replace(tenant, leaving=True)
         if self._bound.get(tenant.key) == tenant:
             return
         for booked in self._take(tenant.key):
@@ -117,14 +115,17 @@ class Ledger:
             self._leave(tenant, for_good=True)
             if not self._reserved[key]:
                 del self._reserved[key]
+                self._retired.discard(key)
 
     def retire(self, holder: str) -> None:
         """Keeps new pods off a holder's card from now on, so that it can be deleted."""
         self._retired.add(holder)
-        if (bound := self._bound.get(holder)) is not None:
-            self.put_tenant(bound)
-        for reserved in list(self._reserved.get(holder, {}).values()):
-            self.reserve(replace(reserved, leaving=True))
+        self._enter_again(holder)
+
+    def reinstate_holders(self) -> None:
+        """For a new term as leader: another may have given pods to a holder that we failed to delete."""
+        while self._retired:
+            self._enter_again(self._retired.pop())
 
     def set_holder_failed(self, node: str, failed: bool) -> None:
         self._edit(node).holder_failed = failed
@@ -173,6 +174,9 @@ class Ledger:
     def reservation(self, key: str, node: str) -> Tenant | None:
         return self._reserved.get(key, {}).get(node)
 
+    def reserved_on(self, key: str) -> Collection[str]:
+        return self._reserved.get(key, {}).keys()
+
     def reservations(self) -> Iterator[Tenant]:
         return (tenant for by_node in self._reserved.values() for tenant in by_node.values())
 
@@ -195,9 +199,16 @@ class Ledger:
         facts.cpu += tenant.ask.cpu
         facts.memory += tenant.ask.memory
         if tenant.ask.gpus:
-            facts.tenants[tenant.key] = tenant
+            facts.tenants[tenant.key] = (
+                replace(tenant, leaving=True) if tenant.key in self._retired else tenant
+            )
         if tenant.workload:
             self._members[tenant.workload][f"{tenant.key}@{tenant.node}"] = tenant.node
+
+    def _enter_again(self, key: str) -> None:
+        for tenant in filter(None, (self._bound.get(key), *self._reserved.get(key, {}).values())):
+            self._leave(tenant, for_good=False)
+            self._enter(tenant)
 
     def _leave(self, tenant: Tenant, *, for_good: bool) -> None:
         facts = self._edit(tenant.node)

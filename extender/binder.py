@@ -1,0 +1,194 @@
+"""Binds pods. Filter only advises, and binds overtake each other, so this is where memory is committed."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from http import HTTPStatus
+from typing import NoReturn
+
+from cluster import names
+from cluster.api import TIMEOUT, Api, ApiError
+from cluster.errors import GpupackError
+from cluster.objects import Pod
+from extender.booking import Booking, book, pin
+from extender.holders import Holders
+from extender.leadership import Leadership
+from extender.ledger import Ledger
+from extender.mirror import Mirror
+from extender.notices import Notices
+from extender.placer import Placer
+from extender.rationale import rationale
+from extender.reasons import Reason
+from extender.tenant import Tenant
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.02
+_SWEEP_SECONDS = 1
+_SETTLED_SECONDS = TIMEOUT + 2  # by then a write that we gave up on has landed, or never will
+
+
+class BindError(GpupackError):
+    """The scheduler shows it on the pod, and tries again after its back-off."""
+
+
+class NoLongerFitsError(BindError):
+    def __init__(self, node: str, reason: Reason) -> None:
+        super().__init__(f"{node} no longer fits: {reason.text.replace('node(s)', 'it')}")
+
+
+class Binder:
+    def __init__(
+        self,
+        api: Api,
+        ledger: Ledger,
+        placer: Placer,
+        mirror: Mirror,
+        leadership: Leadership,
+        holders: Holders,
+        notices: Notices,
+    ) -> None:
+        self._api, self._ledger, self._placer, self._mirror = api, ledger, placer, mirror
+        self._leadership, self._holders, self._notices = leadership, holders, notices
+        self._busy: set[str] = set()  # the UIDs of the pods being bound just now
+        self._doubtful: dict[tuple[str, str], Booking] = {}  # by key and node: binds that may yet land
+        self._sweep_at: dict[tuple[str, str], float] = {}  # likewise: when to check each reservation
+
+    async def bind(self, namespace: str, name: str, uid: str, node: str) -> None:
+        """Raises BindError or ApiError."""
+        if not await self._leadership.confirm():
+            raise BindError(
+                "this extender is standing by: its host doesn't hold the Lease, or is catching up"
+            )
+        tenant = await self._find(namespace, name, uid)
+        if tenant.node:
+            if tenant.node != node:
+                raise BindError(f"the pod is bound to {tenant.node} already")
+            return
+        if tenant.uid in self._busy:
+            raise BindError("an earlier bind of this pod is still under way")
+        self._busy.add(tenant.uid)
+        try:
+            if tenant.ask.gpus:
+                await self._bind_gpu_pod(tenant, node)
+            else:
+                await self._post(tenant, node, {})
+        finally:
+            self._busy.discard(tenant.uid)
+            self._sweep_at.pop((tenant.key, node), None)
+
+    async def run(self) -> NoReturn:
+        """Ends the reservations that the watch will never settle: lost writes, and missed events."""
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            now, standing = time.monotonic(), {(t.key, t.node): t for t in self._ledger.reservations()}
+            self._sweep_at = {place: self._sweep_at.get(place, now + _SETTLED_SECONDS) for place in standing}
+            self._doubtful = {place: each for place, each in self._doubtful.items() if place in standing}
+            for place in [place for place, due in self._sweep_at.items() if due <= now]:
+                with contextlib.suppress(ApiError):
+                    await self._sweep(standing[place])
+
+    async def _sweep(self, tenant: Tenant) -> None:
+        place = tenant.key, tenant.node
+        if tenant.key in self._busy or place not in self._sweep_at:
+            return
+        landed = await self._node_of(tenant) == tenant.node
+        untouched = tenant.key not in self._busy and self._sweep_at.pop(place, None) is not None
+        if untouched and not landed:
+            log.info("releasing the place of %s/%s on %s", tenant.namespace, tenant.name, tenant.node)
+            self._ledger.release(*place)
+
+    async def _find(self, namespace: str, name: str, uid: str) -> Tenant:
+        """Bind carries no pod, so it comes from the watch or, if that is behind, from the API server."""
+        if (pending := self._mirror.pending.get(uid)) is not None:
+            return pending.tenant
+        pod = await self._api.get(Pod, name, namespace=namespace)
+        if pod is None or pod.finished or (uid and pod.metadata.uid != uid):
+            raise BindError(f"pod {namespace}/{name} is gone")
+        return Tenant.of(pod, self._ledger.settings)
+
+    async def _bind_gpu_pod(self, tenant: Tenant, node: str) -> None:
+        if unready := self._mirror.unready():
+            raise BindError(unready)
+        place = tenant.key, node
+        reserved, booking = self._ledger.reservation(*place), self._doubtful.get(place)
+        if reserved is not None and booking is None:
+            return  # an earlier call bound it, and the watch has yet to show that
+        if reserved is None or booking is None:
+            self._doubtful.pop(place, None)
+            booking, reserved = await self._reserve(tenant, node)
+
+        message = rationale(booking, self._ledger.informed(tenant), reserved.card)
+        annotations = {names.PLACEMENT: message}
+        if reserved.card:
+            prefix = names.CDI_PREFIX if self._ledger.settings.pinning == "cdi" else ""
+            annotations[names.CARDS] = prefix + reserved.card
+        try:
+            await self._post(tenant, node, annotations)
+        except (ApiError, BindError) as error:
+            if isinstance(error, ApiError) and not error.refused:
+                self._doubtful[place] = booking  # only the watch or the sweep can tell now
+            elif place not in self._doubtful:
+                self._ledger.release(*place)
+            raise
+        self._doubtful.pop(place, None)
+        self._notices.placed(booking, message)
+
+    async def _reserve(self, tenant: Tenant, node: str) -> tuple[Booking, Tenant]:
+        booking = book(self._ledger, self._placer, tenant, node, time.time())
+        if isinstance(booking, Reason):
+            raise NoLongerFitsError(node, booking)
+        if not tenant.ask.gpus.pinned:
+            return booking, booking.tenant
+        try:
+            return booking, await self._await_card(booking)
+        except BaseException:
+            self._ledger.release(tenant.key, node)
+            raise
+
+    async def _await_card(self, booking: Booking) -> Tenant:
+        tenant, seconds = booking.tenant, self._ledger.settings.holder.start_timeout_seconds
+        try:
+            if booking.new_holder is not None:
+                await self._holders.create(booking.new_holder)
+            async with asyncio.timeout(seconds):
+                while (pinned := pin(self._ledger, tenant, time.time())) is None:  # noqa: ASYNC110
+                    await asyncio.sleep(_POLL_SECONDS)
+        except ApiError as error:
+            raise BindError(f"can't create a holder pod on {tenant.node}: {error}") from None
+        except TimeoutError:
+            raise BindError(
+                f"holder pod {tenant.awaits} got no card on {tenant.node} in {seconds:g} s"
+            ) from None
+        if isinstance(pinned, Reason):
+            raise NoLongerFitsError(tenant.node, pinned)
+        return pinned
+
+    async def _post(self, tenant: Tenant, node: str, annotations: dict[str, str]) -> None:
+        """Writes the node and the annotations at once. An ApiError that is `refused` means never bound."""
+        binding = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": tenant.name, "uid": tenant.uid, "annotations": annotations},
+            "target": {"apiVersion": "v1", "kind": "Node", "name": node},
+        }
+        if not self._leadership.active:
+            raise BindError("this extender has lost the Lease")
+        try:
+            await self._api.create(f"{Pod.path(tenant.name, namespace=tenant.namespace)}/binding", binding)
+        except ApiError as error:
+            # The answer may be all that was lost, and a conflict may be with an earlier try of our own.
+            certain = error.refused and error.status != HTTPStatus.CONFLICT
+            if certain or await self._node_of(tenant) != node:
+                raise
+
+    async def _node_of(self, tenant: Tenant) -> str:
+        """Where the API server has this pod running, or "" if nowhere."""
+        try:
+            pod = await self._api.get(Pod, tenant.name, namespace=tenant.namespace)
+        except ApiError as error:
+            raise ApiError(0, str(error)) from error  # even a refused read leaves the bind in doubt
+        if pod is None or pod.finished or (tenant.uid and pod.metadata.uid != tenant.uid):
+            return ""
+        return pod.spec.node_name

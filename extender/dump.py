@@ -1,0 +1,50 @@
+"""The ledger as JSON, for `GET /ledger`. Equal ledgers give equal dumps."""
+
+from cluster.objects import Json
+from extender.ledger import Ledger
+from extender.state import Card, NodeState
+from extender.tenant import Tenant
+
+
+def dump(ledger: Ledger) -> Json:
+    return {
+        "nodes": {name: _node(state) for name, state in sorted(ledger.states.items()) if state.pools},
+        "reservations": sorted(f"{_name(tenant)} on {tenant.node}" for tenant in ledger.reservations()),
+    }
+
+
+def _node(state: NodeState) -> Json:
+    return {
+        "stale": state.stale,
+        "freeMilliCPU": state.cpu,
+        "freeMemoryMiB": state.memory,
+        "unheldCards": sorted(state.unheld),
+        "resources": {
+            name: {
+                "vacant": pool.vacant,
+                "unreported": [_name(tenant) for tenant in pool.unreported],
+                "cards": [_card(card) for card in pool.cards],
+            }
+            for name, pool in state.pools.items()
+        },
+    }
+
+
+def _card(card: Card) -> Json:
+    return {
+        "uuid": card.uuid,
+        "sharing": card.sharing,
+        "healthy": card.healthy,
+        "holder": card.holder,
+        "memoryMiB": card.memory,
+        "strayMiB": card.stray,
+        "freeMiB": None if card.memory is None else card.free,
+        "charges": [
+            {"pod": _name(each.tenant), "replicas": each.replicas, "MiB": each.mib, "basis": each.basis}
+            for each in card.charges
+        ],
+    }
+
+
+def _name(tenant: Tenant) -> str:
+    return f"{tenant.namespace}/{tenant.name}"

@@ -1,0 +1,39 @@
+"""The extender's metrics. Figures for each card and pod come from the agent."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+REQUEST_SECONDS = Histogram(
+    "gpupack_extender_request_duration_seconds",
+    "Time taken to answer the scheduler.",
+    ["verb"],
+    buckets=(0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10, 30),
+)
+BINDS = Counter(
+    "gpupack_extender_binds",
+    "Binds by result: bound, refused (the pod no longer fitted) or failed.",
+    ["result"],
+)
+REFUSALS = Counter(
+    "gpupack_extender_refusals",
+    "Attempts in which a pod fitted no node, by the commonest reason.",
+    ["reason"],
+)
+RETRIES = Counter(
+    "gpupack_extender_retries", "Waiting pods sent back to the scheduler because room appeared."
+)
+VETOES = Counter("gpupack_extender_preemption_vetoes", "Nodes on which evicting pods would not have helped.")
+OVERBOOKINGS = Counter(
+    "gpupack_extender_overbookings", "Times that the sizes on a card came to exceed its memory."
+)
+HOLDER_FAILURES = Counter("gpupack_extender_holder_failures", "Holder pods that were refused or that failed.")
+
+LEADER = Gauge("gpupack_extender_leader", "1 while this extender may write, 0 while it stands by.")
+WAITING_PODS = Gauge("gpupack_extender_waiting_pods", "Pods that fitted no node at their last attempt.")
+RESERVATIONS = Gauge("gpupack_extender_reservations", "Pods that are booked but not yet seen bound.")
+STALE_NODES = Gauge("gpupack_extender_stale_nodes", "GPU nodes with missing or old readings.")
+OVERBOOKED_CARDS = Gauge("gpupack_extender_overbooked_cards", "Cards whose pods' sizes exceed their memory.")
+HELD_CARDS = Gauge("gpupack_extender_held_cards", "Cards kept by a holder pod for pinned fractions.")
+UNHELD_CARDS = Gauge("gpupack_extender_unheld_cards", "Cards with pinned pods and no holder pod.")
+
+for _result in ("bound", "refused", "failed"):
+    BINDS.labels(_result)

@@ -1,0 +1,95 @@
+"""Feeds the ledger from the API server, and keeps the pods that have no node yet."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from cluster.api import Api
+from cluster.gpunode import GpuNode
+from cluster.objects import Node, Pod
+from cluster.serve import together
+from cluster.watch import Ref, Watch
+from extender.host import Host
+from extender.ledger import Ledger
+from extender.reasons import Reason
+from extender.tenant import Tenant, is_holder
+
+# The verbs refresh the ledger too. This leaves them little to do, and wakes its observers between them.
+_REFRESH_SECONDS = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    tenant: Tenant
+    priority: int
+    turned_away: bool  # its condition says that an extender, perhaps an earlier one, refused it
+
+
+class Mirror:
+    def __init__(self, api: Api, ledger: Ledger) -> None:
+        self.pending: dict[str, Pending] = {}  # by UID
+        self.dead_holders: dict[str, Pod] = {}  # by name: refused or evicted by the kubelet, not yet deleted
+        self.synced = asyncio.Event()
+        self._ledger, self._settings = ledger, ledger.settings
+        self._watches: dict[str, Watch[Any]] = {
+            "nodes": Watch(api, Node, put=self._put_node, drop=lambda ref: ledger.drop_host(ref.name)),
+            "GpuNodes": Watch(
+                api, GpuNode, put=self._put_report, drop=lambda ref: ledger.drop_report(ref.name)
+            ),
+            "pods": Watch(api, Pod, put=self._put_pod, drop=self._drop_pod),
+        }
+
+    def unready(self) -> str:
+        if self.synced.is_set():
+            return ""
+        behind = (
+            f"{name}: {w.error or 'listing'}" for name, w in self._watches.items() if not w.synced.is_set()
+        )
+        return f"the ledger is not filled yet ({'; '.join(behind) or 'adding up'})"
+
+    async def run(self) -> None:
+        await together(*(watch.run() for watch in self._watches.values()), self._keep_fresh())
+
+    async def catch_up(self) -> None:
+        """Returns once the ledger holds all that was stored before this call."""
+        await self.synced.wait()
+        await asyncio.gather(*(watch.relist() for watch in self._watches.values()))
+        self._ledger.distrust_history()
+        self._ledger.reinstate_holders()
+
+    async def _keep_fresh(self) -> NoReturn:
+        for watch in self._watches.values():
+            await watch.synced.wait()
+        self._ledger.distrust_history()
+        while True:
+            self._ledger.refresh(time.time())
+            self.synced.set()
+            await asyncio.sleep(_REFRESH_SECONDS)
+
+    def _put_node(self, node: Node) -> None:
+        self._ledger.put_host(Host.of(node, self._settings))
+
+    def _put_report(self, report: GpuNode) -> None:
+        self._ledger.put_report(report.metadata.name, report.status)
+
+    def _put_pod(self, pod: Pod) -> None:
+        tenant = Tenant.of(pod, self._settings)
+        self.pending.pop(tenant.uid, None)
+        if pod.finished:
+            self._ledger.drop_tenant(tenant.key)
+            if is_holder(pod, self._settings):
+                self.dead_holders[tenant.name] = pod
+        elif tenant.node:
+            self._ledger.put_tenant(tenant)
+        else:
+            scheduled = pod.status.condition("PodScheduled")
+            turned_away = scheduled is not None and any(reason.text in scheduled.message for reason in Reason)
+            self.pending[tenant.uid] = Pending(tenant, pod.spec.priority, turned_away)
+
+    def _drop_pod(self, ref: Ref) -> None:
+        self.pending.pop(ref.uid, None)
+        self._ledger.drop_tenant(ref.uid)
+        if ref.namespace == self._settings.namespace:
+            self._ledger.drop_tenant(ref.name)  # it may be a holder
+            self.dead_holders.pop(ref.name, None)

@@ -1,0 +1,63 @@
+"""The extender's parts, put together."""
+
+import gc
+import time
+
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from cluster import serve
+from cluster.api import Api
+from cluster.events import Recorder
+from cluster.settings import Settings
+from extender import metrics
+from extender.binder import Binder
+from extender.dump import dump
+from extender.holders import Holders
+from extender.leadership import Leadership
+from extender.ledger import Ledger
+from extender.mirror import Mirror
+from extender.notices import Notices
+from extender.placer import Placer
+from extender.retry import Retrier
+from extender.verbs import Verbs
+
+
+class Extender:
+    def __init__(self, api: Api, settings: Settings, lease: tuple[str, str] | None = None) -> None:
+        self._ledger = ledger = Ledger(settings)
+        self._mirror = mirror = Mirror(api, ledger)
+        placer = Placer(ledger)
+        events = Recorder(api, "gpupack-extender")
+        leadership = Leadership(api, lease, mirror.catch_up)
+        notices = Notices(ledger, events, lambda: leadership.active)
+        holders = Holders(api, ledger, mirror, leadership, events)
+        binder = Binder(api, ledger, placer, mirror, leadership, holders, notices)
+        retrier = Retrier(api, ledger, placer, mirror, leadership)
+        self._verbs = Verbs(ledger, placer, mirror, binder, retrier)
+        self._loops = (mirror.run, leadership.run, events.run, holders.run, binder.run, retrier.run)
+        metrics.LEADER.set_function(lambda: leadership.active)
+        metrics.RESERVATIONS.set_function(lambda: sum(1 for _ in ledger.reservations()))
+
+    def application(self) -> Starlette:
+        """For the scheduler alone: bind is a privileged call, and the ledger names every tenant's pods."""
+        routes = [*self._verbs.routes(), Route("/ledger", self._dump)]
+        return serve.application(routes, unready=self._mirror.unready)
+
+    def probes(self) -> Starlette:
+        return serve.application(unready=self._mirror.unready)
+
+    async def run(self) -> None:
+        await serve.together(*(loop() for loop in self._loops), self._spare_the_collector())
+
+    async def _dump(self, _: Request) -> Response:
+        self._ledger.refresh(time.time())
+        return serve.json_response(dump(self._ledger))
+
+    async def _spare_the_collector(self) -> None:
+        """A full collection walks the whole ledger, which has no cycles, while the scheduler waits."""
+        await self._mirror.synced.wait()
+        gc.collect()
+        gc.freeze()

@@ -1,0 +1,137 @@
+"""The scheduler's four calls."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection
+from typing import TypeVar
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from cluster.errors import GpupackError
+from cluster.objects import Json, Pod
+from cluster.serve import json_response, read_model
+from extender import metrics, wire
+from extender.binder import Binder, NoLongerFitsError
+from extender.fit import fit
+from extender.ledger import Ledger
+from extender.mirror import Mirror
+from extender.placer import Placer
+from extender.reasons import Reason
+from extender.retry import Retrier
+from extender.tenant import Tenant
+
+log = logging.getLogger(__name__)
+
+E = TypeVar("E", bound=wire.Envelope)
+
+# A pod is at most 3 MiB, and 10,000 node names are less than one. Whole nodes, which a scheduler sends
+# unless `nodeCacheCapable` is set, are some 10 KiB each.
+_LARGEST_BODY = 16 * 2**20
+_LARGEST_BIND = 64 * 2**10
+
+
+class Verbs:
+    def __init__(
+        self, ledger: Ledger, placer: Placer, mirror: Mirror, binder: Binder, retrier: Retrier
+    ) -> None:
+        self._ledger, self._placer, self._mirror = ledger, placer, mirror
+        self._binder, self._retrier = binder, retrier
+
+    def routes(self) -> list[Route]:
+        return [
+            _route("filter", wire.Candidates, self.filter, _LARGEST_BODY),
+            _route("prioritize", wire.Candidates, self.prioritize, _LARGEST_BODY),
+            _route("bind", wire.Bind, self.bind, _LARGEST_BIND),
+            _route("preempt", wire.Preempt, self.preempt, _LARGEST_BODY),
+        ]
+
+    async def filter(self, call: wire.Candidates) -> Json:
+        tenant, passed, refused = self._tenant(call.pod), call.names, dict[str, Reason]()
+        if tenant.ask.gpus:
+            if unready := self._mirror.unready():
+                return {"Error": f"gpupack: {unready}"}
+            passed, refused = self._sift(tenant, passed)
+        reply: Json = {
+            "FailedNodes": {node: why.text for node, why in refused.items() if not why.hopeless},
+            "FailedAndUnresolvableNodes": {node: why.text for node, why in refused.items() if why.hopeless},
+            "Error": "",
+        }
+        if call.node_names is not None:
+            reply["NodeNames"] = passed
+        if call.nodes is not None:
+            kept = set(passed)
+            reply["Nodes"] = {"items": [n for n in call.nodes.items or () if n["metadata"]["name"] in kept]}
+        return reply
+
+    async def prioritize(self, call: wire.Candidates) -> list[Json]:
+        tenant, scores = self._tenant(call.pod), dict.fromkeys(call.names, 0)
+        if tenant.ask.gpus and not self._mirror.unready():
+            self._ledger.refresh(time.time())
+            scores = self._placer.scores(self._ledger.informed(tenant), call.names)
+        return [{"Host": node, "Score": score} for node, score in scores.items()]
+
+    async def bind(self, call: wire.Bind) -> Json:
+        try:
+            await self._binder.bind(call.pod_namespace, call.pod_name, call.pod_uid, call.node)
+        except GpupackError as error:
+            log.info("not binding %s/%s: %s", call.pod_namespace, call.pod_name, error)
+            metrics.BINDS.labels("refused" if isinstance(error, NoLongerFitsError) else "failed").inc()
+            return {"Error": f"gpupack: {error}"}
+        metrics.BINDS.labels("bound").inc()
+        return {"Error": ""}
+
+    async def preempt(self, call: wire.Preempt) -> Json:
+        """The scheduler picks victims by its own filters, so it may evict on a node that we'd refuse."""
+        tenant = self._tenant(call.pod)
+        kept = {
+            node: {
+                "Pods": [{"UID": uid} for uid in victims.uids],
+                "NumPDBViolations": victims.num_pdb_violations,
+            }
+            for node, victims in call.victims.items()
+            if victims.uids and (not tenant.ask.gpus or self._helps(tenant, node, victims.uids))
+        }
+        metrics.VETOES.inc(len(call.victims) - len(kept))
+        return {"NodeNameToMetaVictims": kept}
+
+    def _tenant(self, pod: Pod) -> Tenant:
+        try:
+            return Tenant.of(pod, self._ledger.settings)
+        except ValueError as error:
+            raise HTTPException(400, f"malformed request: Pod: {error}") from None
+
+    def _sift(self, tenant: Tenant, nodes: list[str]) -> tuple[list[str], dict[str, Reason]]:
+        # A pod whose last bind may yet land must not be kept off that node by its own reservation.
+        if booked := [node for node in self._ledger.reserved_on(tenant.key) if node in nodes]:
+            return booked, {}
+        self._ledger.refresh(time.time())
+        passed, refused = self._placer.sift(self._ledger.informed(tenant), nodes)
+        if passed or not refused:
+            self._retrier.passed(tenant)
+        else:
+            self._retrier.refused(tenant, refused)
+            metrics.REFUSALS.labels(Counter(refused.values()).most_common(1)[0][0].name.lower()).inc()
+        return passed, refused
+
+    def _helps(self, tenant: Tenant, node: str, victims: Collection[str]) -> bool:
+        ledger = self._ledger
+        if self._mirror.unready() or not ledger.has_host(node):
+            return False
+        if any(each.is_holder and each.uid in victims for each in ledger.tenants(node)):
+            return False  # its card would come free with pinned pods still on it
+        after = ledger.without(node, victims, time.time())
+        return not isinstance(fit(ledger.informed(tenant), after, ledger.settings), Reason)
+
+
+def _route(verb: str, model: type[E], answer: Callable[[E], Awaitable[object]], limit: int) -> Route:
+    duration = metrics.REQUEST_SECONDS.labels(verb)
+
+    async def endpoint(request: Request) -> Response:
+        with duration.time():
+            return json_response(await answer(await read_model(request, model, limit)))
+
+    return Route(f"/{verb}", endpoint, methods=["POST"])

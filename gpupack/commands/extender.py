@@ -1,0 +1,79 @@
+"""`gpupack extender`."""
+
+import ipaddress
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from certs.files import CertificateFiles
+from certs.serving import ServingCertificate
+from cluster import serve
+from cluster.api import Api
+from cluster.errors import GpupackError
+from cluster.settings import Settings
+from extender.service import Extender
+from gpupack.commands import options
+
+
+def extender(
+    host: options.Host = options.LOOPBACK,
+    port: options.Port = 8888,
+    config: options.Config = None,
+    kubeconfig: options.Kubeconfig = None,
+    lease: Annotated[
+        str | None, Option(metavar="NS/NAME", help="Write only while this host holds the scheduler's Lease.")
+    ] = None,
+    tls_dir: Annotated[
+        Path | None, Option(metavar="DIR", help="Serve TLS with its tls.crt and tls.key.")
+    ] = None,
+    client_ca: Annotated[
+        Path | None, Option(metavar="FILE", help="Require a client certificate signed by this CA.")
+    ] = None,
+    probe_host: options.ProbeHost = options.LOOPBACK,
+    probe_port: options.ProbePort = None,
+) -> None:
+    """Run the scheduler extender: POST /filter, /prioritize, /bind and /preempt."""
+    settings, followed = Settings.load(config), _lease(lease)
+    if not _is_loopback(host) and not (tls_dir and client_ca):
+        raise GpupackError(
+            f"--host {host} needs --tls-dir and --client-ca: outside loopback a client certificate is "
+            "required, because anyone who can call /bind can place pods. For probes, use --probe-port"
+        )
+    if client_ca and not tls_dir:
+        raise GpupackError("--client-ca needs --tls-dir")
+
+    async def main() -> None:
+        certificate = ServingCertificate(client_ca)
+        files = CertificateFiles(tls_dir, certificate) if tls_dir else None
+        if files:
+            files.load()
+        async with Api.connect(kubeconfig) as api:
+            service = Extender(api, settings, followed)
+            tls = certificate.context if files else None
+            jobs: list[serve.Job] = [service.run(), serve.serve(service.application(), host, port, tls=tls)]
+            if files:
+                jobs.append(files.run())
+            if probe_port is not None:
+                jobs.append(serve.serve(service.probes(), probe_host, probe_port))
+            await serve.together(*jobs)
+
+    serve.run(main())
+
+
+def _lease(text: str | None) -> tuple[str, str] | None:
+    if text is None:
+        return None
+    namespace, _, name = text.partition("/")
+    if not namespace or not name or "/" in name:
+        raise GpupackError(
+            f"--lease takes NAMESPACE/NAME, such as gpupack-system/gpupack-scheduler, not {text!r}"
+        )
+    return namespace, name
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
