@@ -101,7 +101,7 @@ class ControlPlane:
             "apiVersion": "v1",
             "kind": "Config",
             "clusters": [{"name": "lab", "cluster": cluster}],
-            "users": [{"name": "lab", "user": {"token": token or self._admin_token}}],
+            "users": [{"name": "lab", "user": {"token": token or self.admin_token}}],
             "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
             "current-context": "lab",
         }
@@ -130,8 +130,8 @@ class ControlPlane:
         port = sandbox.free_port()
         self.server = f"https://{LOOPBACK}:{port}"
         self.tls = loopback_key_pair(sandbox, "api-server")
-        self._admin_token = secrets.token_urlsafe()
-        tokens = sandbox.write("tokens.csv", f"{self._admin_token},admin,admin,system:masters\n")
+        self.admin_token = secrets.token_urlsafe()
+        tokens = sandbox.write("tokens.csv", f"{self.admin_token},admin,admin,system:masters\n")
         signer = loopback_key_pair(sandbox, "service-accounts").key
         flags = [
             f"--etcd-servers={etcd_url}",
@@ -154,7 +154,7 @@ class ControlPlane:
             *extra_flags,
         ]
         self.api_server = sandbox.spawn("kube-apiserver", [tools.binary("kube-apiserver"), *flags])
-        self.kube = self.client(self._admin_token)
+        self.kube = self.client(self.admin_token)
         self.kubeconfig = self.write_kubeconfig()
         self.api_server.wait_until(self._ready)
         self.create_namespace("default")

@@ -1,4 +1,4 @@
-"""Throw-away keys for the lab's API server."""
+"""Throw-away keys for the lab's servers."""
 
 import datetime
 import ipaddress
@@ -18,11 +18,11 @@ class KeyPair:
     key: Path
 
 
-def loopback_key_pair(sandbox: Sandbox, folder: str) -> KeyPair:
+def loopback_key_pair(sandbox: Sandbox, folder: str, dns_name: str = "localhost") -> KeyPair:
     """Write `tls.crt` and `tls.key` for loopback. The certificate is its own CA."""
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "gpupack-lab")])
-    hosts = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address(LOOPBACK))]
+    hosts = [x509.DNSName(dns_name), x509.IPAddress(ipaddress.ip_address(LOOPBACK))]
     now = datetime.datetime.now(datetime.UTC)
     certificate = (
         x509.CertificateBuilder()

@@ -43,6 +43,7 @@ class Sandbox:
             start_new_session=True,
         )
         os.close(read_end)
+        self.closed = False
         self._processes: list[Process] = []
         self._port_claims: list[socket.socket] = []
 
@@ -53,10 +54,11 @@ class Sandbox:
         self.close()
 
     def close(self) -> None:
-        if self._reaper.returncode is not None:
+        if self.closed:
             return
+        self.closed = True
         for process in reversed(self._processes):
-            process.kill()
+            process.retire()
         for claim in self._port_claims:
             claim.close()
         os.close(self._reaper_pipe)
@@ -89,6 +91,8 @@ class Sandbox:
         self, name: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None
     ) -> "Process":
         """Start a command, with `env` added to this process's environment."""
+        if self.closed:
+            raise LabError(f"Can't start {name}: the lab has been closed.")
         log = self.write(f"logs/{len(self._processes):03}-{name}.log", "")
         process = Process(name, command, env or {}, log, self._reaper_pipe)
         self._processes.append(process)
@@ -115,6 +119,7 @@ class Process:
         self._log = log
         self._reaper_pipe = reaper_pipe
         self._child: subprocess.Popen[bytes] | None = None
+        self._retired = False
         self._lock = threading.RLock()
 
     @property
@@ -132,7 +137,7 @@ class Process:
 
     def start(self) -> None:
         with self._lock:
-            if self.running:
+            if self.running or self._retired:
                 return
             self.kill()
             with self._log.open("ab") as log:
@@ -164,6 +169,11 @@ class Process:
                 with contextlib.suppress(TimeoutError):
                     eventually(lambda: not self.running, timeout=grace)
             return self.kill()
+
+    def retire(self) -> None:
+        """Kill it, and keep any other thread from starting it again."""
+        self._retired = True
+        self.kill()
 
     def restart(self) -> None:
         with self._lock:

@@ -1,37 +1,116 @@
 """One real control plane for the whole run, emptied after each test that uses it."""
 
+import time
+
 import pytest
 
+from lab import hostname
 from lab.cleanup import Checkpoint
 from lab.control_plane import ControlPlane
 from lab.fleet import Fleet
+from lab.install import Install
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "chart(**values): the chart's values for the `installed` fixture")
+
+
+class SharedCluster:
+    """Keeps an install running for as long as tests ask for the same one and leave it intact."""
+
+    def __init__(self, plane):
+        self.plane = plane
+        self._install = self._recipe = None
+        self.bare = self._checkpoint = Checkpoint(plane.kube)
+
+    def install(self, values, fault_proxy):
+        if self._recipe != (values, fault_proxy):
+            self.uninstall()
+            self._install = Install(self.plane, values, fault_proxy=fault_proxy)
+            self._recipe = values, fault_proxy
+            self._checkpoint = Checkpoint(self.plane.kube)
+        return self._install
+
+    def uninstall(self):
+        if self._install:
+            self._install.close()
+            self._install = self._recipe = None
+            self._checkpoint = self.bare
+            self.bare.restore()
+            time.sleep(1.1)  # the API server reloads its admission policies once a second
+
+    def tidy(self):
+        if not self.plane.api_server.running:
+            self.plane.restart_api_server()
+        if self._install and self._install.proxy:
+            self._install.proxy.reset()
+        if self._install and not self._install.intact():
+            self.uninstall()
+        self._checkpoint.restore()
+        self.plane.kube.warnings.clear()
 
 
 @pytest.fixture(scope="session")
-def shared_plane():
+def shared_cluster():
     with ControlPlane() as plane:
-        yield plane
+        shared = SharedCluster(plane)
+        yield shared
+        shared.uninstall()
 
 
 @pytest.fixture(scope="session")
-def pristine(shared_plane):
-    return Checkpoint(shared_plane.kube)
+def shared_plane(shared_cluster):
+    """For a module that sets up its own state once. It must call `pristine.restore()` at its end."""
+    return shared_cluster.plane
+
+
+@pytest.fixture(scope="module")
+def pristine(shared_cluster):
+    shared_cluster.uninstall()
+    return shared_cluster.bare
 
 
 @pytest.fixture
-def plane(shared_plane, pristine):
+def plane(shared_cluster, request):
     """etcd and the API server. Whatever a test creates there is deleted after it."""
-    shared_plane.kube.warnings.clear()
-    yield shared_plane
-    if not shared_plane.api_server.running:
-        shared_plane.restart_api_server()
-    pristine.restore()
+    if "installed" not in request.fixturenames:
+        shared_cluster.uninstall()
+    yield shared_cluster.plane
+    shared_cluster.tidy()
 
 
 @pytest.fixture
 def kube(plane):
     """The administrator's client."""
     return plane.kube
+
+
+@pytest.fixture
+def installed(shared_cluster, plane, request):
+    """gpupack, from its chart. The nearest `chart` mark gives the values."""
+    mark = request.node.get_closest_marker("chart")
+    values = mark.kwargs if mark else {}
+    if values.get("scheduler", {}).get("replicas", 1) > 1 and not hostname.available():
+        pytest.skip("several scheduler replicas need a UTS namespace each, which this machine doesn't allow")
+    install = shared_cluster.install(values, "proxy" in request.fixturenames)
+    earlier = [len(container.logs()) for container in install.containers()]
+    yield install
+    for container, length in zip(install.containers(), earlier, strict=True):
+        print(f"--- {container.process.name}\n{container.logs()[length:][-4000:]}")
+
+
+@pytest.fixture
+def proxy(installed):
+    """A fault proxy between the installed extender and the API server."""
+    return installed.proxy
+
+
+@pytest.fixture
+def fleet(plane, request):
+    """Simulated GPU nodes, none at first. Beside `installed`, their agents are the chart's."""
+    charted = "installed" in request.fixturenames
+    with request.getfixturevalue("installed").fleet() if charted else Fleet(plane) as nodes:
+        yield nodes
 
 
 @pytest.fixture
@@ -63,10 +142,3 @@ def default_scheduler(plane):
     process = plane.start_scheduler()
     yield process
     process.kill()
-
-
-@pytest.fixture
-def fleet(plane):
-    """Simulated GPU nodes, with no gpupack but their agents. It starts empty."""
-    with Fleet(plane) as nodes:
-        yield nodes
