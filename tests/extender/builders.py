@@ -1,0 +1,114 @@
+"""Short ways to fill a ledger, for the tests that need no cluster."""
+
+from datetime import UTC, datetime
+
+from cluster.gpunode import Device, GpuNodeStatus, PodUse
+from cluster.names import GPU, MARKER
+from cluster.objects import Node, Pod
+from cluster.settings import Settings
+from extender.booking import book
+from extender.fit import fit
+from extender.host import Host
+from extender.ledger import Ledger
+from extender.placer import Placer
+from extender.reasons import Reason
+from extender.tenant import Tenant
+from lab import manifests
+
+NOW = 1_800_000_000.0
+SETTINGS = Settings(pinning="env")
+
+
+def at(seconds):
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def tenant(name, gpus=1, *, node="", resource=GPU, owner="", card="", leaving=False, spec=None, **policy):
+    """Its UID is its name. Policy keys are written with underscores."""
+    pod = manifests.pod(
+        name,
+        gpus,
+        resource=resource,
+        policy={key.replace("_", "-"): value for key, value in policy.items()}
+        | ({"cards": card} if card else {}),
+        nodeName=node,
+        **(spec or {}),
+    )
+    pod["metadata"] |= {
+        "uid": name,
+        "creationTimestamp": at(NOW),
+        "deletionTimestamp": at(NOW) if leaving else None,
+    }
+    if owner:
+        pod["metadata"]["ownerReferences"] = [{"uid": owner, "controller": True}]
+    return Tenant.of(Pod.model_validate(pod), SETTINGS)
+
+
+def pinned(name, fraction, **more):
+    return tenant(name, resource=MARKER, fraction=str(fraction), **more)
+
+
+def use(name, used=0, *, replicas=1, peak=None, age=0, **more):
+    """A line of a report, for a pod that first used the card `age` seconds ago."""
+    first = at(NOW - age) if used or peak else None
+    peak = used if peak is None else peak
+    return PodUse(
+        namespace="default", name=name, uid=name, replicas=replicas, used_mib=used, peak_mib=peak, first_used_at=first, **more
+    )  # fmt: skip
+
+
+def device(uuid="A", *pods, memory=20000, replicas=4, stray=0, **more):
+    fields = {"model": "NVIDIA L4", "resource": GPU, "utilization": 0}
+    fields["used_mib"] = stray + sum(pod.used_mib or 0 for pod in pods)
+    return Device(uuid=uuid, replicas=replicas, memory_mib=memory, pods=list(pods), **(fields | more))
+
+
+class Books:
+    """A ledger, with a clock that stands still until it is moved."""
+
+    def __init__(self, settings=SETTINGS):
+        self.ledger = Ledger(settings)
+        self.placer = Placer(self.ledger)
+        self.now = NOW
+
+    def node(self, *devices, name="n", labels=None, offers=None, allocatable=None, cordoned=False):
+        """A node that offers its devices, with a report of them if there are any."""
+        capacity = dict(offers or {})
+        for each in () if offers else devices:
+            capacity[each.resource] = capacity.get(each.resource, 0) + each.replicas
+        node = {
+            "metadata": {"name": name, "labels": {f"nvidia.com/{k}": v for k, v in (labels or {}).items()}},
+            "spec": {"unschedulable": cordoned},
+            "status": {"capacity": capacity, "allocatable": capacity | (allocatable or {})},
+        }
+        self.ledger.put_host(Host.of(Node.model_validate(node), self.ledger.settings))
+        if devices:
+            self.report(*devices, name=name)
+        return self
+
+    def report(self, *devices, name="n"):
+        self.ledger.put_report(name, GpuNodeStatus(observed_at=at(self.now), devices=list(devices)))
+
+    def run(self, name, gpus=1, *, node="n", **more):
+        self.ledger.put_tenant(tenant(name, gpus, node=node, **more))
+
+    def state(self, node="n"):
+        self.ledger.refresh(self.now)
+        return self.ledger.states[node]
+
+    def free(self, node="n"):
+        return [card.free for card in self.state(node).cards]
+
+    def verdict(self, pod, node="n"):
+        state = self.state(node)
+        return fit(self.ledger.informed(pod), state, self.ledger.settings)
+
+    def refusal(self, pod, node="n"):
+        """Why the pod doesn't fit, or None if it does."""
+        return verdict if isinstance(verdict := self.verdict(pod, node), Reason) else None
+
+    def book(self, pod, node="n"):
+        return book(self.ledger, self.placer, pod, node, self.now)
+
+    def count_booked(self, pods, node="n"):
+        return sum(not isinstance(self.book(pod, node), Reason) for pod in pods)

@@ -1,0 +1,218 @@
+"""What is free on a card."""
+
+import itertools
+
+import pytest
+
+from cluster.gpunode import GpuNodeStatus
+from cluster.names import GPU
+from extender.dump import dump
+from tests.extender.builders import NOW, Books, at, device, tenant, use
+
+WARM = 601
+
+
+@pytest.mark.parametrize(
+    ("policy", "reading", "charge"),
+    [
+        ({"memory": "6000Mi"}, use("p", 100), 6000),
+        ({"memory": "6000Mi"}, use("p", 100, age=WARM), 6000),
+        ({"memory": "6000Mi"}, use("p", 100, peak=7000), 7000),
+        ({"memory": "6G"}, use("p"), 5723),
+        ({"fraction": "0.3333"}, use("p"), 6666),
+        ({}, use("p", 100), 5000),
+        ({}, use("p", 9000), 9000),
+        ({}, use("p", 100, peak=1000, age=WARM), 1100),
+        ({}, use("p", 0, age=WARM), 5000),
+    ],
+)
+def test_a_pod_is_charged_its_size_its_share_or_its_peak(policy, reading, charge):
+    books = Books().node(device("A", reading))
+    books.run("p", **policy)
+    assert books.free() == [20000 - charge]
+
+
+def test_a_pod_is_charged_before_the_agent_sees_it():
+    books = Books().node(device("A"))
+    books.book(tenant("p", memory="6000Mi"))
+    assert books.free() == [14000]
+
+
+def test_a_reservation_and_the_bound_pod_are_one_charge():
+    books = Books().node(device("A"))
+    books.book(tenant("p", memory="6000Mi"))
+    books.run("p", memory="6000Mi")
+    books.ledger.release("p", "n")
+    assert books.free() == [14000]
+    assert not list(books.ledger.reservations())
+
+
+def test_a_pod_that_lands_elsewhere_gives_its_reservation_back():
+    books = Books().node(device("A")).node(device("B"), name="m")
+    books.book(tenant("p", memory="6000Mi"))
+    books.run("p", node="m", memory="6000Mi")
+    assert (books.free("n"), books.free("m")) == ([20000], [14000])
+
+
+@pytest.mark.parametrize(("stray", "free"), [(28, 20000), (64, 20000), (10000, 10064)])
+def test_stray_use_counts_beyond_a_small_allowance(stray, free):
+    assert Books().node(device("A", stray=stray)).free() == [free]
+
+
+def test_a_pod_that_requests_no_gpu_but_uses_one_counts_as_stray():
+    books = Books().node(device("A", use("exporter", 1064, replicas=0, peak=9000)))
+    books.run("exporter", 0)
+    assert books.free() == [19000]
+
+
+@pytest.mark.parametrize(("used", "free"), [(4000, 14000), (9064, 11000)])
+def test_where_processes_cannot_be_matched_the_larger_of_charges_and_use_counts(used, free):
+    for card in (device("A", use("p", None), used_mib=used), device("A", used_mib=used, unmatched=True)):
+        books = Books().node(card)
+        books.run("p", memory="6000Mi")
+        assert books.free() == [free]
+
+
+def test_e2_fifty_replicas_of_two_hundred_are_a_quarter_of_the_card():
+    books = Books().node(device("A", memory=46068, replicas=200))
+    books.run("p", 50)
+    assert books.free() == [46068 - 11517]
+
+
+def test_a_size_is_charged_once_on_each_card_whatever_the_containers():
+    books = Books().node(device("A", use("p", replicas=2)), device("B", use("p")))
+    books.run("p", 3, memory="6000Mi")
+    assert books.free() == [14000, 14000]
+
+
+def test_a_share_follows_the_replica_count_before_the_agent_does():
+    books = Books().node(device("A", use("p"), replicas=2))
+    books.run("p")
+    assert books.free() == [10000]
+    books.node(offers={GPU: 4}, labels={"gpu.replicas": "4"})
+    assert books.free() == [15000]
+
+
+def test_a_running_pod_with_a_bad_annotation_is_still_charged_its_size():
+    books = Books().node(device("A"))
+    books.run("p", memory="9000Mi", strategy="sideways")
+    assert books.free() == [11000]
+
+
+def test_h4_a_pod_that_ends_frees_its_memory_before_the_next_report():
+    books = Books().node(device("A", use("p", 6000)))
+    books.run("p", memory="6000Mi", leaving=True)
+    assert books.free() == [14000]
+    books.ledger.drop_tenant("p")
+    assert books.free() == [20000]
+
+
+def test_memory_that_a_later_report_still_shows_in_use_is_not_free():
+    books = Books().node(device("A", use("p", 6064)))
+    books.run("p", memory="7000Mi")
+    books.ledger.drop_tenant("p")
+    books.now += 1
+    books.report(device("A", use("p", 6064)))
+    assert books.free() == [14000]
+
+
+def test_a_pod_of_the_same_name_does_not_inherit_its_predecessors_line():
+    books = Books().node(device("A", use("p", 100, age=WARM).model_copy(update={"uid": "earlier"})))
+    books.run("p")
+    assert [charge.basis for charge in next(books.state().cards).charges] == ["share"]
+
+
+class TestAWorkloadsPeak:
+    def books(self, reading, **card):
+        books = Books().node(device("A", reading, **card), name="first").node(device("B"))
+        books.run("first", node="first", owner="web")
+        books.run("second", owner="web")
+        return books
+
+    def test_is_what_its_new_pods_are_expected_to_use(self):
+        assert self.books(use("first", 100, peak=12000, age=WARM)).free() == [8000]
+
+    def test_h8_is_not_learned_from_a_pod_that_is_still_loading(self):
+        assert self.books(use("first", 100)).free() == [15000]
+
+    @pytest.mark.parametrize("card", [{"replicas": 1}, {"model": "NVIDIA A10"}])
+    def test_is_not_learned_from_a_whole_card_or_another_model(self, card):
+        assert self.books(use("first", 12000, age=WARM), **card).free() == [15000]
+
+    def test_is_forgotten_with_the_pod_that_showed_it(self):
+        books = self.books(use("first", 12000, age=WARM))
+        assert books.free() == [8000]
+        books.ledger.drop_tenant("first")
+        assert books.free() == [15000]
+
+
+class TestWithoutFreshReadings:
+    def test_a_node_goes_stale_by_itself_and_keeps_its_last_readings(self):
+        books = Books().node(device("A", stray=5064))
+        assert not books.state().stale
+        books.now += 121
+        assert (books.state().stale, books.free()) == (True, [15000])
+
+    def test_so_does_one_whose_gpunode_is_deleted_or_reports_an_error(self):
+        broken = GpuNodeStatus(observed_at=at(NOW), error="driver not loaded")
+        for lose in (lambda ledger: ledger.drop_report("n"), lambda ledger: ledger.put_report("n", broken)):
+            books = Books().node(device("A", stray=5064))
+            lose(books.ledger)
+            assert (books.state().stale, books.free()) == (True, [15000])
+
+    def test_no_pod_warms_up(self):
+        books = Books().node(device("A", use("p", 100, age=500)))
+        books.run("p")
+        books.now += 3600
+        assert books.free() == [15000]
+
+    def test_labels_and_sizes_stand_in(self):
+        labels = {
+            "gpu.memory": "23034",
+            "gpu.count": "1",
+            "gpu.replicas": "2",
+            "gpu.product": "NVIDIA-L4-SHARED",
+        }
+        books = Books().node(offers={GPU: 2}, labels=labels)
+        books.run("p", memory="20000Mi")
+        (card,) = books.state().cards
+        assert (card.model, card.sharing, card.free, card.measured) == (
+            "NVIDIA L4",
+            "time-slicing",
+            3034,
+            False,
+        )
+
+
+def test_compute_counts_until_it_shows_in_the_readings():
+    books = Books().node(device("A", use("p", utilization=10), utilization=25))
+    books.run("p", compute="60")
+    assert next(books.state().cards).load == 75
+
+
+def test_the_order_in_which_facts_arrive_does_not_matter():
+    steps = (
+        lambda books: books.node(offers={GPU: 8}),
+        lambda books: books.report(device("A", use("a", 3000, age=WARM)), device("B", use("b"))),
+        lambda books: books.run("a", owner="web"),
+        lambda books: books.run("b", owner="web"),
+    )
+    dumps = []
+    for order in itertools.permutations(steps):
+        books = Books()
+        for step in order:
+            step(books)
+            books.ledger.refresh(NOW)
+        dumps.append(dump(books.ledger))
+    assert books.free() == [16700, 17000]
+    assert all(each == dumps[0] for each in dumps)
+
+
+def test_a_deleted_node_leaves_nothing_behind():
+    books = Books().node(device("A"))
+    books.run("p")
+    books.ledger.drop_host("n")
+    assert not books.state().pools
+    books.ledger.drop_tenant("p")
+    books.ledger.refresh(NOW)
+    assert not books.ledger.states

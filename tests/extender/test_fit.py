@@ -1,0 +1,189 @@
+"""Whether a pod fits a node whose card the plugin will choose."""
+
+import pytest
+
+from cluster.names import GPU
+from cluster.settings import Placement, Settings
+from extender.reasons import Reason
+from lab.manifests import container
+from tests.extender.builders import Books, device, tenant, use
+
+PACKED = Settings(placement=Placement(allocation_policy="packed"))
+MPS = {"gpu.sharing-strategy": "mps"}
+SLICE = "nvidia.com/mig-2g.10gb"
+
+
+def one_card_full(settings=None, pods_on_the_other=1):
+    others = [f"small-{n}" for n in range(pods_on_the_other)]
+    books = Books(settings or Settings()).node(device("A", use("big")), device("B", *map(use, others)))
+    books.run("big", memory="19000Mi")
+    for name in others:
+        books.run(name, memory="1000Mi")
+    return books
+
+
+def test_h1_twenty_three_pods_of_2000_mib_fit_46068():
+    books = Books().node(device("A", memory=46068, replicas=24))
+    assert books.count_booked(tenant(f"p{n}", memory="2000Mi") for n in range(24)) == 23
+
+
+@pytest.mark.parametrize("policy", [{"fraction": "0.25"}, {}])
+def test_four_quarters_fit_an_odd_card_beside_an_mps_server(policy):
+    books = Books().node(device("A", memory=22503, stray=28), labels=MPS)
+    assert books.count_booked(tenant(f"p{n}", **policy) for n in range(5)) == 4
+
+
+def test_h3_a_tie_with_a_full_card_refuses_a_sized_pod():
+    assert one_card_full().refusal(tenant("p", memory="4000Mi")) is Reason.NO_MEMORY_ON_SOME
+
+
+def test_a_full_card_that_the_plugin_will_not_pick_is_no_obstacle():
+    (option,) = one_card_full(pods_on_the_other=0).verdict(tenant("p", memory="4000Mi"))
+    assert ([card.uuid for card in option.cards], option.spare) == (["B"], 16000)
+
+
+@pytest.mark.parametrize(("others", "fits"), [(0, False), (1, False), (2, True)])
+def test_under_packed_the_fullest_card_is_the_one_that_counts(others, fits):
+    assert (one_card_full(PACKED, others).refusal(tenant("p", memory="4000Mi")) is None) == fits
+
+
+def test_unreported_pods_spread_over_the_cards_as_the_plugin_spreads_them():
+    books = Books().node(device("A"), device("B"))
+    assert books.count_booked(tenant(f"p{n}", memory="12000Mi") for n in range(3)) == 2
+
+
+def test_a_pod_waits_if_overtaking_an_unreported_one_would_push_that_onto_a_full_card():
+    books = one_card_full(pods_on_the_other=0)
+    books.book(tenant("first", memory="9000Mi"))
+    assert books.refusal(tenant("second", memory="500Mi")) is Reason.NO_MEMORY_ON_SOME
+    books.report(device("A", use("big")), device("B", use("first")))
+    assert books.refusal(tenant("second", memory="500Mi")) is None
+
+
+def test_a_terminating_pods_replica_may_come_free_first():
+    books = Books().node(device("A", use("big"), use("old")), device("B", use("small")))
+    books.run("big", memory="18000Mi")
+    books.run("small", memory="1000Mi")
+    books.run("old", memory="1000Mi")
+    assert books.refusal(tenant("p", memory="4000Mi")) is None
+    books.run("old", memory="1000Mi", leaving=True)
+    assert books.refusal(tenant("p", memory="4000Mi")) is Reason.NO_MEMORY_ON_SOME
+
+
+def test_an_unsized_pod_may_take_every_replica_of_several_odd_cards():
+    assert Books().node(device("A", memory=22503), device("B", memory=22503)).refusal(tenant("p", 8)) is None
+
+
+def test_an_unsized_pod_needs_its_share_of_a_shared_card_but_nothing_of_a_whole_one():
+    assert Books().node(device("A", stray=16000)).refusal(tenant("p")) is Reason.NO_MEMORY
+    assert Books().node(device("A", stray=16000, replicas=1)).refusal(tenant("p")) is None
+
+
+def test_a_sized_pod_must_fit_every_free_whole_card():
+    books = Books().node(device("A", replicas=1), device("B", replicas=1, stray=12000))
+    assert books.refusal(tenant("p", memory="7000Mi")) is None
+    assert books.refusal(tenant("p", memory="9000Mi")) is Reason.NO_MEMORY_ON_SOME
+
+
+def test_a_whole_card_that_is_being_vacated_is_not_taken_for_a_full_one():
+    books = Books().node(device("A", use("old", 19000), replicas=1), device("B", replicas=1))
+    books.run("old", leaving=True)
+    assert books.refusal(tenant("p", memory="9000Mi")) is None
+
+
+def test_b3_under_mps_a_size_above_one_replicas_part_is_hopeless():
+    books = Books().node(device("A", memory=22500, replicas=2), labels=MPS)
+    assert books.refusal(tenant("p", memory="11000Mi")) is None
+    assert books.refusal(tenant("p", memory="12Gi")) is Reason.OVER_MPS_LIMIT
+
+
+def test_b5_several_replicas_in_one_container_stay_off_mps_unless_allowed():
+    two_containers = {"containers": [container("a"), container("b")]}
+    books = Books().node(device("A"), labels=MPS)
+    assert books.refusal(tenant("p", 2)) is Reason.SEVERAL_ON_MPS
+    assert books.refusal(tenant("p", spec=two_containers)) is None
+    allowed = Books(Settings(placement=Placement(several_replicas_on_mps=True))).node(device("A"), labels=MPS)
+    assert allowed.refusal(tenant("p", 2)) is None
+
+
+def test_b5_an_option_says_whether_replicas_are_distinct_cards():
+    assert not Books().node(device("A")).verdict(tenant("p", 2))[0].distinct
+    assert Books().node(device("A"), device("B")).verdict(tenant("p", 2))[0].distinct
+
+
+@pytest.mark.parametrize(
+    ("policy", "reason"),
+    [
+        ({"models": "l4, A100"}, None),
+        ({"models": "L40"}, Reason.WRONG_MODEL),
+        ({"exclude_models": "L4"}, Reason.WRONG_MODEL),
+        ({"sharing": "time-slicing"}, None),
+        ({"sharing": "mig,none,mps"}, Reason.WRONG_SHARING),
+        ({"memory": "20001Mi"}, Reason.TOO_SMALL),
+        ({"compute": "100"}, None),
+        ({"memory": "6000"}, Reason.BAD_POLICY),
+        ({"memory": "1Ti", "ignore": "true"}, None),
+        ({"resource": SLICE}, Reason.NO_GPU),
+    ],
+)
+def test_b4_policy_against_a_time_sliced_l4(policy, reason):
+    books = Books().node(device("A", utilization=100), labels={"mig.strategy": "single"})
+    assert books.refusal(tenant("p", **policy)) is reason
+
+
+def test_a_node_of_two_models_is_refused_only_while_the_wrong_one_is_free():
+    cards = device("A", replicas=1), device("B", replicas=1, model="Tesla T4")
+    books = Books().node(*cards)
+    assert books.refusal(tenant("p", models="L4")) is Reason.WRONG_MODEL_ON_SOME
+    books.run("other")
+    books.report(cards[0], device("B", use("other"), replicas=1, model="Tesla T4"))
+    assert books.refusal(tenant("p", models="L4")) is None
+
+
+@pytest.mark.parametrize("resource", [GPU, SLICE, SLICE + ".shared"])
+def test_c1_a_size_is_checked_against_the_slice(resource):
+    books = Books().node(device("MIG-1", parent="GPU-1", memory=9984, replicas=1, resource=resource))
+    assert books.refusal(tenant("p", resource=resource, memory="9Gi", sharing="mig")) is None
+    assert books.refusal(tenant("p", resource=resource, memory="10Gi")) is Reason.TOO_SMALL
+
+
+@pytest.mark.parametrize(
+    ("labels", "reason"),
+    [
+        ({"mig.config.state": "pending"}, Reason.MAINTENANCE),
+        ({"gpu-driver-upgrade-state": "drain-required"}, Reason.MAINTENANCE),
+        ({"mig.config.state": "success", "gpu-driver-upgrade-state": "upgrade-required"}, None),
+    ],
+)
+def test_c3_a_node_takes_no_pod_during_maintenance(labels, reason):
+    assert Books().node(device("A"), labels=labels).refusal(tenant("p")) is reason
+
+
+@pytest.mark.parametrize(
+    ("replicas", "allocatable", "reason"),
+    [(4, 7, Reason.UNHEALTHY), (4, 4, None), (1, 2, Reason.UNHEALTHY), (1, 1, None)],
+)
+def test_i2_an_unhealthy_card_keeps_pods_away_until_the_plugin_withdraws_all_of_it(
+    replicas, allocatable, reason
+):
+    cards = device("A", replicas=replicas, healthy=False), device("B", replicas=replicas)
+    assert Books().node(*cards, allocatable={GPU: allocatable}).refusal(tenant("p")) is reason
+
+
+def test_i3_unknown_memory_takes_unsized_pods_only():
+    for books in (Books().node(device("A", memory=None, used_mib=None)), Books().node(offers={GPU: 4})):
+        assert books.refusal(tenant("p")) is None
+        assert books.refusal(tenant("p", memory="1Gi")) is Reason.MEMORY_UNKNOWN
+
+
+def test_h6_eviction_is_judged_by_the_node_without_its_victims():
+    books = Books().node(device("A", use("low", 6000), replicas=2, stray=6064))
+    books.run("low", memory="6000Mi")
+    (card,) = books.ledger.without("n", ["low"], books.now).cards
+    assert (card.free, card.taken, books.free()) == (14000, 0, [8000])
+
+
+@pytest.mark.parametrize("reason", Reason)
+def test_a_reason_survives_the_schedulers_formatting(reason):
+    assert reason.text.startswith("node(s) ")
+    assert not any(character == "%" or character.isdigit() for character in reason.text)

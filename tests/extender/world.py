@@ -1,0 +1,240 @@
+"""A small, hostile cluster for the property test: the real ledger, placer and keeper, with no I/O.
+
+Everything that can be late or out of order is: the pod watch, reports, binds, and the kubelet's admission.
+The world keeps the truth, and `check` compares it with the promises.
+"""
+
+from collections import Counter, deque
+from dataclasses import dataclass, field, replace
+
+from cluster.gpunode import GpuNodeStatus
+from cluster.names import GPU
+from cluster.settings import Placement, Settings
+from extender.booking import Booking, pin
+from extender.dump import dump
+from extender.keeper import Keeper
+from extender.reasons import Reason
+from extender.tenant import Tenant
+from lab.plugin import choose
+from tests.extender.builders import NOW, Books, at, device, pinned, tenant, use
+
+MEMORY = 1000
+
+
+@dataclass
+class Machine:
+    cards: list[str]
+    replicas: int
+    given: dict[str, list[str]] = field(default_factory=dict)  # by pod: the card of each replica
+    snapshots: deque = field(default_factory=deque)  # taken, but not yet stored
+    stored: GpuNodeStatus | None = None
+
+
+class World:
+    def __init__(self, rng, *, races=False):
+        """With `races`, pods also vanish unannounced between a bind's check and the kubelet's choice."""
+        self.rng, self.races, self.now = rng, races, NOW
+        self.rule = rng.choice(["distributed", "packed"])
+        self.settings = Settings(pinning="env", placement=Placement(allocation_policy=self.rule))
+        shapes = {"shared": (rng.randint(2, 4), rng.randint(2, 6)), "whole": (rng.randint(1, 4), 1)}
+        self.machines = {
+            name: Machine([f"{name}-{n}" for n in range(cards)], replicas)
+            for name, (cards, replicas) in shapes.items()
+        }
+        self.pods: dict[str, Tenant] = {}  # bound, as the API server has them
+        self.events: deque = deque()  # what the pod watch has yet to deliver
+        self.binds: list[Tenant] = []  # reserved, and not yet written
+        self.seen = Counter()
+        self.restart()
+        for _ in range(2):
+            self.settle()
+
+    def step(self):
+        actions = {
+            self.arrive: 16, self.write_bind: 16, self.admit: 12, self.deliver: 14, self.sample: 7, self.store: 7,
+            self.lose_report: 1, self.terminate: 3, self.vanish: 6, self.tend: 5, self.fail_bind: 1, self.restart: 0.3,
+        }  # fmt: skip
+        self.now += 0.2
+        self.books.now = self.now
+        self.rng.choices(list(actions), list(actions.values()))[0]()
+
+    # The extender.
+
+    def restart(self):
+        self.books = Books(self.settings)
+        self.books.now, self.ledger = self.now, self.books.ledger
+        self.binds.clear()
+        self.events.clear()
+        self.fill(self.books)
+        self.keeper = Keeper(self.ledger)
+
+    def fill(self, books):
+        for name, machine in self.machines.items():
+            books.node(name=name, offers={GPU: len(machine.cards) * machine.replicas})
+            if machine.stored:
+                books.ledger.put_report(name, machine.stored)
+        for pod in self.pods.values():
+            books.ledger.put_tenant(pod)
+        books.ledger.distrust_history()
+        books.ledger.refresh(self.now)
+
+    def arrive(self):
+        rng, node = self.rng, self.rng.choice(list(self.machines))
+        self.seen["arrivals"] += 1
+        name, size = f"pod-{self.seen['arrivals']}", rng.choice([50, 100, 200, 300, 450, 600, 900])
+        if node == "whole" and rng.random() < 0.75:
+            pod = pinned(name, size / MEMORY)
+        elif rng.random() < 0.15:
+            pod = tenant(name)
+        else:
+            pod = tenant(name, rng.choice([1, 1, 1, 2]), memory=f"{size}Mi")
+        if isinstance(booking := self.books.book(pod, node), Booking):
+            self.binds += filter(None, (booking.new_holder, booking.tenant))
+
+    def write_bind(self):
+        if not self.binds:
+            return
+        pod = self.binds.pop(self.rng.randrange(len(self.binds)))
+        if pod.awaits:
+            outcome = pin(self.ledger, pod, self.now)
+            if outcome is None:
+                self.binds.append(pod)
+                return
+            if isinstance(outcome, Reason):
+                self.ledger.release(pod.key, pod.node)
+                return
+            pod = outcome
+        self.seen["holders" if pod.is_holder else "pinned" if pod.card else "replicas"] += 1
+        self.put(replace(pod, uid=pod.name))
+
+    def fail_bind(self):
+        if self.binds:
+            pod = self.binds.pop(self.rng.randrange(len(self.binds)))
+            self.ledger.release(pod.key, pod.node)
+            if pod.is_holder:
+                self.keeper.failed(pod.node, self.now)
+
+    def tend(self):
+        orders = self.keeper.review(self.now)
+        self.binds += orders.start
+        self.seen["recoveries"] += bool(orders.start)
+        for holder in orders.delete:
+            if holder.key in self.pods:
+                self.remove(holder.key)
+
+    def deliver(self):
+        if self.events:
+            key, pod = self.events.popleft()
+            self.ledger.put_tenant(pod) if pod else self.ledger.drop_tenant(key)
+
+    # The API server, the kubelet and the plugin.
+
+    def put(self, pod):
+        self.pods[pod.key] = pod
+        self.events.append((pod.key, pod))
+
+    def remove(self, key):
+        self.machines[self.pods.pop(key).node].given.pop(key, None)
+        self.events.append((key, None))
+
+    def unadmitted(self):
+        return [pod for key, pod in self.pods.items() if key not in self.machines[pod.node].given]
+
+    def admit(self):
+        if not (waiting := self.unadmitted()):
+            return
+        pod = self.rng.choice(waiting)
+        machine = self.machines[pod.node]
+        in_use = dict.fromkeys(machine.cards, 0) | Counter(
+            c for cards in machine.given.values() for c in cards
+        )
+        wanted = sum(claim.count for claim in pod.ask.gpus.claims)
+        cards = choose(in_use, machine.replicas, wanted, self.rule, self.rng)
+        assert cards is not None, f"the kubelet refused {pod.name}"
+        machine.given[pod.key] = cards
+
+    def surprise(self, change):
+        """Changes a pod that the ledger took for settled. Without `races`, no booking is caught out by that."""
+        on_the_way = {pod.node for pod in (*self.binds, *self.unadmitted())}
+        settled = [
+            p for p in self.pods.values() if self.races or not p.ask.gpus.claims or p.node not in on_the_way
+        ]
+        if settled:
+            change(self.rng.choice(settled))
+            while self.events and not self.races:
+                self.deliver()
+
+    def terminate(self):
+        self.surprise(lambda pod: self.put(replace(pod, leaving=True)))
+
+    def vanish(self):
+        if (leaving := [key for key, pod in self.pods.items() if pod.leaving]) and self.rng.random() < 0.5:
+            self.remove(self.rng.choice(leaving))
+        else:
+            self.surprise(lambda pod: self.remove(pod.key))
+
+    # The agent.
+
+    def sample(self, name=None):
+        machine = self.machines[name or self.rng.choice(list(self.machines))]
+
+        def line(pod, card):
+            listed = use(pod.name, self.size(pod) // 2, replicas=machine.given[pod.key].count(card))
+            return listed.model_copy(update={"namespace": pod.namespace})
+
+        devices = [
+            device(
+                card, *(line(pod, card) for pod in self.on(card)), memory=MEMORY, replicas=machine.replicas
+            )
+            for card in machine.cards
+        ]
+        machine.snapshots.append(GpuNodeStatus(observed_at=at(self.now), devices=devices))
+
+    def store(self, name=None):
+        name = name or self.rng.choice(list(self.machines))
+        if (machine := self.machines[name]).snapshots:
+            machine.stored = machine.snapshots.popleft()
+            self.ledger.put_report(name, machine.stored)
+
+    def lose_report(self):
+        self.rng.choice(list(self.machines.values())).snapshots.clear()
+
+    # The truth.
+
+    def on(self, card):
+        given = self.machines[card.rpartition("-")[0]].given
+        return [pod for key, pod in self.pods.items() if key in given and card in (pod.card, *given[key])]
+
+    def size(self, pod):
+        return pod.ask.policy.size_on(MEMORY) or 0
+
+    def overbooked(self):
+        cards = (card for machine in self.machines.values() for card in machine.cards)
+        return {card for card in cards if sum(map(self.size, self.on(card))) > MEMORY}
+
+    def check(self):
+        assert not self.overbooked()
+        for card in self.machines["whole"].cards:
+            kinds = {bool(pod.card) for pod in self.on(card) if not pod.is_holder}
+            assert len(kinds) < 2, f"{card} is both pinned and given to a whole-card pod"
+
+    def settle(self):
+        """One round in which nothing new happens, and all that is late arrives."""
+        self.now += 6
+        self.books.now = self.now
+        self.tend()
+        for _ in range(4 * len(self.binds)):
+            self.write_bind()
+        while self.unadmitted():
+            self.admit()
+        while self.events:
+            self.deliver()
+        for name, machine in self.machines.items():
+            machine.snapshots.clear()
+            self.sample(name)
+            self.store(name)
+        self.ledger.refresh(self.now)
+
+    def rebuilt(self):
+        self.fill(books := Books(self.settings))
+        return dump(books.ledger)
