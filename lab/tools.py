@@ -1,7 +1,6 @@
 """Programs from conda-forge, installed into the user's cache on first use."""
 
 import asyncio
-import fcntl
 import hashlib
 import os
 import platform
@@ -74,6 +73,8 @@ def require_linux() -> None:
 
 
 def _acquire(lock: int) -> None:
+    import fcntl  # not at the top: Windows lacks it, and must get as far as `require_linux`
+
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

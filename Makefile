@@ -1,0 +1,52 @@
+# Each target sets up what it needs in .venv. The machine needs only Python 3.11 or newer.
+
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11 python; do \
+	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
+PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+PIP_ZIPAPP ?= https://bootstrap.pypa.io/pip/pip.pyz
+
+.PHONY: help demo test test-node lint setup
+
+help: ## List these targets
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 18
+
+demo: $(VENV)/.runtime ## Compare plain kube-scheduler with gpupack; ARGS=--keep leaves the cluster up
+	@$(BIN)/gpupack demo $(ARGS)
+
+test: setup ## Run the tests, all but those on a real kubelet; ARGS go to pytest
+	$(BIN)/pytest --ignore=tests/node $(ARGS)
+
+test-node: setup ## Run the tests on a real kubelet and containerd, as root
+	$(BIN)/pytest tests/node $(ARGS)
+
+lint: setup ## Check format, style, types and layers
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: $(VENV)/.development ## Install gpupack and the development tools into .venv
+
+$(VENV)/.development: $(VENV)/.runtime
+	@echo "Installing the development tools into $(VENV)"
+	@$(PIP) install --requirement requirements-dev.txt
+	@touch $@
+
+$(VENV)/.runtime: pyproject.toml requirements-dev.txt | $(BIN)/pip
+	@echo "Installing gpupack and its dependencies into $(VENV)"
+	@$(PIP) install --constraint requirements-dev.txt --editable .
+	@touch $@
+
+# Debian and Ubuntu ship Python without ensurepip, and often without pip, so there are three ways to get it.
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "gpupack needs Python 3.11 or newer: make PYTHON=/path/to/python"; exit 1; }
+	@$(PYTHON) -m venv --without-pip $(VENV)
+	@$(BIN)/python -m ensurepip --default-pip >/dev/null 2>&1 \
+	|| $(PYTHON) -m pip --quiet --python $(BIN)/python install pip 2>/dev/null \
+	|| { echo "Fetching pip from $(PIP_ZIPAPP)" \
+		&& $(BIN)/python -c 'import sys, urllib.request as r; r.urlretrieve(*sys.argv[1:])' \
+			$(PIP_ZIPAPP) $(VENV)/pip.pyz 2>/dev/null \
+		&& $(BIN)/python $(VENV)/pip.pyz --quiet install pip; } \
+	|| { echo "Can't get pip. Install your Python's venv package (apt install python3-venv) and try again."; exit 1; }

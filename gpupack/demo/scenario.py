@@ -1,0 +1,51 @@
+"""The demo's cluster and pods."""
+
+from cluster import names
+from lab import manifests
+from lab.hardware import A100, GPU_TAINT, L4, NodeSpec
+from lab.kube import Object
+
+GIB = 1024  # MiB
+SHARED = names.GPU + names.SHARED_SUFFIX
+
+NODES = (
+    *(NodeSpec(f"shared-{n}", L4, replicas=4, renamed=True, taints=[GPU_TAINT]) for n in (1, 2, 3)),
+    NodeSpec("whole", L4, cards=3, taints=[GPU_TAINT]),
+    NodeSpec("mig", A100, mig=["3g.20gb", "2g.10gb", "2g.10gb"], taints=[GPU_TAINT]),
+)
+STRAY_NODE, STRAY_MIB = "shared-1", 14 * GIB
+
+# Pinning concerns only fractions, so it plays no part in the comparison.
+CHART_VALUES = {"settings": {"pinning": "env"}}
+
+
+def workload() -> list[Object]:
+    """Pods that all fit, if they are put in the right places."""
+    return [
+        *(_sized(f"llm-{n}", SHARED, 10) for n in (1, 2, 3, 4)),
+        *(_sized(f"speech-{n}", SHARED, 3) for n in (1, 2)),
+        _sized("train", names.GPU, 19),
+        _sized("rerank", names.MIG_PREFIX + "3g.20gb", 16),
+        _sized("embed", names.MIG_PREFIX + "2g.10gb", 7),
+    ]
+
+
+def latecomer() -> Object:
+    """A pod that fits only once the stray process has ended."""
+    return _sized("vision", SHARED, 8)
+
+
+def fractions() -> list[Object]:
+    return [manifests.pod(f"notebook-{n}", "0.25", uses_mib=5 * GIB) for n in (1, 2, 3, 4)]
+
+
+def tolerating(pod: Object) -> Object:
+    """Add by hand what the webhook would, so that plain kube-scheduler can use the GPU nodes."""
+    return pod | {"spec": pod["spec"] | {"tolerations": [{"key": names.GPU, "operator": "Exists"}]}}
+
+
+def _sized(name: str, resource: str, gib: int) -> Object:
+    pod = manifests.pod(name, resource=resource, policy={"memory": f"{gib}Gi"}, uses_mib=gib * GIB)
+    # Equal requests make kube-scheduler spread the pods evenly, which is the best it can do for them.
+    pod["spec"]["containers"][0]["resources"]["requests"] = {"cpu": "4", "memory": "16Gi"}
+    return pod

@@ -1,0 +1,79 @@
+import os
+import re
+import signal
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from gpupack.demo.survey import changes
+from lab import tools
+from lab.wait import eventually
+from tests.lab.processes import descendants, leftovers, started
+
+REPOSITORY = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def unpacked_wheel(tmp_path_factory):
+    """A folder that holds only what the wheel does. On PYTHONPATH, it hides the checkout."""
+    folder = tmp_path_factory.mktemp("wheel")
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", f"--outdir={folder}", REPOSITORY]
+    subprocess.run(build, check=True, capture_output=True)
+    [wheel] = folder.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(folder)
+    return folder
+
+
+def test_the_demo_runs_from_a_wheel_and_its_figures_are_the_clusters(unpacked_wheel, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(unpacked_wheel))
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+    with started([sys.executable, "-m", "gpupack", "demo", "--keep"], tmp_path, cwd=tmp_path) as demo:
+        output = ""
+        while "export KUBECONFIG=" not in output:
+            line = demo.stdout.readline()
+            assert line, output
+            output += line
+
+        assert re.search(r"pods running +9 of 9 +9 of 9", output)
+        assert re.search(r"pods on an over-committed card +[1-9] +0", output)
+        assert "+ schedulerName: gpupack-scheduler" in output
+        assert "too little free GPU memory" in output
+        assert "must be an integer" in output
+
+        kubeconfig = re.search(r"export KUBECONFIG=(\S+)", output)[1]
+        columns = r"custom-columns=:.metadata.name,:.spec.nodeName,:.metadata.annotations.gpupack\.io/cards"
+        kubectl = [tools.binary("kubectl"), f"--kubeconfig={kubeconfig}", f"--cache-dir={tmp_path}"]
+        listed = subprocess.check_output([*kubectl, "get", "pods", "--no-headers", "-o", columns], text=True)
+        pods = {name: (node, card) for name, node, card in map(str.split, listed.splitlines())}
+        with_gpupack = output.partition("2. The same pods")[2]
+        for number in range(1, 5):
+            assert re.search(rf"{pods[f'llm-{number}'][0]} .* llm-{number}", with_gpupack)
+        [(node, card)] = {pods[f"notebook-{number}"] for number in range(1, 5)}
+        assert (node, card[:4]) == ("whole", "GPU-")
+
+        os.killpg(demo.pid, signal.SIGINT)
+        assert demo.wait(60) == 0
+    assert not leftovers(tmp_path)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
+def test_a_demo_that_is_ended_midway_leaves_nothing_behind(tmp_path, number):
+    tools.binary("etcd")  # so that the wait below is not for a download
+    with started([sys.executable, "-m", "gpupack", "demo"], tmp_path, stderr=subprocess.PIPE) as demo:
+        eventually(lambda: any("kube-apiserver" in command for command in descendants(tmp_path)))
+        os.killpg(demo.pid, number)
+        assert demo.wait(60) != 0
+        assert "Traceback" not in demo.stderr.read()
+    eventually(lambda: not leftovers(tmp_path))
+
+
+def test_a_patch_is_shown_as_the_paths_that_differ():
+    before = {"name": "a", "list": [1], "same": {"x": 1}}
+    after = {"name": "b", "list": [1, {"y": 2}], "same": {"x": 1}, "new": {"z": 3}}
+    expected = [("name", "a", "b"), ("list[1]", None, {"y": 2}), ("new", None, {"z": 3})]
+    assert list(changes(before, after)) == expected
