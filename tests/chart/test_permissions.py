@@ -15,13 +15,15 @@ ENFORCE = "pod-security.kubernetes.io/enforce"
 
 
 @pytest.fixture(scope="module")
-def plane(shared_plane, pristine):
+def plane(shared_cluster):
     """The chart's objects with pinning on, and none of its services running."""
-    shared_plane.create_namespace(NAMESPACE)
+    shared_cluster.uninstall()
+    plane = shared_cluster.plane
+    plane.create_namespace(NAMESPACE)
     for obj in helm.render({"settings": {"pinning": "env"}}):
-        shared_plane.kube.apply(obj)
-    yield shared_plane
-    pristine.restore()
+        plane.kube.apply(obj)
+    yield plane
+    shared_cluster.tidy()
 
 
 def refusal(action):

@@ -9,6 +9,7 @@ import yaml
 
 from cluster.settings import Settings
 from deploy import values_schema
+from extender.scheduler_config import scheduler_configuration
 from lab import helm
 from tests.chart.rendered import (
     DEPLOY,
@@ -72,6 +73,13 @@ def test_any_namespace_and_scheduler_name_go_all_the_way_through():
     assert "gpupack-system" not in json.dumps(objects)
     assert file_in(objects, "gpupack-settings") == {"namespace": "123", "schedulerName": "456"}
     assert "--lease=123/456" in containers(pod_of(objects, "scheduler"))["extender"]["args"]
+
+
+@pytest.mark.parametrize("settings", [{}, {"schedulerName": "gpus", "pinning": "env"}])
+def test_kube_schedulers_configuration_is_what_the_command_prints(settings):
+    objects = helm.render({"settings": settings}, namespace="other")
+    given = Settings.model_validate(file_in(objects, "gpupack-settings"))
+    assert file_in(objects, "gpupack-scheduler") == scheduler_configuration("http://127.0.0.1:8888", given)
 
 
 def test_changed_settings_restart_every_service():
