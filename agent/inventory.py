@@ -60,10 +60,12 @@ class Inventory:
                 gpus[position] = replace(gpu, uuid=uuid)
         cards = sum(not gpu.parent for gpu in gpus)
         self._expected = max(self._expected, cards)
-        gpus += [replace(card, fault=_VANISHED) for card in missing[: self._expected - cards]]
+        gpus += [card.unread(_VANISHED) for card in missing[: self._expected - cards]]
 
-        gpus = [each for gpu in gpus for each in (self._as_last_known(gpu) if gpu.fault else [gpu])]
-        self._known = {gpu.uuid: gpu for gpu in gpus}
+        self._known = {
+            each.uuid: each for gpu in gpus for each in (self._as_last_known(gpu) if gpu.fault else [gpu])
+        }
+        gpus = list(self._known.values())
         self._note_xids(sample, gpus)
         return gpus
 
@@ -89,10 +91,7 @@ class Inventory:
 
     def _as_last_known(self, card: Gpu) -> list[Gpu]:
         family = [gpu for gpu in self._known.values() if card.uuid in (gpu.uuid, gpu.parent)] or [card]
-        unread = dict.fromkeys(
-            ("used_bytes", "utilization", "temperature", "memory_temperature", "power_watts")
-        )
-        return [replace(gpu, processes=None, fault=card.fault, **unread) for gpu in family]  # type: ignore[arg-type]
+        return [gpu.unread(card.fault) for gpu in family]
 
     def _note_xids(self, sample: Sample, gpus: Sequence[Gpu]) -> None:
         for xid in sample.xids:

@@ -5,7 +5,7 @@ process imports this module, so it keeps to the standard library.
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 MIB = 1 << 20
@@ -38,6 +38,19 @@ class Gpu:
     profile: str = ""  # a slice's, such as 1g.5gb
     instance: int | None = None  # a slice's GPU instance
     minor: int | None = None  # N of /dev/nvidiaN, which GKE's plugin names cards by
+
+    def unread(self, fault: str) -> "Gpu":
+        """The same device, with every figure that changes now unknown."""
+        return replace(
+            self,
+            fault=fault,
+            used_bytes=None,
+            utilization=None,
+            processes=None,
+            temperature=None,
+            memory_temperature=None,
+            power_watts=None,
+        )
 
 
 @dataclass(frozen=True, slots=True)
