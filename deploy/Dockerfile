@@ -5,9 +5,10 @@ ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS build
 COPY . /src
-# The constraints give the image the versions that the tests ran with.
+# The constraints give the image the versions that the tests ran with. Only the demo's lab needs py-rattler, which is large.
 RUN python -m venv /opt/gpupack \
-    && /opt/gpupack/bin/pip install --no-cache-dir --constraint /src/requirements-dev.txt /src
+    && /opt/gpupack/bin/pip install --no-cache-dir --constraint /src/requirements-dev.txt /src \
+    && /opt/gpupack/bin/pip uninstall --yes py-rattler pip
 
 FROM ${BASE}
 LABEL org.opencontainers.image.title=gpupack org.opencontainers.image.licenses=Apache-2.0

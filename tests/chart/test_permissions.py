@@ -2,9 +2,12 @@
 
 import copy
 import itertools
+from types import SimpleNamespace
 
 import pytest
 
+from cluster.settings import Settings
+from extender import holders
 from lab import helm
 from lab.kube import ApiError
 from lab.manifests import pod
@@ -198,8 +201,11 @@ def test_c4_every_pod_but_the_agent_is_restricted_under_any_uid(plane, kube, ope
     for account in (obj for obj in objects if obj["kind"] == "ServiceAccount"):
         kube.create(account)
 
-    for component in ("webhook", "scheduler"):
-        restricted = pod_of(objects, component)
+    owner = {"kind": "ConfigMap", "name": "gpupack-holders", "uid": "any"}
+    held = holders.manifest(SimpleNamespace(name="holder", node="gpu1"), owner, Settings())
+    held["metadata"]["namespace"] = namespace
+
+    for restricted in (pod_of(objects, "webhook"), pod_of(objects, "scheduler"), held):
         contexts = [
             each["securityContext"] for each in (restricted["spec"], *containers(restricted).values())
         ]
