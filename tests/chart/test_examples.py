@@ -59,6 +59,7 @@ def test_ones_own_scheduler_calls_the_extender_as_ours_does():
     (own,) = yaml.safe_load((OWN / "kube-scheduler.yaml").read_text())["extenders"]
     (ours,) = scheduler_configuration("http://127.0.0.1:8888", Settings())["extenders"]
     assert {"name": names.MARKER, "ignoredByScheduler": True} in own.pop("managedResources")
+    assert own.pop("weight") >= ours.pop("weight")
     assert own == ours
 
 

@@ -16,17 +16,26 @@ data:
     percentageOfNodesToScore: 100
     profiles:
       - schedulerName: {{ $name | quote }}
+        plugins:
+          score:
+            disabled:
+              - name: NodeResourcesFit
+              - name: NodeResourcesBalancedAllocation
+              - name: ImageLocality
         pluginConfig:
           - name: NodeResourcesFit
             args:
               ignoredResources: [gpupack.io/shared-gpu]
+          - name: PodTopologySpread
+            args:
+              defaultingType: List
     extenders:
       - urlPrefix: http://127.0.0.1:8888
         filterVerb: filter
         prioritizeVerb: prioritize
         bindVerb: bind
         preemptVerb: preempt
-        weight: 10
+        weight: 1
         httpTimeout: 30s
         nodeCacheCapable: true
 {{- end }}

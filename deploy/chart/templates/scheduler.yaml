@@ -22,6 +22,7 @@ spec:
   template:
     metadata:
       {{- include "gpupack.podMetadata" $this | nindent 6 }}
+        checksum/config: {{ include (print .Template.BasePath "/scheduler-config.yaml") . | sha256sum | quote }}
     spec:
       {{- include "gpupack.replicaSpec" $this | nindent 6 }}
       # As a sidecar the extender starts first and stops last. So kube-scheduler can't take the Lease

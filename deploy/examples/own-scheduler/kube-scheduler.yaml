@@ -12,6 +12,7 @@ extenders:
     prioritizeVerb: prioritize
     bindVerb: bind
     preemptVerb: preempt
+    # High, because the built-in scores, which CPU pods need, spread pods and would outvote packing.
     weight: 10
     httpTimeout: 30s
     nodeCacheCapable: true
