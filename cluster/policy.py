@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any, Literal, Self, get_args
 
 from cluster import names
@@ -115,6 +116,7 @@ def _words(text: str) -> str:
     return " ".join(re.findall(r"[a-z0-9]+", text.lower()))
 
 
+@lru_cache(maxsize=4096)
 def _names_model(name: str, model: str) -> bool:
     """On whole words, in any order: `A100 80GB` names an NVIDIA A100-SXM4-80GB, and `A10` doesn't."""
     return set(_words(name).split()) <= set(_words(model).split())

@@ -30,6 +30,7 @@ class Host:
     memory: int = 0  # allocatable MiB
     cordoned: bool = False
     maintenance: str = ""
+    shunned: bool = False  # it has a PreferNoSchedule taint
 
     @classmethod
     def of(cls, node: Node, settings: Settings) -> Self:
@@ -46,6 +47,7 @@ class Host:
             memory=to_mib(status.allocatable.get("memory", "0")),
             cordoned=node.spec.unschedulable,
             maintenance=maintenance(labels),
+            shunned=any(taint.effect == "PreferNoSchedule" for taint in node.spec.taints),
         )
 
 

@@ -1,20 +1,73 @@
-"""Chooses among nodes, by `fit` and `score` over the ledger's states. No I/O."""
+"""Chooses among nodes, by `fit` and `score` over the ledger's states. No I/O.
 
-from collections.abc import Sequence
+The score is cheap for all nodes at once, and `fit` is dear for each. So the score sets the order, and `fit`
+has the last word on only as many nodes as the caller takes.
+"""
+
+import heapq
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
+
+import numpy as np
 
 from extender.fit import Option, Verdict, fit
 from extender.ledger import Ledger
+from extender.lots import Lot, lots
+from extender.mix import WINDOW, Mix
+from extender.prices import Prices, Take, price
 from extender.reasons import Reason
-from extender.score import cost
+from extender.score import BLIND, CROWDED, Hardware, costs
 from extender.state import NodeState
-from extender.tenant import Ask
+from extender.stock import Ints, Stock
+from extender.tenant import Ask, Tenant
+from extender.worth import Floats
+
+FORESIGHT_SECONDS = 2.0  # how long a bind may take to follow the scheduler's choice
+
+_MOST_VERDICTS = 300_000
+_MOST_SHEETS = 256
+_GROWTH = 1.25  # the mix is priced again once it, or the cluster, has changed by this factor
+_LEADERS = (10, 9, 8, 7, 6)  # one node to a score, since the scheduler would break a tie at random
+_FIELD = ((16, 5), (64, 4), (256, 3), (1024, 2))  # the score for those within the first so many
+
+
+@dataclass(slots=True)
+class _Sheet:
+    """What is remembered for asks that differ only in CPU and memory."""
+
+    take: Take
+    verdicts: dict[str, Verdict] = field(default_factory=dict)  # by node, until that changes
+
+
+@dataclass(frozen=True, slots=True)
+class _Forecast:
+    ask: Ask
+    node: str
+    until: float
+
+
+def has_opinion(ask: Ask) -> bool:
+    """The scheduler alone places CPU pods, and those that ask to be left alone."""
+    return bool(ask.gpus) and (ask.gpus.pinned or not ask.policy.ignore)
 
 
 class Placer:
     """Every ask must come from `Ledger.informed`, and the ledger must have been refreshed."""
 
     def __init__(self, ledger: Ledger) -> None:
+        self.mix = Mix()
+        self.prices = price([], [], [])
         self._ledger = ledger
+        self._stock = Stock(ledger.settings.placement.allocation_policy)
+        self._hardware = Hardware.of([])
+        self._priced_for = 0, 0  # kinds and cards
+        self._sheets: OrderedDict[Ask, _Sheet] = OrderedDict()  # the last used comes last
+        self._forecasts: dict[str, _Forecast] = {}  # by the pod's key
+        self._changed = set(ledger.states)
+        ledger.observers.append(self._forget)
 
     def verdict(self, ask: Ask, node: str) -> Verdict:
         if not self._ledger.has_host(node):
@@ -23,18 +76,149 @@ class Placer:
 
     def sift(self, ask: Ask, nodes: Sequence[str]) -> tuple[list[str], dict[str, Reason]]:
         """The nodes that the pod fits, and why not for the rest."""
-        refused = {node: verdict for node in nodes if isinstance(verdict := self.verdict(ask, node), Reason)}
+        verdicts = self._verdicts(ask, nodes)
+        refused = {node: verdict for node, verdict in verdicts if isinstance(verdict, Reason)}
         return [node for node in nodes if node not in refused], refused
 
-    def scores(self, ask: Ask, nodes: Sequence[str]) -> dict[str, int]:
-        """From 0 to 10, with 10 for one node alone: the scheduler would break a tie at random."""
-        costs = {
-            node: min(cost(ask, self._ledger.states[node], option) for option in verdict)
-            for node in nodes
-            if not isinstance(verdict := self.verdict(ask, node), Reason)
-        }
-        ranked = sorted(costs, key=lambda node: (costs[node], node))
-        return dict.fromkeys(nodes, 0) | {node: max(10 - place, 1) for place, node in enumerate(ranked)}
+    def rank(self, ask: Ask, among: Container[str]) -> Iterator[tuple[str, tuple[Option, ...]]]:
+        """Every node that the pod fits, best first. Take what is needed before the ledger next changes."""
+        order, _ = self._order(ask)
+        nodes = filter(among.__contains__, map(self._stock.names.__getitem__, order.tolist()))
+        return ((node, v) for node, v in self._verdicts(ask, nodes) if not isinstance(v, Reason))
+
+    def short_list(self, ask: Ask, among: Container[str]) -> list[str]:
+        """The best node. If that has a PreferNoSchedule taint, then also the best one that hasn't.
+
+        The scheduler knows what the pod tolerates, so it chooses between those two.
+        """
+        ranked = (node for node, _ in self.rank(ask, among))
+        best = list(islice(ranked, 1))
+        if best and self._ledger.states[best[0]].host.shunned:
+            states = self._ledger.states
+            welcome = {node for node, state in states.items() if node in among and not state.host.shunned}
+            best += islice((node for node, _ in self.rank(ask, welcome)), 1)
+        return best
+
+    def scores(self, ask: Ask, nodes: Collection[str]) -> dict[str, int]:
+        """From 0 to 10, by rank. Nodes without fresh readings get 0, unless there are no others."""
+        scores = dict.fromkeys(nodes, 0)
+        if not has_opinion(ask):
+            return scores
+        order, cost = self._order(ask)
+        names, seen = self._stock.names, int((cost < BLIND - CROWDED).sum())
+        for tier in (order[:seen], order[seen:]):
+            queue = (node for number in tier.tolist() if (node := names[number]) in scores)
+            fitting = (node for node, v in self._verdicts(ask, queue) if not isinstance(v, Reason))
+            if leaders := list(islice(fitting, len(_LEADERS))):
+                scores.update(zip(leaders, _LEADERS, strict=False))
+                start = len(_LEADERS)
+                for end, score in _FIELD:
+                    scores.update(dict.fromkeys(islice(queue, end - start), score))
+                    start = end
+                scores.update(dict.fromkeys(queue, 1))
+                break
+        return scores
 
     def best(self, ask: Ask, node: NodeState, options: Sequence[Option]) -> Option:
-        return min(options, key=lambda option: cost(ask, node, option))
+        """Which card of this node a pinned pod should have."""
+        if len(options) == 1:
+            return options[0]
+        found = list(
+            lots(node, 0, (), self._ledger.settings.placement.allocation_policy, self._stock.kind_number)
+        )
+        # The scheduler has counted its CPU and memory, and the choice of a card must not hinge on ours.
+        table = np.array([lot for lot, _ in found], dtype=np.int64).reshape(-1, len(Lot._fields)).T
+        places, cost = self._costs(
+            replace(ask, cpu=min(ask.cpu, node.cpu), memory=min(ask.memory, node.memory)), table
+        )
+        by_holder = {
+            found[place][1]: each for place, each in zip(places.tolist(), cost.tolist(), strict=True)
+        }
+        return min(options, key=lambda option: (by_holder.get(option.holder, CROWDED), option.spare))
+
+    def foresee(self, tenant: Tenant, node: str, now: float) -> None:
+        """The scheduler goes on to the next pod before it binds this one. Rank as if it were there."""
+        self._forecasts[tenant.key] = _Forecast(self._ledger.informed(tenant), node, now + FORESIGHT_SECONDS)
+        self._changed.add(node)
+
+    def refresh(self, now: float, deciding: str = "") -> None:
+        """Brings the ledger and the ranking up to date. A pod that is being decided on is not foreseen."""
+        ledger = self._ledger
+        ledger.refresh(now)
+        for key, forecast in list(self._forecasts.items()):
+            if key == deciding or now > forecast.until or ledger.bound(key) or ledger.reserved_on(key):
+                self._changed.add(self._forecasts.pop(key).node)
+        self._restock()
+
+    def recall(self) -> None:
+        """Fills the mix from the newest pods in the ledger, as after a restart."""
+        tenants = (tenant for node in self._ledger.states for tenant in self._ledger.tenants(node))
+        for tenant in reversed(heapq.nlargest(WINDOW, tenants, key=lambda tenant: tenant.started or 0)):
+            self.mix.see(tenant)
+
+    def lesson(self) -> Callable[[], Prices] | None:
+        """If the mix or the cluster has changed enough, a job for any thread that gives new `prices`."""
+        self._restock()
+        kinds, supply = list(self._stock.kinds), self._stock.supply
+        cards, (kinds_then, cards_then) = supply.total(), self._priced_for
+        same_cluster = len(kinds) == kinds_then and cards / _GROWTH <= cards_then <= cards * _GROWTH
+        if same_cluster and self.mix.news <= len(self.mix) * (1 - 1 / _GROWTH):
+            return None
+        self._priced_for = len(kinds), cards
+        return partial(price, self.mix.summary(), kinds, [supply[number] for number in range(len(kinds))])
+
+    def _forget(self, node: str) -> None:
+        self._changed.add(node)
+        for sheet in self._sheets.values():
+            sheet.verdicts.pop(node, None)
+
+    def _restock(self) -> None:
+        foreseen: dict[str, list[Ask]] = {}
+        for forecast in self._forecasts.values() if self._changed else ():
+            foreseen.setdefault(forecast.node, []).append(forecast.ask)
+        for node in sorted(self._changed):  # ties go to the lowest number, so number them in a fixed order
+            if (state := self._ledger.states.get(node)) is None:
+                self._stock.drop(node)
+            else:
+                self._stock.put(state, foreseen.get(node, ()))
+        self._changed.clear()
+
+    def _order(self, ask: Ask) -> tuple[Ints, Floats]:
+        """The nodes' numbers, best first, and the cost by number."""
+        self._restock()
+        stock = self._stock
+        places, lot_costs = self._costs(ask, stock.table)
+        # A pod with no GPU does no harm on a node with none to spare.
+        cost = np.full(len(stock.names), CROWDED if ask.gpus else np.inf)
+        np.minimum.at(cost, Lot(*stock.table).node[places], lot_costs)
+        cost[np.isinf(cost)] = -1e-6
+        cost = np.round(cost + BLIND * stock.blind, 7)
+        return np.argsort(cost, kind="stable"), cost
+
+    def _costs(self, ask: Ask, table: Ints) -> tuple[Ints, Floats]:
+        sheet, kinds = self._sheet(ask), self._stock.kinds
+        if len(sheet.take.share) < len(kinds):
+            sheet.take = Take.of(ask.gpus, ask.policy, list(kinds))
+        if len(self._hardware.cards) < len(kinds):
+            self._hardware = Hardware.of(list(kinds))
+        return costs(ask, sheet.take, table, self._hardware, self.prices)
+
+    def _verdicts(self, ask: Ask, nodes: Iterable[str]) -> Iterator[tuple[str, Verdict]]:
+        known = self._sheet(ask).verdicts
+        for node in nodes:
+            if (verdict := known.get(node)) is None:
+                verdict = self.verdict(ask, node)
+                if verdict is not Reason.UNKNOWN_NODE:
+                    known[node] = verdict
+            yield node, verdict
+
+    def _sheet(self, ask: Ask) -> _Sheet:
+        key = Ask(ask.gpus, ask.policy, malformed=ask.malformed, peaks=ask.peaks)
+        if (sheet := self._sheets.pop(key, None)) is None:
+            sheet = _Sheet(Take.of(ask.gpus, ask.policy, list(self._stock.kinds)))
+            while len(self._sheets) >= min(
+                _MOST_SHEETS, max(_MOST_VERDICTS // (len(self._stock.names) + 1), 1)
+            ):
+                self._sheets.popitem(last=False)
+        self._sheets[key] = sheet
+        return sheet

@@ -6,7 +6,12 @@ from cluster import names
 from cluster.objects import Json
 from cluster.settings import Settings
 
-WEIGHT = 10
+# Our scores then span 100 points. A pod's preferred affinity or its spread constraints are worth up to 200,
+# and a PreferNoSchedule taint 300, so what people have asked for comes first.
+WEIGHT = 1
+
+# These would outvote us with preferences that nobody asked for: for empty nodes, and for cached images.
+_RIVAL_SCORES = ("NodeResourcesFit", "NodeResourcesBalancedAllocation", "ImageLocality")
 
 
 def scheduler_configuration(url: str, settings: Settings, kubeconfig: Path | None = None) -> Json:
@@ -23,7 +28,12 @@ def scheduler_configuration(url: str, settings: Settings, kubeconfig: Path | Non
         "profiles": [
             {
                 "schedulerName": settings.scheduler_name,
-                "pluginConfig": [{"name": "NodeResourcesFit", "args": {"ignoredResources": [names.MARKER]}}],
+                "plugins": {"score": {"disabled": [{"name": name} for name in _RIVAL_SCORES]}},
+                "pluginConfig": [
+                    {"name": "NodeResourcesFit", "args": {"ignoredResources": [names.MARKER]}},
+                    # Otherwise every Deployment is spread over nodes, whatever its strategy.
+                    {"name": "PodTopologySpread", "args": {"defaultingType": "List"}},
+                ],
             }
         ],
         # No managedResources: their names are exact, so a new MIG profile would slip past.

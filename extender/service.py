@@ -1,7 +1,10 @@
 """The extender's parts, put together."""
 
+import asyncio
 import gc
+import logging
 import time
+from typing import NoReturn
 
 from starlette.applications import Starlette
 from starlette.requests import Request
@@ -24,14 +27,18 @@ from extender.placer import Placer
 from extender.retry import Retrier
 from extender.verbs import Verbs
 
+log = logging.getLogger(__name__)
+
+_STUDY_SECONDS = 0.1
+
 
 class Extender:
     def __init__(self, api: Api, settings: Settings, lease: tuple[str, str] | None = None) -> None:
         self._ledger = ledger = Ledger(settings)
         self._mirror = mirror = Mirror(api, ledger)
-        placer = Placer(ledger)
+        self._placer = placer = Placer(ledger)
         events = Recorder(api, "gpupack-extender")
-        leadership = Leadership(api, lease, mirror.catch_up)
+        self._leadership = leadership = Leadership(api, lease, mirror.catch_up)
         notices = Notices(ledger, events, lambda: leadership.active)
         holders = Holders(api, ledger, mirror, leadership, events)
         binder = Binder(api, ledger, placer, mirror, leadership, holders, notices)
@@ -50,11 +57,27 @@ class Extender:
         return serve.application(unready=self._mirror.unready)
 
     async def run(self) -> None:
-        await serve.together(*(loop() for loop in self._loops), self._spare_the_collector())
+        await serve.together(*(loop() for loop in self._loops), self._study(), self._spare_the_collector())
 
     async def _dump(self, _: Request) -> Response:
         self._ledger.refresh(time.time())
         return serve.json_response(dump(self._ledger))
+
+    async def _study(self) -> NoReturn:
+        """Keeps the ranking and its prices up to date, so that no request has to."""
+        await self._mirror.synced.wait()
+        placer, was_active = self._placer, False
+        while True:
+            placer.refresh(time.time())
+            if self._leadership.active and not was_active:
+                placer.recall()  # the scheduler was showing its pods to another extender
+            was_active = self._leadership.active
+            if lesson := placer.lesson():
+                try:
+                    placer.prices = await asyncio.to_thread(lesson)
+                except Exception:  # prices only rank nodes, so old ones are better than no extender
+                    log.exception("can't price the mix of pods")
+            await asyncio.sleep(_STUDY_SECONDS)
 
     async def _spare_the_collector(self) -> None:
         """A full collection walks the whole ledger, which has no cycles, while the scheduler waits."""

@@ -19,7 +19,7 @@ from extender.binder import Binder, NoLongerFitsError
 from extender.fit import fit
 from extender.ledger import Ledger
 from extender.mirror import Mirror
-from extender.placer import Placer
+from extender.placer import Placer, has_opinion
 from extender.reasons import Reason
 from extender.retry import Retrier
 from extender.tenant import Tenant
@@ -32,6 +32,7 @@ E = TypeVar("E", bound=wire.Envelope)
 # unless `nodeCacheCapable` is set, are some 10 KiB each.
 _LARGEST_BODY = 16 * 2**20
 _LARGEST_BIND = 64 * 2**10
+_SHORT_LIST_ABOVE = 32
 
 
 class Verbs:
@@ -54,7 +55,7 @@ class Verbs:
         if tenant.ask.gpus:
             if unready := self._mirror.unready():
                 return {"Error": f"gpupack: {unready}"}
-            passed, refused = self._sift(tenant, passed)
+            passed, refused = self._sift(tenant, call)
         reply: Json = {
             "FailedNodes": {node: why.text for node, why in refused.items() if not why.hopeless},
             "FailedAndUnresolvableNodes": {node: why.text for node, why in refused.items() if why.hopeless},
@@ -70,8 +71,10 @@ class Verbs:
     async def prioritize(self, call: wire.Candidates) -> list[Json]:
         tenant, scores = self._tenant(call.pod), dict.fromkeys(call.names, 0)
         if tenant.ask.gpus and not self._mirror.unready():
-            self._ledger.refresh(time.time())
-            scores = self._placer.scores(self._ledger.informed(tenant), call.names)
+            self._placer.refresh(time.time(), deciding=tenant.key)
+            scores = self._placer.scores(self._ledger.informed(tenant), scores)
+            if any(scores.values()):
+                self._foresee(tenant, call, max(scores, key=scores.__getitem__))
         return [{"Host": node, "Score": score} for node, score in scores.items()]
 
     async def bind(self, call: wire.Bind) -> Json:
@@ -104,18 +107,33 @@ class Verbs:
         except ValueError as error:
             raise HTTPException(400, f"malformed request: Pod: {error}") from None
 
-    def _sift(self, tenant: Tenant, nodes: list[str]) -> tuple[list[str], dict[str, Reason]]:
+    def _sift(self, tenant: Tenant, call: wire.Candidates) -> tuple[list[str], dict[str, Reason]]:
+        nodes, placer = call.names, self._placer
         # A pod whose last bind may yet land must not be kept off that node by its own reservation.
         if booked := [node for node in self._ledger.reserved_on(tenant.key) if node in nodes]:
             return booked, {}
-        self._ledger.refresh(time.time())
-        passed, refused = self._placer.sift(self._ledger.informed(tenant), nodes)
+        placer.refresh(time.time(), deciding=tenant.key)
+        placer.mix.see(tenant)
+        ask, refused = self._ledger.informed(tenant), dict[str, Reason]()
+
+        # Scoring a thousand nodes is most of the scheduler's work, and it skips that for a single one.
+        many = 0 < _SHORT_LIST_ABOVE < len(nodes)
+        hurry = many and has_opinion(ask) and not call.pod.spec.has_preferences
+        if not (passed := placer.short_list(ask, set(nodes)) if hurry else []):
+            passed, refused = placer.sift(ask, nodes)
+        if len(passed) == 1:
+            self._foresee(tenant, call, passed[0])
+
         if passed or not refused:
             self._retrier.passed(tenant)
         else:
             self._retrier.refused(tenant, refused)
             metrics.REFUSALS.labels(Counter(refused.values()).most_common(1)[0][0].name.lower()).inc()
         return passed, refused
+
+    def _foresee(self, tenant: Tenant, call: wire.Candidates, node: str) -> None:
+        if call.pod.metadata.resource_version:  # a pod that was never stored is only a question
+            self._placer.foresee(tenant, node, time.time())
 
     def _helps(self, tenant: Tenant, node: str, victims: Collection[str]) -> bool:
         ledger = self._ledger

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field,
 from pydantic.alias_generators import to_camel, to_pascal
 from pydantic.aliases import AliasGenerator
 
-from cluster.objects import Json, Pod
+from cluster.objects import Json, Model, Pod, PodSpec
 
 
 def _spellings(field: str) -> AliasChoices:
@@ -28,6 +28,31 @@ class Envelope(BaseModel):
     model_config = ConfigDict(alias_generator=AliasGenerator(validation_alias=_spellings))
 
 
+class Affinity(Model):
+    preferred_during_scheduling_ignored_during_execution: list[Any] | None = None
+
+
+class SpreadConstraint(Model):
+    when_unsatisfiable: str = ""
+
+
+class CandidateSpec(PodSpec):
+    affinity: dict[str, Affinity | None] | None = None
+    topology_spread_constraints: list[SpreadConstraint] | None = None
+
+    @property
+    def has_preferences(self) -> bool:
+        """Whether it says anything that only the scheduler's own scores would honour."""
+        kinds, spreads = (self.affinity or {}).values(), self.topology_spread_constraints or ()
+        return any(
+            kind and kind.preferred_during_scheduling_ignored_during_execution for kind in kinds
+        ) or any(spread.when_unsatisfiable == "ScheduleAnyway" for spread in spreads)
+
+
+class CandidatePod(Pod):
+    spec: CandidateSpec = Field(default_factory=CandidateSpec)
+
+
 class NodeList(Envelope):
     items: list[Annotated[dict[str, Any], AfterValidator(_named)]] | None = None  # whole, to be sent back
 
@@ -35,7 +60,7 @@ class NodeList(Envelope):
 class Candidates(Envelope):
     """For filter and prioritize: names if the scheduler has `nodeCacheCapable` set, else whole nodes."""
 
-    pod: Pod
+    pod: CandidatePod
     node_names: list[str] | None = None
     nodes: NodeList | None = None
 

@@ -1,0 +1,219 @@
+"""What free GPUs are worth to a given mix of pods. Pure, and too slow for a request: it runs beside them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from cluster import names
+from cluster.policy import Policy
+from cluster.request import GpuRequest
+from extender.lots import PLENTY, WHOLE, Kind
+from extender.stock import Ints
+from extender.tenant import Ask
+from extender.worth import STEPS, Floats, gap_worth
+
+# Weights are in cards. They were tuned together, on seeds 1 and 2 of the traces in docs/performance.md.
+_SCARCITY = 0.4  # for a card that pods need because few others would do
+_ROOM = 0.05  # for room that a multi-GPU pod could take now
+_DRAINING = 0.2  # for being on the way to such room, as pods leave
+
+# A mix says little about a few pods or a few cards, where plain best fit does better.
+_HALF_TRUSTED_AT = 32
+_MOST_TRUST = 0.95  # the rest is best fit, which breaks the mix's ties
+_MOST_PREMIUM = 4
+_MOST_GANGS = 12
+_APPETITES = 16
+
+# Best fit: a gap's worth grows faster than its size, and an empty card is worth more again.
+_SHARES = np.arange(WHOLE + 1) / WHOLE
+_BEST_FIT = np.where(_SHARES < 1, _SHARES * (0.7 + 0.2 * _SHARES), 1.0)
+
+
+class Take(NamedTuple):
+    """What a pod would take, by the number of the kind."""
+
+    share: Ints  # thousandths of each card; 0 if it can't use that kind
+    cards: Ints
+
+    @classmethod
+    def of(cls, gpus: GpuRequest, policy: Policy, kinds: Sequence[Kind]) -> "Take":
+        each = np.array([_take(gpus, policy, kind) for kind in kinds], dtype=np.int64).reshape(-1, 2)
+        return cls(each[:, 0], each[:, 1])
+
+
+class Appetite(NamedTuple):
+    """How much of its GPUs' worth a node can't feed, as a curve over what it has for each card's worth."""
+
+    per_card: Floats
+    unfed: Floats
+
+
+class Gangs(NamedTuple):
+    """The multi-GPU pods that matter most. Each field has a row for each of them."""
+
+    cards: Ints
+    cpu: Ints
+    memory: Ints
+    premium: Floats  # by kind: for each one that a node has room for
+
+
+@dataclass(frozen=True, slots=True)
+class Prices:
+    """Tables by the number of the kind. Their last row is for kinds that have appeared since."""
+
+    trust: float
+    worth: Floats  # by thousandths free
+    weight: Floats  # of a card of this kind against others
+    per_slot: Floats  # the most that one replica is likely to make use of
+    draining: Floats  # by the number of empty cards
+    gangs: Gangs
+    cpu: Appetite
+    memory: Appetite
+
+
+@dataclass(frozen=True, slots=True)
+class _Shape:
+    ask: Ask
+    pods: int
+    take: Take
+    cards: float  # what one of them takes in all, on average over the cards that it can use
+    reach: float  # the part of its resource's cards that it can use
+
+
+def price(mix: Sequence[tuple[Ask, int]], kinds: Sequence[Kind], supply: Sequence[int]) -> Prices:
+    """`mix` has the number of pods that made each ask, and `supply` the number of cards of each kind."""
+    cards = np.array(supply, dtype=float)
+    shapes = _shapes(mix, kinds, cards)
+    evidence = min(sum(shape.pods for shape in shapes), cards.sum())
+    trust = float(_MOST_TRUST * evidence**2 / (evidence**2 + _HALF_TRUSTED_AT**2))
+
+    worth, per_slot = np.tile(_BEST_FIT, (len(kinds) + 1, 1)), np.ones(len(kinds) + 1)
+    for number, sizes in enumerate(_sizes(shapes, len(kinds))):
+        if sizes and cards[number]:
+            learned = gap_worth(tuple(sorted(sizes.items())))[np.arange(WHOLE + 1) * STEPS // WHOLE]
+            worth[number] += trust * (learned - _BEST_FIT)
+            per_slot[number] = _quantiles(list(sizes), list(sizes.values()), np.array([0.9]))[0] / STEPS
+
+    demand = np.array([shape.pods * shape.cards for shape in shapes])
+    demand /= demand.sum()
+    gangs = _gangs(shapes, demand, kinds, cards)
+    return Prices(
+        trust=trust,
+        worth=worth,
+        weight=np.append(1 + trust * (_weights(shapes, demand, cards) - 1), 1),
+        per_slot=per_slot,
+        draining=_draining(gangs, kinds),
+        gangs=gangs,
+        cpu=_appetite([min(shape.ask.cpu, PLENTY) / shape.cards for shape in shapes], demand),
+        memory=_appetite([min(shape.ask.memory, PLENTY) / shape.cards for shape in shapes], demand),
+    )
+
+
+def _resource(gpus: GpuRequest) -> tuple[str, int]:
+    """A pod that asks for several resources is ranked by the one that it wants most of."""
+    if gpus.pinned or not gpus.claims:
+        return (names.GPU if gpus.pinned else ""), 1
+    claim = max(gpus.claims, key=lambda claim: claim.count)
+    return claim.resource, min(claim.count, WHOLE)
+
+
+def _take(gpus: GpuRequest, policy: Policy, kind: Kind) -> tuple[int, int]:
+    resource, count = _resource(gpus)
+    size = policy.size_on(kind.mib)
+    if (
+        resource != kind.resource
+        or (gpus.pinned and kind.sharing != "none")
+        or not (policy.allows_model(kind.model) and policy.allows_sharing(kind.sharing))
+        or (size is not None and (not kind.mib or size > kind.mib))
+    ):
+        return 0, 0
+    if kind.replicas == 1 and not (gpus.pinned and policy.sized):
+        return WHOLE, count
+    cards = min(count, kind.cards)
+    share = WHOLE * count // cards // kind.replicas if size is None else WHOLE * size // kind.mib
+    return min(max(share, 1), WHOLE), cards
+
+
+def _shapes(mix: Sequence[tuple[Ask, int]], kinds: Sequence[Kind], cards: Floats) -> list[_Shape]:
+    shapes, takes = [], dict[tuple[GpuRequest, Policy], Take]()
+    for ask, pods in mix:
+        if (key := (ask.gpus, ask.policy)) not in takes:
+            takes[key] = Take.of(*key, kinds)
+        take, (resource, _) = takes[key], _resource(ask.gpus)
+        if (usable := cards * (take.share > 0)).any():
+            mean = np.average(take.share, weights=usable) * take.cards.max() / WHOLE
+            offered = cards @ [kind.resource == resource for kind in kinds]
+            shapes.append(_Shape(ask, pods, take, float(mean), float(usable.sum() / offered)))
+    return shapes
+
+
+def _sizes(shapes: Sequence[_Shape], kinds: int) -> list[Counter[int]]:
+    """For each kind, how often each size in percent is asked of one of its cards."""
+    sizes = [Counter[int]() for _ in range(kinds)]
+    for shape in shapes:
+        asked = shape.pods * int(shape.take.cards.max())
+        for counts, share in zip(sizes, shape.take.share.tolist(), strict=True):
+            if share:
+                counts[-(-share * STEPS // WHOLE)] += asked
+    return sizes
+
+
+def _weights(shapes: Sequence[_Shape], demand: Floats, cards: Floats) -> Floats:
+    """A card weighs more if it holds more of the same pods, or if some of them have few others to go to."""
+    holds, suited, premium = np.zeros((3, len(cards)))
+    for shape, part in zip(shapes, demand, strict=True):
+        share = shape.take.share
+        suits = part * (share > 0)
+        holds += suits * np.average(share, weights=cards * suits) / np.maximum(share, 1)
+        suited += suits
+        premium += suits * (1 / shape.reach - 1)
+    capacity = np.divide(holds, suited, out=np.ones(len(cards)), where=suited > 0)
+    weights: Floats = np.minimum(capacity * (1 + _SCARCITY * premium), _MOST_PREMIUM)
+    return weights
+
+
+def _gangs(shapes: Sequence[_Shape], demand: Floats, kinds: Sequence[Kind], cards: Floats) -> Gangs:
+    """Room for one is worth more, the more they ask for and the fewer the nodes that could ever hold one."""
+    found = []
+    for shape, part in zip(shapes, demand, strict=True):
+        ask, (_, count) = shape.ask, _resource(shape.ask.gpus)
+        if count == 1:
+            continue
+        could_hold = (shape.take.share > 0) & [
+            kind.cards >= count and kind.cpu >= ask.cpu and kind.memory >= ask.memory for kind in kinds
+        ]
+        if hosts := cards @ could_hold:
+            urgency = min(part * cards.sum() / hosts, _MOST_PREMIUM)
+            needs = count, min(max(ask.cpu, 1), PLENTY), min(max(ask.memory, 1), PLENTY)
+            found.append((urgency, needs, _ROOM * urgency * count * np.append(could_hold, False)))
+    found = sorted(found, key=lambda gang: -gang[0])[:_MOST_GANGS]
+    sizes = np.array([needs for _, needs, _ in found], dtype=np.int64).reshape(-1, 3)
+    premiums = np.array([premium for _, _, premium in found]).reshape(-1, len(kinds) + 1)
+    return Gangs(sizes[:, :1], sizes[:, 1:2], sizes[:, 2:], premiums)
+
+
+def _draining(gangs: Gangs, kinds: Sequence[Kind]) -> Floats:
+    """The nearer a node is to having room for a gang, the more another empty card there is worth.
+
+    So new pods go elsewhere, and the node empties. Not so with replicas: the plugin hands out empty cards
+    first, so a node that is passed over for their sake takes no pod at all.
+    """
+    unshared = [kind.replicas == 1 for kind in kinds]
+    whole, part = np.divmod(np.arange(max((kind.cards for kind in kinds), default=0) + 1) / gangs.cards, 1)
+    draining: Floats = (gangs.premium * [*unshared, False]).T @ (whole + part**2) * (_DRAINING / _ROOM)
+    return draining
+
+
+def _appetite(per_card: Sequence[float], demand: Floats) -> Appetite:
+    if not per_card:
+        return Appetite(np.zeros(1), np.zeros(1))
+    needs = _quantiles(per_card, demand, (np.arange(_APPETITES) + 0.5) / _APPETITES)
+    knots, needs = np.unique(np.append(needs, 0)), needs[needs > 0]
+    return Appetite(knots, np.maximum(1 - knots[:, None] / needs, 0).sum(axis=1) / _APPETITES)
+
+
+def _quantiles(values: Sequence[float], weights: Sequence[float] | Floats, at: Floats) -> Floats:
+    return np.asarray(np.quantile(values, at, weights=weights, method="inverted_cdf"), dtype=float)
