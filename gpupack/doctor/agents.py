@@ -1,0 +1,77 @@
+"""Checks of a node's readings, and of the agent that should be taking them."""
+
+from collections.abc import Iterator
+
+from gpupack.doctor.evidence import Evidence
+from gpupack.doctor.result import Finding, fault, ok, warning
+from gpupack.doctor.services import image_remedy
+from gpupack.survey.matching import is_condition, taint_text, unselected, untolerated
+from gpupack.survey.objects import Node
+from gpupack.survey.survey import PODS, REPORTS
+from gpupack.survey.words import count, duration, sentence
+
+_FALLBACK = "so it is filled by declared sizes alone, and ranks last"
+_SECURITY_LABEL = "pod-security.kubernetes.io/enforce"
+
+
+def check_agents(evidence: Evidence) -> Iterator[Finding]:
+    survey = evidence.survey
+    nodes = [name for name in survey.nodes if survey.ledger.states[name].pools]
+    if not evidence.installed or REPORTS in survey.gaps or not nodes:
+        return
+    if not survey.reports and evidence.agents is None:
+        message = "No agent reports, so pods are placed by their declared sizes alone."
+        yield warning("no-agents", message, "Install the CRD, and run gpupack agent on every GPU node.")
+    elif not any(survey.ledger.states[name].stale for name in nodes):
+        yield ok(
+            "agents", f"The readings of {'all ' * (len(nodes) > 1)}{count(len(nodes), 'GPU node')} are fresh."
+        )
+
+
+def check_agent(node: Node, evidence: Evidence) -> Iterator[Finding]:
+    """For a node that offers GPUs."""
+    survey, name = evidence.survey, node.metadata.name
+    report, age = survey.reports.get(name), survey.age_of_readings(name)
+    if REPORTS in survey.gaps or not (survey.reports or evidence.agents):
+        return
+    if report and report.error:
+        message = f"The agent can't read its GPUs, {_FALLBACK}. It says: {sentence(report.error)}"
+        remedy = "The device plugin works there, so see that the chart's agent.runtime suits the node"
+        yield fault("nvml", message, f"{remedy} (docs/install.md).", _logs(name, evidence))
+    elif survey.ledger.states[name].stale:
+        sign = "It has no readings" if age is None else f"Its readings are stale, {duration(age)} old"
+        cause, remedy, command = _why_silent(node, evidence)
+        yield fault("no-readings", f"{sign}, {_FALLBACK}. {cause}".strip(), remedy, command)
+    elif report:
+        for lack in report.warnings:
+            yield warning("agent", f"The agent says: {sentence(lack)}", "docs/agent.md says what it needs.")
+
+
+def _why_silent(node: Node, evidence: Evidence) -> tuple[str, str, str]:
+    survey, agents, name = evidence.survey, evidence.agents, node.metadata.name
+    namespace = survey.settings.namespace
+    pod = next((pod for pod in survey.pods_by_node.get(name, ()) if evidence.is_part(pod, "agent")), None)
+    if pod and (container := pod.troubled):
+        remedy = image_remedy(container.trouble) or "Its Events and its log say more."
+        command = f"kubectl describe pod -n {namespace} {pod.metadata.name}"
+        return f"The agent can't run: {sentence(container.trouble)}", remedy, command
+    if pod:
+        return "", "Read the agent's log, and see that the node's clock is right.", _logs(name, evidence)
+    if agents is None or PODS in survey.gaps:
+        return "", "See that gpupack agent runs there.", ""
+    if taints := [taint_text(t) for t in untolerated(node, agents.pod.tolerations) if not is_condition(t)]:
+        return f"The agent doesn't tolerate {', '.join(taints)}.", "Add that to agent.tolerations.", ""
+    if lacking := unselected(node, agents.pod):
+        return f"The agent selects {lacking}.", "Label the node, or change agent.nodeSelector.", ""
+    if survey.namespaces.get(namespace, {}).get(_SECURITY_LABEL, "privileged") != "privileged":
+        command = f"kubectl label namespace {namespace} {_SECURITY_LABEL}=privileged --overwrite"
+        return "Pod Security keeps the agent out of its namespace.", "Let it in:", command
+    command = f"kubectl describe daemonset -n {namespace} {agents.metadata.name}"
+    return "It has no agent pod.", "The DaemonSet's Events say why.", command
+
+
+def _logs(node: str, evidence: Evidence) -> str:
+    pods = (
+        pod.metadata for pod in evidence.survey.pods_by_node.get(node, ()) if evidence.is_part(pod, "agent")
+    )
+    return next((f"kubectl logs -n {meta.namespace} {meta.name}" for meta in pods), "")

@@ -1,0 +1,46 @@
+"""Every check, in the order of telling. Pure."""
+
+from collections.abc import Iterator
+
+from gpupack.doctor import agents, neighbours, nodes, pods, services, sharing
+from gpupack.doctor.evidence import Evidence
+from gpupack.doctor.result import Area, Diagnosis, Finding, warning
+
+
+def diagnose(evidence: Evidence, namespace: str | None, server: str, version: str) -> Diagnosis:
+    """`namespace` narrows the checks of pods."""
+    survey = evidence.survey
+    areas: dict[Area, list[Finding]] = {
+        "install": [*services.check_services(evidence), *agents.check_agents(evidence)],
+        "nodes": list(_nodes(evidence)),
+        "pods": list(pods.check_pods(evidence, namespace)),
+        "cluster": [
+            *sharing.check_allocation_policy(evidence),
+            *sharing.check_pinning(evidence),
+            *neighbours.check_neighbours(evidence),
+        ],
+    }
+    findings = [each.model_copy(update={"area": area}) for area, found in areas.items() for each in found]
+    way = sharing.delivery(evidence)
+    return Diagnosis(
+        healthy=all(finding.level != "fault" for finding in findings),
+        server=server,
+        version=version,
+        settings_from=survey.install.source,
+        managed_resources=services.managed_resources(survey),
+        recommended_pinning=way.pinning if way else None,
+        nodes=[nodes.summarize(node, survey) for node in survey.gpu_nodes],
+        findings=findings,
+        unchecked=survey.gaps.all(),
+    )
+
+
+def _nodes(evidence: Evidence) -> Iterator[Finding]:
+    if not evidence.survey.gpu_nodes:
+        remedy = "If one has them, install the GPU Operator, or the driver, toolkit and device plugin."
+        yield warning(
+            "no-gpu-nodes", "No node offers GPUs, or has a label or taint that suggests any.", remedy
+        )
+    for node in evidence.survey.gpu_nodes:
+        for finding in nodes.check_node(node, evidence):
+            yield finding.model_copy(update={"node": node.metadata.name})

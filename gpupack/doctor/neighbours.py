@@ -1,0 +1,84 @@
+"""Others that decide where GPU pods go, or how many nodes there are."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from gpupack.doctor.evidence import Evidence
+from gpupack.doctor.result import Finding, note, warning
+from gpupack.survey.objects import DEFAULT_SCHEDULER
+from gpupack.survey.words import count
+from webhook.inventory import NodeFacts
+
+# By a part of a workload's name or image, or of a key on a node. These bring their own device plugin.
+_REPLACEMENTS = {
+    "HAMi": ("hami-scheduler", "hami-device-plugin", "projecthami/", "hami.io/"),
+    "Volcano's vGPU plugin": ("volcano-vgpu", "volcano-device-plugin", "volcano.sh/vgpu", "volcano.sh/gpu-"),
+    "gpushare": ("gpushare-", "aliyun.com/gpu-mem"),
+}
+_SCHEDULERS = {
+    "Volcano": ("volcano-scheduler", "/vc-scheduler"),
+    "KAI Scheduler": ("kai-scheduler",),
+    "Run:ai": ("runai-scheduler",),
+    "Koordinator": ("koord-scheduler", "koordinator.sh/gpu"),
+    "YuniKorn": ("yunikorn",),
+}
+_COUNTED = "gpupack counts the pods that it places, but it doesn't look at the cards, and can overfill them."
+
+
+def check_neighbours(evidence: Evidence) -> Iterator[Finding]:
+    survey = evidence.survey
+    signs = {each.metadata.key for each in evidence.workloads}
+    signs |= {container.image for each in evidence.workloads for container in each.pod.containers}
+    signs |= {key for n in survey.nodes.values() for key in (*n.metadata.annotations, *n.status.capacity)}
+    seen = " ".join(signs)
+
+    for name, marks in _REPLACEMENTS.items():
+        if any(mark in seen for mark in marks):
+            message = (
+                f"{name} is here. It shares GPUs through its own device plugin, unknown to gpupack's ledger."
+            )
+            yield warning(
+                "other-gpu-scheduler", message, "Give each its own nodes, with the setting `selector`."
+            )
+
+    ours = (DEFAULT_SCHEDULER, survey.settings.scheduler_name)
+    others = Counter(pod.spec.scheduler_name for pod in survey.gpu_pods if not pod.finished)
+    for name, marks in _SCHEDULERS.items():
+        if any(mark in seen for mark in marks):
+            yield note("other-gpu-scheduler", f"{name} is here. {_COUNTED}")
+    for name, pods in sorted(others.items()):
+        if name not in ours:
+            message = (
+                f"The scheduler {name} has {count(pods, 'GPU pod')}, and gpupack has no say in where they go."
+            )
+            yield note("other-gpu-scheduler", message)
+
+    yield from _autoscalers(evidence, seen)
+
+
+def _autoscalers(evidence: Evidence, seen: str) -> Iterator[Finding]:
+    survey = evidence.survey
+    nodes, patterns = survey.nodes.values(), survey.settings.resource_names
+    keys = " ".join({key for node in nodes for key in node.metadata.labels})
+    if evidence.karpenter or "karpenter" in seen or "karpenter.sh/" in keys:
+        name = "Karpenter"
+    elif (
+        evidence.cluster_autoscaler
+        or "cluster-autoscaler" in seen
+        or any(NodeFacts.of(node, patterns).autoscaled for node in nodes)
+    ):
+        name = "Cluster Autoscaler"
+    else:
+        return
+    message = (
+        f"{name} is here. It doesn't consult gpupack, so it adds no node for a pod that waits for GPU memory "
+        "while replicas are free."
+    )
+    yield note("autoscaler", message, "Keep replica counts near what the cards can really hold.")
+    if survey.settings.pinning != "none":
+        yield warning(
+            "autoscaler", f"{name} adds no node for a pinned fraction: no node offers what it requests."
+        )
+    if survey.settings.selector not in ("auto", {}):
+        message = f"{name} adds no node for GPU pods unless its node templates have the labels in `selector`."
+        yield warning("autoscaler", message, "Add them to the templates, or set `selector: auto`.")

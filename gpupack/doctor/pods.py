@@ -1,0 +1,103 @@
+"""Checks of GPU pods: those that missed the webhook, and those that will not start by themselves."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from cluster.request import gpu_request
+from extender.tenant import Ask, Tenant
+from gpupack.doctor.evidence import Evidence
+from gpupack.doctor.result import Finding, Level, ok
+from gpupack.explain.placed import rejected_by_kubelet
+from gpupack.explain.prospects import prospects
+from gpupack.explain.result import Prospect
+from gpupack.explain.waiting import why_waiting
+from gpupack.survey.admission import admission
+from gpupack.survey.objects import Constraints, Pod
+from gpupack.survey.survey import PODS, Survey
+from gpupack.survey.words import count
+
+_AGAIN = "Once the webhook works, delete them, for their workloads to make new ones, or create them again."
+
+# By check, in the order of telling: its level, what is said of the pods, and the remedy.
+_KINDS: dict[str, tuple[Level, str, str]] = {
+    "missed-and-stranded": ("fault", "Stranded, having missed the webhook", _AGAIN),
+    "missed-without-gpu": (
+        "fault",
+        "Without a GPU, having missed the webhook that turns a size into one",
+        _AGAIN,
+    ),
+    "stranded-scheduler": (
+        "fault",
+        "Stranded on a scheduler that is not running",
+        "Bring the scheduler back.",
+    ),
+    "missed-webhook": ("warning", "Missed the webhook, and so placed without regard to GPU memory", _AGAIN),
+    "stranded": ("warning", "Stranded until the pod or a node is changed", ""),
+    "rejected": ("warning", "Turned away by a kubelet after being placed", ""),
+    "waiting": ("note", "Waiting", ""),
+    "older": ("note", "Older than the webhook, and counted all the same", ""),
+    "unadmitted": ("note", "Not seen by a webhook of gpupack's, and counted all the same", ""),
+}
+_STRANDED = ("taint", "selector", "never-fits", "bad-policy")
+
+
+def check_pods(evidence: Evidence, namespace: str | None) -> Iterator[Finding]:
+    survey = evidence.survey
+    pods = [pod for pod in survey.gpu_pods if namespace in (None, pod.metadata.namespace)]
+    sorter, found = _Sorter(survey), defaultdict(list)
+    for pod in pods:
+        found[sorter.kind(pod)].append(pod.metadata.key)
+    for check, (level, said, remedy) in _KINDS.items():
+        if keys := found[check]:
+            explained = not remedy and check not in ("older", "unadmitted")
+            yield Finding(
+                level=level if evidence.installed or level != "fault" else "warning",
+                check=check,
+                message=f"{said}: {count(len(keys), 'GPU pod')}.",
+                remedy=remedy,
+                command=f"gpupack explain {keys[0]}" * explained,
+                pods=keys,
+            )
+    if PODS not in survey.gaps and not any(
+        found[check] for check, kind in _KINDS.items() if kind[0] != "note"
+    ):
+        where = f" in {namespace}" if namespace else ""
+        yield ok("pods", f"No GPU pod{where} is stranded{', or missed the webhook' * survey.has_webhook}.")
+
+
+class _Sorter:
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        # A thousand waiting replicas are one question, and each answer takes a pass over every node.
+        self._prospects: dict[tuple[Ask, str], list[Prospect]] = {}
+
+    def kind(self, pod: Pod) -> str:
+        """A key of `_KINDS`, or "" if all is well."""
+        survey = self._survey
+        if rejected_by_kubelet(pod):
+            return "rejected"
+        if pod.finished or pod.metadata.deletion_timestamp:
+            return ""
+        seen = admission(pod, survey)
+        if seen == "missed" and not gpu_request(pod.spec, survey.settings.resource_names):
+            return "missed-without-gpu"
+        if not pod.waiting:
+            return {"missed": "missed-webhook", "older": "older", "no webhook": "unadmitted"}.get(seen, "")
+
+        nodes = self._nodes(pod)
+        cause = why_waiting(pod, survey, nodes).cause
+        if cause == "scheduler-absent":
+            return "stranded-scheduler"
+        if cause == "missed-webhook" and nodes and nodes[0].cause in _STRANDED:
+            return "missed-and-stranded" if seen == "missed" else "stranded"
+        if seen == "missed":
+            return "missed-webhook"
+        return "stranded" if cause in _STRANDED else "waiting"
+
+    def _nodes(self, pod: Pod) -> list[Prospect]:
+        survey = self._survey
+        ask = survey.ledger.informed(Tenant.of(pod, survey.settings))
+        key = ask, pod.spec.model_dump_json(include=set(Constraints.model_fields))
+        if key not in self._prospects:
+            self._prospects[key] = prospects(pod, survey)
+        return self._prospects[key]

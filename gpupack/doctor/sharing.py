@@ -1,0 +1,142 @@
+"""Checks that the settings suit the device plugin: its choice of card, and how a card can be pinned."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from gpupack.doctor.evidence import Evidence
+from gpupack.doctor.plugin import Plugin
+from gpupack.doctor.result import Finding, fault, note, ok, warning
+from gpupack.survey.objects import Node
+from gpupack.survey.survey import GKE_LABEL
+from gpupack.survey.words import some
+
+_POLICY = "shared-devices-allocation-policy"
+_OPERATOR_CLASS = "nvidia"
+_HARMLESS = "That matters once a node shares several cards."
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """How a card can get into a container that didn't ask the plugin for it."""
+
+    pinning: Literal["env", "cdi", "none"]
+    why: str
+    runtime_class: str = ""
+    certain: bool = True
+
+    @property
+    def settings(self) -> str:
+        named = self.runtime_class and self.pinning == "env"  # `cdi` implies its class
+        return f"`pinning: {self.pinning}`" + f" and `runtimeClassName: {self.runtime_class}`" * bool(named)
+
+
+def check_allocation_policy(evidence: Evidence) -> Iterator[Finding]:
+    survey = evidence.survey
+    assumed = survey.settings.placement.allocation_policy
+    differing: dict[tuple[str, str], list[str]] = {}  # by plugin and its policy: the nodes where it matters
+    compared = False
+    for plugin, node in _plugins_at_work(evidence):
+        if plugin.is_gkes or (policy := plugin.option(_POLICY, "distributed", node)) is None:
+            continue
+        compared = True
+        if policy != assumed:
+            choosing = differing.setdefault((plugin.name, policy), [])
+            if node and _chooses_among_shared_cards(node, evidence):
+                choosing.append(node.metadata.name)
+    for (name, policy), nodes in differing.items():
+        harm = f"On {some(nodes)} a pod can get a card that it doesn't fit."
+        message = (
+            f"The device plugin {name} has the allocation policy {policy}, but gpupack's "
+            f"placement.allocationPolicy is {assumed}. {harm if nodes else _HARMLESS}"
+        )
+        remedy = f"Set `placement.allocationPolicy: {policy}`, and give every node the same policy."
+        yield (fault if nodes and evidence.installed else warning)("allocation-policy", message, remedy)
+    if compared and not differing:
+        yield ok(
+            "allocation-policy", f"The device plugin's allocation policy is {assumed}, as gpupack assumes."
+        )
+
+
+def delivery(evidence: Evidence) -> Delivery | None:
+    """None if there is no telling. Where nodes differ, the one that can't be pinned to decides."""
+    if evidence.nri:
+        return Delivery("none", "the GPU Operator's NRI mode ignores NVIDIA_VISIBLE_DEVICES")
+    found = [
+        each for plugin, node in _plugins_at_work(evidence) if (each := _of_plugin(plugin, node, evidence))
+    ]
+    if not found and any(GKE_LABEL in node.metadata.labels for node in evidence.survey.gpu_nodes):
+        return Delivery("none", "GKE's own device plugin gives out cards in no other way")
+    if len({each.pinning for each in found}) > 1:
+        return Delivery(
+            "none", "the GPU nodes' device plugins hand cards over in different ways", certain=False
+        )
+    return found[0] if found else None
+
+
+def check_pinning(evidence: Evidence) -> Iterator[Finding]:
+    survey, way = evidence.survey, delivery(evidence)
+    chosen, runtime_class = survey.settings.pinning, survey.settings.runtime_class_name
+    needed = runtime_class or (_OPERATOR_CLASS if chosen == "cdi" else "")
+    if needed and evidence.runtime_classes is not None and needed not in evidence.runtime_classes:
+        message = f"There is no RuntimeClass {needed}, so the pods that gpupack gives it to are refused."
+        yield fault("runtime-class", message, "Create it, or change the setting `runtimeClassName`.")
+
+    if way is None:
+        message = "There is no telling which `pinning` would work: the device plugin's options weren't found."
+        yield note("pinning", message, "docs/fractions.md says which suits each set-up.")
+    elif chosen == "none" and way.pinning == "none":
+        yield note(
+            "pinning", f"No `pinning` can work here: {way.why}. For fractions, use time-slicing or MPS."
+        )
+    elif chosen == "none":
+        yield note("pinning", f"For fractions of unshared cards, set {way.settings}: {way.why}.")
+    elif way.pinning == "none":
+        message = f"`pinning: {chosen}` is set, but no pinning can work here: {way.why}."
+        remedy = "Set `pinning: none`, and use time-slicing or MPS."
+        yield (fault if way.certain else warning)("pinning", message, remedy)
+    elif chosen == "env" and runtime_class == "nvidia-legacy":  # that runtime takes a bare UUID everywhere
+        yield ok("pinning", "`pinning: env` suits the runtime class nvidia-legacy.")
+    elif chosen != way.pinning or (way.runtime_class and not needed):
+        message = f"With `pinning: {chosen}` as it is set, pinned pods would get no card: {way.why}."
+        yield fault("pinning", message, f"Set {way.settings}.")
+    else:
+        yield ok("pinning", f"`pinning: {chosen}` suits this cluster: {way.why}.")
+
+    cards = [card for node in survey.gpu_nodes for card in survey.ledger.states[node.metadata.name].cards]
+    if chosen != "none" and cards and all(c.sharing != "none" for c in cards):
+        message = (
+            "Pinning is on, but every card is shared or split, so fractions have no card to be pinned to."
+        )
+        yield warning("pinning", message, "Set `pinning: none`, and they get replicas instead.")
+
+
+def _of_plugin(plugin: Plugin, node: Node | None, evidence: Evidence) -> Delivery | None:
+    if plugin.is_gkes:
+        return Delivery("none", "GKE's own device plugin gives out cards in no other way")
+    if (strategies := plugin.option("device-list-strategy", "envvar", node)) is None:
+        return None
+    own_class = plugin.daemons.pod.runtime_class_name
+    if "envvar" in strategies:
+        return Delivery("env", "the device plugin hands cards over by environment variable", own_class)
+    if "cdi" not in strategies:
+        why = "the device plugin uses volume mounts, so the toolkit most likely ignores the variable"
+        return Delivery("none", why, certain=False)
+    if evidence.runtime_classes is not None and _OPERATOR_CLASS not in evidence.runtime_classes:
+        why = "cards go through CDI and there is no RuntimeClass nvidia, as in the GPU Operator's NRI mode"
+        return Delivery("none", why, certain=False)
+    return Delivery("cdi", "the device plugin hands cards over through CDI", _OPERATOR_CLASS)
+
+
+def _plugins_at_work(evidence: Evidence) -> list[tuple[Plugin, Node | None]]:
+    """Each plugin with each of its nodes. While none has a node, say before an autoscaler adds one: all."""
+    nodes = evidence.survey.gpu_nodes
+    pairs: list[tuple[Plugin, Node | None]] = [
+        (plugin, node) for plugin in evidence.plugins for node in nodes if plugin.daemons.runs_on(node)
+    ]
+    return pairs or [(plugin, None) for plugin in evidence.plugins]
+
+
+def _chooses_among_shared_cards(node: Node, evidence: Evidence) -> bool:
+    pools = evidence.survey.ledger.states[node.metadata.name].pools.values()
+    return any(len(pool.cards) > 1 and pool.cards[0].replicas > 1 for pool in pools)

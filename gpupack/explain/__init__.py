@@ -1,0 +1,1 @@
+"""`gpupack explain`: why a pod waits, or why it went where it did."""

@@ -1,0 +1,67 @@
+"""For each of the extender's reasons: which kind of cause it is, and what to do about it."""
+
+from extender.reasons import Reason
+from gpupack.explain.result import Cause
+
+_DOCTOR = "gpupack doctor says what is wrong there."
+
+ADVICE: dict[Reason, tuple[Cause, str]] = {
+    Reason.NO_MEMORY: (
+        "no-memory",
+        "It starts by itself once memory comes free. To start it sooner, give it a smaller size, or look in "
+        "gpupack top -A for pods that are idle or ask for more than they use.",
+    ),
+    Reason.NO_MEMORY_ON_SOME: (
+        "no-memory",
+        "The device plugin chooses the card, so the pod must fit every card that it might get. Free memory "
+        "on the fullest of them, or give the pod a smaller size.",
+    ),
+    Reason.NO_REPLICA: (
+        "no-replica",
+        "It starts by itself once a GPU pod ends. If the cards have memory to spare, raise the device "
+        "plugin's replica count.",
+    ),
+    Reason.WRONG_MODEL_ON_SOME: (
+        "unavailable",
+        "The device plugin chooses among cards of several models there. Accept them all in "
+        "gpupack.io/models, or wait for the others to be taken.",
+    ),
+    Reason.HOLDER_LOST: (
+        "unavailable",
+        "gpupack is taking the card back with a new holder. If this lasts, see the node's Events.",
+    ),
+    Reason.NO_GPU: (
+        "never-fits",
+        "Ask for a resource that a node offers. gpupack doctor lists them, and says why a node offers none.",
+    ),
+    Reason.WRONG_MODEL: ("never-fits", "Change gpupack.io/models or gpupack.io/exclude-models."),
+    Reason.WRONG_SHARING: ("never-fits", "Add one of these nodes' modes to gpupack.io/sharing."),
+    Reason.TOO_SMALL: (
+        "never-fits",
+        "A size is for one card. Ask for less, or add a node with larger cards.",
+    ),
+    Reason.OVER_MPS_LIMIT: (
+        "never-fits",
+        "Ask for no more than the limit, lower the device plugin's replica count, or use time-slicing.",
+    ),
+    Reason.SEVERAL_ON_MPS: (
+        "never-fits",
+        "Ask for one replica. If the device plugin allows more, set placement.severalReplicasOnMps.",
+    ),
+    Reason.MEMORY_UNKNOWN: (
+        "stale-readings",
+        f"A size can't be checked against a card of unknown memory. {_DOCTOR}",
+    ),
+    Reason.UNHEALTHY: ("unavailable", f"The card needs a reset or a repair. {_DOCTOR}"),
+    Reason.MAINTENANCE: ("unavailable", "Wait for the GPU Operator. gpupack doctor says if it is stuck."),
+    Reason.NOT_PINNABLE: (
+        "never-fits",
+        "Pinning needs cards with no sharing set up. For a replica instead, ask for nvidia.com/gpu: 1 "
+        "beside the size.",
+    ),
+    Reason.STALE: ("stale-readings", f"Bring the node's agent back. {_DOCTOR}"),
+    Reason.HOLDER_FAILED: ("unavailable", "gpupack tries again shortly. The node's Events say what failed."),
+    Reason.UNKNOWN_NODE: ("unavailable", "The node is new, and will be tried in a few seconds."),
+    Reason.PINNING_OFF: ("never-fits", "Create the pod again, to get a replica, or turn pinning back on."),
+    Reason.BAD_POLICY: ("bad-policy", "Correct the annotation, and create the pod again."),
+}

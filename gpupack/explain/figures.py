@@ -1,0 +1,108 @@
+"""The numbers behind one of the extender's verdicts. Memory is in exact MiB, so that it can be compared."""
+
+from collections.abc import Sequence
+
+from cluster import names
+from extender.account import demands
+from extender.reasons import Reason
+from extender.state import NodeState
+from extender.tenant import Ask
+from gpupack.explain.result import CardFigures
+from gpupack.survey.survey import Seat
+from gpupack.survey.words import count, some
+
+_MOST_CARDS = 4
+
+
+def wanted(ask: Ask) -> dict[str, int]:
+    """How many of each resource. A pinned pod's card comes from those offered whole."""
+    return {names.GPU: 1} if ask.gpus.pinned else {claim.resource: claim.count for claim in ask.gpus.claims}
+
+
+def describe(ask: Ask) -> str:
+    parts = [f"{claim.resource}: {claim.count}" for claim in ask.gpus.claims]
+    parts += ["a pinned share of a card"] if ask.gpus.pinned else []
+    policy = ask.policy.annotations()
+    parts += [f"{key.removeprefix(names.PREFIX)} {value}" for key, value in policy.items()]
+    return ", ".join(parts if ask.policy.sized or not ask.gpus else [*parts, "no size"]) or "no GPU"
+
+
+def needed(ask: Ask, seat: Seat) -> int | None:
+    card = seat.card
+    if card.memory is None:
+        return None
+    return int(demands(ask, 1, card.model, card.memory, card.replicas)[0])
+
+
+def card_figures(seat: Seat, needed_mib: int | None) -> CardFigures:
+    card = seat.card
+    return CardFigures(
+        name=seat.name,
+        uuid=card.uuid,
+        model=card.model,
+        memory_mib=card.memory,
+        free_mib=None if card.memory is None else card.free,
+        stray_mib=card.stray,
+        needed_mib=needed_mib,
+        replicas=card.replicas,
+        replicas_taken=card.taken,
+    )
+
+
+def in_figures(reason: Reason, ask: Ask, state: NodeState, seats: Sequence[Seat]) -> str:
+    """`seats` are those of the resources that the pod asks for."""
+    cards = [seat.card for seat in seats]
+    match reason:
+        case Reason.NO_MEMORY | Reason.NO_MEMORY_ON_SOME:
+            return _memory(ask, state, seats)
+        case Reason.NO_REPLICA:
+            return replicas(ask, state)
+        case Reason.NO_GPU:
+            return f"offers {some(state.pools) or 'no GPU at all'}"
+        case Reason.WRONG_MODEL | Reason.WRONG_MODEL_ON_SOME:
+            return f"has {some(card.model or 'an unknown model' for card in cards)}"
+        case Reason.WRONG_SHARING | Reason.NOT_PINNABLE:
+            return f"its sharing mode is {some(card.sharing for card in cards or state.cards) or 'unknown'}"
+        case Reason.TOO_SMALL:
+            largest = max(card.memory or 0 for card in cards)
+            return f"needs {ask.policy.memory}Mi; its largest GPU holds {largest}Mi"
+        case Reason.OVER_MPS_LIMIT:
+            seat = next(seat for seat in seats if seat.card.sharing == "mps")
+            limit = (seat.card.memory or 0) // seat.card.replicas
+            return (
+                f"needs {needed(ask, seat)}Mi; MPS limits each of {seat.card.replicas} replicas to {limit}Mi"
+            )
+        case Reason.UNHEALTHY:
+            sick = (seat for seat in seats if not seat.card.healthy)
+            return some(
+                f"{seat.name} is unhealthy ({seat.device.problem or 'no cause given'})" for seat in sick
+            )
+        case Reason.MAINTENANCE:
+            return f"a {state.host.maintenance} is under way"
+        case _:
+            return reason.text.removeprefix("node(s) ")
+
+
+def replicas(ask: Ask, state: NodeState) -> str:
+    said = []
+    for resource, number in wanted(ask).items():
+        offer, vacant = state.host.offers[resource], max(state.pools[resource].vacant, 0)
+        withdrawn = offer.capacity - offer.allocatable
+        note = f" ({withdrawn} withdrawn by the device plugin)" if withdrawn > 0 else ""
+        said.append(f"needs {number} {resource}; {vacant} of {offer.capacity} free{note}")
+    return "; ".join(said)
+
+
+def _memory(ask: Ask, state: NodeState, seats: Sequence[Seat]) -> str:
+    known = sorted((seat for seat in seats if seat.card.memory), key=lambda seat: -seat.card.free)
+    shown = known if len(known) <= _MOST_CARDS else [known[0], known[-1]]
+    said = [f"needs {some(f'{needed(ask, seat)}Mi' for seat in known)}"]
+    for seat in shown:
+        card = seat.card
+        stray = f" ({card.stray}Mi is used outside any pod)" if card.stray else ""
+        said.append(f"{seat.name} has {max(card.free, 0)}Mi free of {card.memory}Mi{stray}")
+    if len(shown) < len(known):
+        said.append(f"{len(known) - len(shown)} more lie between")
+    if unreported := sum(len(state.pools[resource].unreported) for resource in wanted(ask)):
+        said.append(f"{count(unreported, 'pod')} not yet reported could be on any card")
+    return "; ".join(said)

@@ -1,0 +1,84 @@
+"""Where a pod went, why, and how it is doing there. Pure."""
+
+from cluster import names
+from cluster.quantity import format_mib
+from cluster.request import gpu_request
+from extender.state import Basis, Charge
+from gpupack.explain.figures import card_figures
+from gpupack.explain.result import Answer
+from gpupack.explain.waiting import UNSEEN, recreate
+from gpupack.survey.admission import admission
+from gpupack.survey.objects import Pod
+from gpupack.survey.survey import Seat, Survey
+from gpupack.survey.words import sentence
+from gpupack.top.usage import pod_usage
+
+_BASES: dict[Basis, str] = {
+    "size": "its size",
+    "peak": "by its peak",
+    "workload's peak": "the peak of its workload's other pods",
+    "share": "its share of the card, since it has no size",
+}
+
+
+def rejected_by_kubelet(pod: Pod) -> bool:
+    reason = pod.status.reason
+    return pod.finished and (reason == "UnexpectedAdmissionError" or reason.startswith("OutOf"))
+
+
+def why_placed(pod: Pod, survey: Survey) -> Answer:
+    node, status = pod.spec.node_name, pod.status
+    if rejected_by_kubelet(pod):
+        return Answer(
+            cause="rejected",
+            summary=f"The kubelet on {node} turned it away ({status.reason}). {sentence(status.message)}",
+            next_step="It will not be tried again. See with gpupack doctor that the node is well, and that "
+            "its device plugin allows what the pod asks. Then create the pod again.",
+        )
+    if not gpu_request(pod.spec, survey.settings.resource_names):
+        step, command = recreate(pod)
+        why = UNSEEN.get(admission(pod, survey), "The size was added after it was created")
+        summary = f"It is on {node} without a GPU, since only the webhook turns a size into a request. {why}."
+        return Answer(cause="missed-webhook", summary=summary, next_step=step, command=command)
+
+    answer = Answer(cause="placed", summary=f"It is on {node}.", details=[_history(pod, survey)])
+    if pod.finished:
+        answer.cause, answer.summary = "ended", f"It has ended, and holds nothing on {node}."
+        return answer
+    for seat in survey.seats(node):
+        for charge in seat.card.charges:
+            if charge.tenant.uid == pod.metadata.uid:
+                _add_stay(answer, seat, charge, survey)
+    if not answer.cards and node in survey.nodes:
+        answer.details.append("The agent has not said which card it has.")
+    if container := pod.troubled:
+        answer.details.append(sentence(f"Its container {container.name} is not running: {container.trouble}"))
+    return answer
+
+
+def _history(pod: Pod, survey: Survey) -> str:
+    if placement := pod.metadata.annotations.get(names.PLACEMENT):
+        return sentence(placement)
+    named, unseen = pod.spec.scheduler_name, UNSEEN.get(admission(pod, survey))
+    by = "spec.nodeName" if named == survey.settings.scheduler_name else f"{named}, or spec.nodeName,"
+    return (
+        f"gpupack didn't place it: {by} did, without regard to GPU memory. {sentence(unseen or '')}".strip()
+    )
+
+
+def _add_stay(answer: Answer, seat: Seat, charge: Charge, survey: Survey) -> None:
+    card, usage = seat.card, pod_usage(seat, charge, survey)
+    answer.cards.append(card_figures(seat, charge.mib))
+    said = [f"Now it has {seat.name}" + (f" ({card.uuid})." if card.uuid else ".")]
+    if card.memory is not None:
+        left = f"has {card.free}Mi free" if card.free >= 0 else f"is over-committed by {-card.free}Mi"
+        said.append(f"It is charged {charge.mib}Mi, {_BASES[charge.basis]}.")
+        said.append(f"The card holds {card.memory}Mi and {left}.")
+    if usage.used_mib is not None:
+        said.append(f"The pod uses {usage.used_mib}Mi, with a peak of {usage.peak_mib}Mi.")
+    answer.details.append(" ".join(said))
+    if usage.over_size and usage.suggested_mib:
+        answer.next_step = (
+            f"It has gone over its size of {usage.size_mib}Mi, which is a reservation and not a cap. "
+            f"Set {names.PREFIX}memory to {format_mib(usage.suggested_mib)}."
+        )

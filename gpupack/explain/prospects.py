@@ -1,0 +1,102 @@
+"""A waiting pod against every GPU node: kube-scheduler's own tests, and then the extender's. Pure."""
+
+from typing import get_args
+
+from extender.fit import Verdict, fit
+from extender.reasons import Reason
+from extender.state import NodeState
+from extender.tenant import Ask, Tenant
+from gpupack.explain import figures
+from gpupack.explain.advice import ADVICE
+from gpupack.explain.result import Cause, Prospect
+from gpupack.survey.matching import CORDON, is_condition, taint_text, unselected, untolerated
+from gpupack.survey.objects import Node, Pod
+from gpupack.survey.survey import Seat, Survey
+from gpupack.survey.words import duration, some
+
+Obstacle = tuple[Cause, str, str]  # its kind, the facts, and the next step
+
+_NEAREST_FIRST = get_args(Cause)
+
+
+def prospects(pod: Pod, survey: Survey) -> list[Prospect]:
+    """Nearest to taking the pod first."""
+    ask = survey.ledger.informed(Tenant.of(pod, survey.settings))
+    found = [_prospect(pod, ask, node, survey) for node in survey.gpu_nodes if ask.gpus]
+    # A node that lacks the resource altogether says the least about what the pod should change.
+    return sorted(found, key=lambda p: (_NEAREST_FIRST.index(p.cause), p.reason == Reason.NO_GPU.text))
+
+
+def _prospect(pod: Pod, ask: Ask, node: Node, survey: Survey) -> Prospect:
+    name = node.metadata.name
+    state = survey.ledger.states[name]
+    seats = [seat for seat in survey.seats(name) if seat.resource in figures.wanted(ask)]
+    verdict = fit(ask, state, survey.settings)
+    obstacles = [_gpus(verdict, ask, state, seats, survey), _host(ask, state), *_constraints(pod, node)]
+    # The one that is hardest to lift decides: there is no use in tolerating the taint of too small a card.
+    cause, detail, next_step = max(filter(None, obstacles), key=lambda each: _NEAREST_FIRST.index(each[0]))
+    return Prospect(
+        node=name,
+        cause=cause,
+        detail=detail,
+        next_step=next_step,
+        reason=verdict.text if isinstance(verdict, Reason) else "",
+        cards=[figures.card_figures(seat, figures.needed(ask, seat)) for seat in seats],
+    )
+
+
+def _gpus(verdict: Verdict, ask: Ask, state: NodeState, seats: list[Seat], survey: Survey) -> Obstacle:
+    age = survey.age_of_readings(state.name)
+    readings = "it has no readings" if age is None else f"its readings are {duration(age)} old"
+    if not isinstance(verdict, Reason):
+        spare = max(option.spare for option in verdict)
+        room = f"has room, with {spare}Mi to spare" if spare else "has room"
+        return "fits", f"{room}, but {readings}" if state.stale else room, ""
+
+    cause, next_step = ADVICE[verdict]
+    detail = figures.in_figures(verdict, ask, state, seats)
+    if verdict is Reason.NO_REPLICA:
+        offers = [(state.host.offers[resource], number) for resource, number in figures.wanted(ask).items()]
+        if any(offer.capacity < number for offer, number in offers):
+            return "never-fits", detail, "A pod's GPUs all come from one node. Ask for fewer."
+        if any(offer.allocatable < number for offer, number in offers):
+            return "unavailable", detail, "gpupack doctor says why the device plugin has withdrawn them."
+    if verdict is Reason.MEMORY_UNKNOWN and not state.stale:
+        return "never-fits", "NVML gives no memory figures for its GPUs", "Remove the pod's size."
+    if verdict is Reason.STALE:
+        return cause, f"{readings}, and a pinned fraction needs fresh ones", next_step
+    if state.stale and cause in ("no-memory", "stale-readings"):
+        # With no GpuNode at all, the sizes that were declared are the whole story, and they are current.
+        if cause == "no-memory" and state.name not in survey.reports:
+            return cause, f"{detail}; {readings}", next_step
+        return "stale-readings", f"{readings}; {detail}", ADVICE[Reason.STALE][1]
+    return cause, detail, next_step
+
+
+def _host(ask: Ask, state: NodeState) -> Obstacle | None:
+    for needed, free, whole, unit in (
+        (ask.cpu, state.cpu, state.host.cpu, "m of CPU"),
+        (ask.memory, state.memory, state.host.memory, "Mi of RAM"),
+    ):
+        if needed > max(free, 0):
+            detail = f"needs {needed}{unit}; {max(free, 0)} of {whole} free"
+            cause: Cause = "never-fits" if needed > whole else "no-cpu-or-ram"
+            return cause, detail, "Lower the pod's requests for cpu and memory, or make room on the node."
+    return None
+
+
+def _constraints(pod: Pod, node: Node) -> list[Obstacle]:
+    found: list[Obstacle] = []
+    taints = untolerated(node, pod.spec.tolerations)
+    if lasting := [taint_text(taint) for taint in taints if not is_condition(taint)]:
+        step = "Add a toleration to the pod or, for every GPU pod, to gpupack's setting `tolerations`."
+        found.append(("taint", f"the pod doesn't tolerate {some(lasting)}", step))
+    elif any(taint.key == CORDON for taint in taints):
+        found.append(("unavailable", "is cordoned", "Uncordon the node once it is fit for work."))
+    elif taints:
+        detail = f"has the taint {some(map(taint_text, taints))}"
+        found.append(("unavailable", detail, "Kubernetes lifts the taint when the node is well again."))
+    if lacking := unselected(node, pod.spec):
+        step = "Label a GPU node, or change the pod's nodeSelector or affinity, or the setting `selector`."
+        found.append(("selector", f"doesn't match {lacking}", step))
+    return found

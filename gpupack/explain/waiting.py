@@ -1,0 +1,156 @@
+"""Why a pod has no node. Pure."""
+
+import json
+import shlex
+
+from cluster import names
+from cluster.policy import Policy, PolicyError
+from gpupack.explain.prospects import prospects
+from gpupack.explain.result import Answer, Cause, Prospect
+from gpupack.survey.admission import Admission, admission
+from gpupack.survey.objects import DEFAULT_SCHEDULER, Pod
+from gpupack.survey.survey import NODES, PODS, REPORTS, Survey
+from gpupack.survey.words import count, sentence, some
+
+UNSEEN: dict[Admission, str] = {
+    "missed": "It missed the webhook, which was down or out of reach when the pod was created",
+    "older": "It missed the webhook: it is older than gpupack's install",
+    "no webhook": "It missed the webhook: there is no sign of one in this cluster",
+    "excluded": "The webhook is set to leave this pod's namespace alone",
+    "audited": "gpupack is in audit mode, so the webhook left it unchanged",
+    "ignored": f"It has {names.PREFIX}ignore, so gpupack leaves it alone",
+}
+
+_SUMMARIES: dict[Cause, str] = {
+    "no-memory": "It waits for GPU memory: no card that it could get has enough free.",
+    "stale-readings": "It waits on stale readings: gpupack can't see that a card has room.",
+    "no-replica": "It waits for a free GPU or replica: all that it could use are taken.",
+    "no-cpu-or-ram": "It waits for CPU or RAM on a GPU node.",
+    "unavailable": "It waits for a node that could take it, but can't just now.",
+    "taint": "A taint keeps it off the nodes that could take it.",
+    "selector": "Its node selector or affinity rules out the nodes that could take it.",
+    "never-fits": "It can never fit: no node here could take it, even if it were empty.",
+}
+# Any scheduler would stop at these.
+_PLAIN_CAUSES = ("taint", "selector", "no-replica", "no-cpu-or-ram")
+
+
+def why_waiting(pod: Pod, survey: Survey, nodes: list[Prospect] | None = None) -> Answer:
+    """`nodes` are the pod's prospects, for a caller that has them already."""
+    nodes = prospects(pod, survey) if nodes is None else nodes
+    among_nodes = _among_nodes(pod, survey, nodes)
+    answer = _gated(pod) or _not_ours(pod, survey, among_nodes) or _unanswered(pod, survey) or among_nodes
+    answer.nodes = nodes
+    seen = admission(pod, survey)
+    if seen == "missed" and answer.cause != "missed-webhook":
+        answer.details.append(f"{UNSEEN[seen]}, so it may lack a toleration.")
+    return answer
+
+
+def recreate(pod: Pod) -> tuple[str, str]:
+    """The step and the command that get a pod admitted afresh."""
+    meta = pod.metadata
+    if meta.controller is None:
+        return "Delete the pod and create it again.", ""
+    step = f"Delete the pod, and its {meta.controller.kind} makes a new one."
+    return step, f"kubectl delete pod -n {meta.namespace} {meta.name}"
+
+
+def _gated(pod: Pod) -> Answer | None:
+    if not (gates := [gate.name for gate in pod.spec.scheduling_gates]):
+        return None
+    meta, patch = pod.metadata, shlex.quote(json.dumps({"spec": {"schedulingGates": None}}))
+    return Answer(
+        cause="gated",
+        summary=f"It is gated: no scheduler looks at it until {some(gates)} is lifted.",
+        next_step="Whatever set the gate, such as a job queue, lifts it. To overrule that:",
+        command=f"kubectl patch pod -n {meta.namespace} {meta.name} -p {patch}",
+    )
+
+
+def _not_ours(pod: Pod, survey: Survey, among_nodes: Answer) -> Answer | None:
+    named, ours, seen = pod.spec.scheduler_name, survey.settings.scheduler_name, admission(pod, survey)
+    if named not in (ours, DEFAULT_SCHEDULER):
+        return Answer(
+            cause="other-scheduler",
+            summary=f"It belongs to another scheduler, {named}, and gpupack has no say in where it goes.",
+            next_step=f"Ask {named} why, and see that it is running. For gpupack to place the pod, "
+            "create it without spec.schedulerName.",
+        )
+    if named == DEFAULT_SCHEDULER and seen in ("missed", "older", "no webhook"):
+        step, command = recreate(pod)
+        return Answer(
+            cause="missed-webhook",
+            summary=f"{UNSEEN[seen]}. So it has none of the tolerations or routing that gpupack adds.",
+            next_step=f"See with gpupack doctor that the webhook works. {step}",
+            command=command,
+            details=[among_nodes.summary] if among_nodes.cause in _PLAIN_CAUSES else [],
+        )
+    if named == ours:
+        return None
+    why = UNSEEN.get(seen, f"{ours} was not running when it was created")
+    if among_nodes.cause in _PLAIN_CAUSES:
+        among_nodes.details.append(f"{why}, and it is with {named}.")
+        return among_nodes
+    step, command = recreate(pod) if seen == "admitted" else (f"See what {named} says of it.", "")
+    summary = f"It belongs to another scheduler, {named}. {why}."
+    return Answer(cause="other-scheduler", summary=summary, next_step=step, command=command)
+
+
+def _unanswered(pod: Pod, survey: Survey) -> Answer | None:
+    """A scheduler can run without a Lease, but it can't try a pod without leaving a condition on it."""
+    settings, scheduler = survey.settings, survey.install.scheduler
+    tried = pod.status.condition("PodScheduled") is not None
+    if scheduler == "stopped":
+        sign = "is not running: its Lease has run out"
+    elif scheduler == "absent" and not tried:
+        sign = "is absent: it has no Lease, and has never tried the pod"
+    elif scheduler == "unknown" and not tried:
+        sign = "seems to be absent: it has never tried the pod"
+    else:
+        return None
+    return Answer(
+        cause="scheduler-absent",
+        summary=f"Its scheduler, {settings.scheduler_name}, {sign}.",
+        next_step="Bring the scheduler back, and the pod is placed at once. gpupack doctor says what it can.",
+        command=f"kubectl get pods -n {settings.namespace}",
+    )
+
+
+def _among_nodes(pod: Pod, survey: Survey, nodes: list[Prospect]) -> Answer:
+    try:
+        Policy.parse(pod.metadata.annotations)
+    except PolicyError as error:
+        summary = f"One of its annotations is invalid. {sentence(str(error))}"
+        return Answer(cause="bad-policy", summary=summary, next_step="Correct it, and create the pod again.")
+
+    unread = [what for what in (NODES, PODS, REPORTS) if what in survey.gaps]
+    # What is taken and what is free can't be known from a part of the cluster.
+    if unread and (not nodes or nodes[0].cause in ("fits", "stale-readings")):
+        return Answer(
+            cause="unknown",
+            summary=f"It waits. To say why, gpupack needs to read {some(unread)}.",
+            next_step="Go by what the scheduler says, or ask someone with wider access to run this command.",
+        )
+    if nodes and not any(survey.ledger.states[node.node].pools for node in nodes):
+        return Answer(
+            cause="unavailable",
+            summary="It waits because the GPU nodes offer no GPU at all.",
+            next_step="Their device plugin is most likely failing.",
+            command="gpupack doctor",
+        )
+    if not nodes:
+        return Answer(
+            cause="never-fits",
+            summary="It can never fit as things stand: no node offers it a GPU.",
+            next_step="Add a GPU node, or wait for an autoscaler to. gpupack doctor shows what is on offer.",
+        )
+    nearest = nodes[0]
+    if nearest.cause == "fits":
+        return Answer(
+            cause="fits",
+            summary=f"It fits {count(sum(node.cause == 'fits' for node in nodes), 'node')} now.",
+            next_step="It should be placed within seconds. If not, the cause is one that gpupack doesn't "
+            "judge, such as a volume, a host port or pod affinity: go by what the scheduler says.",
+        )
+    return Answer(cause=nearest.cause, summary=_SUMMARIES[nearest.cause], next_step=nearest.next_step)

@@ -1,0 +1,106 @@
+"""Finding gpupack in a cluster: its settings, its webhook's registration and its scheduler."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import yaml
+from pydantic import ValidationError
+
+from cluster.errors import first_problem
+from cluster.objects import Lease
+from cluster.settings import Settings
+from gpupack.survey.client import Client, Gaps
+from gpupack.survey.objects import DEFAULT_SCHEDULER, ConfigMap, Hook, WebhookConfiguration
+
+NAME_LABEL, COMPONENT_LABEL = "app.kubernetes.io/name", "app.kubernetes.io/component"
+SETTINGS, WEBHOOKS, LEASE = "the settings", "webhook configurations", "the scheduler's Lease"
+DEFAULTS = "the defaults"
+
+_CONFIG_MAP, _KEY = "gpupack-settings", "settings.yaml"
+
+# "own": the extender serves the cluster's own kube-scheduler. "absent": there is no Lease.
+Scheduler = Literal["running", "stopped", "absent", "own", "unknown"]
+
+
+@dataclass(frozen=True)
+class Registration:
+    """How the API server knows of our webhook."""
+
+    name: str
+    since: float
+    hook: Hook
+
+
+@dataclass(frozen=True)
+class Install:
+    settings: Settings
+    source: str = DEFAULTS  # of the settings
+    registration: Registration | None = None
+    scheduler: Scheduler = "absent"
+
+
+async def find_install(client: Client, gaps: Gaps, config: Path | None, *, has_crd: bool) -> Install:
+    configurations = await gaps.read(WEBHOOKS, client.list(WebhookConfiguration))
+    registration = _ours(configurations or (), has_crd)
+    if config is not None:
+        settings, source = Settings.load(config), str(config)
+    else:
+        settings, source = await _installed_settings(client, gaps, registration)
+    return Install(settings, source, registration, await _scheduler(client, gaps, settings))
+
+
+def _ours(configurations: Iterable[WebhookConfiguration], has_crd: bool) -> Registration | None:
+    """Without the chart it can go by any name. Beside our CRD, a URL that ends like ours will do."""
+    found = [
+        Registration(meta.name, meta.creation_timestamp.timestamp() if meta.creation_timestamp else 0, hook)
+        for configuration in configurations
+        for meta in [configuration.metadata]
+        for hook in configuration.webhooks
+        if hook.sees_new_pods
+    ]
+    named = (each for each in found if _is_named_ours(each))
+    by_url = (each for each in found if has_crd and each.hook.client_config.url.endswith("/mutate"))
+    return next(named, None) or next(by_url, None)
+
+
+def _is_named_ours(registration: Registration) -> bool:
+    hook = registration.hook
+    service = hook.client_config.service
+    return "gpupack" in f"{registration.name} {hook.name} {service.name if service else ''}"
+
+
+async def _installed_settings(
+    client: Client, gaps: Gaps, registration: Registration | None
+) -> tuple[Settings, str]:
+    service = registration.hook.client_config.service if registration else None
+    namespace = service.namespace if service else Settings().namespace
+    found = await gaps.read(SETTINGS, client.get(ConfigMap, _CONFIG_MAP, namespace=namespace))
+    if found is None and service is None:
+        # Any tenant can make a ConfigMap of this name, so the search comes last, and takes the oldest.
+        search = client.list(ConfigMap, params={"fieldSelector": f"metadata.name={_CONFIG_MAP}"})
+        others = await gaps.read(SETTINGS, search) or ()
+        found = min(others, key=lambda each: str(each.metadata.creation_timestamp), default=None)
+    if found is None:
+        return Settings(namespace=namespace), DEFAULTS
+
+    source, namespace = f"ConfigMap {found.metadata.key}", found.metadata.namespace
+    try:
+        given = yaml.safe_load(found.data.get(_KEY, "")) or {}
+        whole = {"namespace": namespace, **given} if isinstance(given, dict) else given
+        return Settings.model_validate(whole), source
+    except yaml.YAMLError:
+        gaps.add(SETTINGS, f"{source} is not valid YAML")
+    except ValidationError as error:
+        gaps.add(SETTINGS, f"{source} is invalid, or for another version of gpupack: {first_problem(error)}")
+    return Settings(namespace=namespace), DEFAULTS
+
+
+async def _scheduler(client: Client, gaps: Gaps, settings: Settings) -> Scheduler:
+    if settings.scheduler_name == DEFAULT_SCHEDULER:
+        return "own"
+    lease = await gaps.read(LEASE, client.get(Lease, settings.scheduler_name, namespace=settings.namespace))
+    if lease is None:
+        return "unknown" if LEASE in gaps else "absent"
+    return "running" if lease.holder(client.now()) else "stopped"

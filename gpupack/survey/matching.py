@@ -1,0 +1,86 @@
+"""kube-scheduler's rules for taints and selectors, which it applies before it calls an extender. Pure."""
+
+from collections.abc import Iterable, Mapping
+
+from cluster.objects import Taint
+from gpupack.survey.objects import Constraints, Node, Requirement, Selector, Toleration
+
+CORDON = "node.kubernetes.io/unschedulable"
+
+
+def taint_text(taint: Taint) -> str:
+    return f"{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}"
+
+
+def is_condition(taint: Taint) -> bool:
+    """Whether Kubernetes set it, and will lift it, for the node's own state: cordoned or not ready, say."""
+    return taint.key.startswith("node.kubernetes.io/")
+
+
+def untolerated(node: Node, tolerations: Iterable[Toleration]) -> list[Taint]:
+    """The taints that keep such a pod off the node. A cordon counts as one."""
+    taints = list(node.spec.taints)
+    if node.spec.unschedulable and all(taint.key != CORDON for taint in taints):
+        taints.append(Taint(key=CORDON, effect="NoSchedule"))
+    return [
+        taint
+        for taint in taints
+        if taint.effect != "PreferNoSchedule" and not any(_tolerates(each, taint) for each in tolerations)
+    ]
+
+
+def unselected(node: Node, pod: Constraints) -> str:
+    """What the pod's selector or required affinity wants and the node lacks, or "" if it matches."""
+    labels = node.metadata.labels
+    if lacking := [f"{key}={value}" for key, value in pod.node_selector.items() if labels.get(key) != value]:
+        return ", ".join(lacking)
+    required = pod.affinity and pod.affinity.node_affinity and pod.affinity.node_affinity.required
+    if not required:
+        return ""
+    unmet = [_unmet_in_term(term, node) for term in required.node_selector_terms]
+    return " or ".join(dict.fromkeys(unmet)) if all(unmet) else ""
+
+
+def selects(selector: Selector, labels: Mapping[str, str]) -> bool:
+    return selector.match_labels.items() <= labels.items() and all(
+        _holds(requirement, labels) for requirement in selector.match_expressions
+    )
+
+
+def _tolerates(toleration: Toleration, taint: Taint) -> bool:
+    if toleration.effect not in ("", taint.effect) or toleration.key not in ("", taint.key):
+        return False
+    if toleration.operator in ("Gt", "Lt"):
+        return _compares(taint.value, toleration.operator, toleration.value)
+    return toleration.operator == "Exists" or toleration.value == taint.value
+
+
+def _unmet_in_term(term: Selector, node: Node) -> str:
+    checks = [(each, node.metadata.labels) for each in term.match_expressions]
+    checks += [(each, {"metadata.name": node.metadata.name}) for each in term.match_fields]
+    if not checks:
+        return "an empty term, which matches no node"
+    unmet = (each for each, given in checks if not _holds(each, given))
+    return ", ".join(f"{each.key} {each.operator} {','.join(each.values)}".strip() for each in unmet)
+
+
+def _holds(requirement: Requirement, labels: Mapping[str, str]) -> bool:
+    value = labels.get(requirement.key)
+    match requirement.operator:
+        case "In":
+            return value in requirement.values
+        case "NotIn":
+            return value not in requirement.values
+        case "Exists":
+            return value is not None
+        case "DoesNotExist":
+            return value is None
+        case _:
+            return _compares(value or "", requirement.operator, "".join(requirement.values))
+
+
+def _compares(value: str, operator: str, bound: str) -> bool:
+    try:
+        return int(value) > int(bound) if operator == "Gt" else int(value) < int(bound)
+    except ValueError:
+        return False

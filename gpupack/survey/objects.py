@@ -1,0 +1,195 @@
+"""The fields that only a diagnosis reads, added to the services' narrow views."""
+
+from pydantic import Field
+
+from cluster import objects
+from cluster.objects import Condition, Json, Metadata, Model, Object, Time
+
+DEFAULT_SCHEDULER = "default-scheduler"
+
+# A container waits with these reasons in the ordinary course of starting.
+_STARTING = ("", "ContainerCreating", "PodInitializing")
+
+
+class Named(Model):
+    name: str = ""
+
+
+class Requirement(Model):
+    key: str = ""
+    operator: str = ""
+    values: list[str] = Field(default_factory=list)
+
+
+class Selector(Model):
+    """A label selector, or one term of a node affinity."""
+
+    match_labels: dict[str, str] = Field(default_factory=dict)
+    match_expressions: list[Requirement] = Field(default_factory=list)
+    match_fields: list[Requirement] = Field(default_factory=list)
+
+
+class NodeTerms(Model):
+    node_selector_terms: list[Selector] = Field(default_factory=list)
+
+
+class NodeAffinity(Model):
+    required: NodeTerms | None = Field(default=None, alias="requiredDuringSchedulingIgnoredDuringExecution")
+
+
+class Affinity(Model):
+    node_affinity: NodeAffinity | None = None
+
+
+class Toleration(Model):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class Constraints(Model):
+    """The part of a pod's spec that says which nodes it may use."""
+
+    node_selector: dict[str, str] = Field(default_factory=dict)
+    affinity: Affinity | None = None
+    tolerations: list[Toleration] = Field(default_factory=list)
+
+
+class PodSpec(objects.PodSpec, Constraints):
+    scheduling_gates: list[Named] = Field(default_factory=list)
+
+
+class Cause(Model):
+    reason: str = ""
+    message: str = ""
+
+
+class ContainerState(Model):
+    waiting: Cause | None = None
+    terminated: Cause | None = None
+
+
+class ContainerStatus(Model):
+    name: str = ""
+    state: ContainerState = Field(default_factory=ContainerState)
+    last_state: ContainerState = Field(default_factory=ContainerState)
+
+    @property
+    def trouble(self) -> str:
+        """Why it isn't running, with its last words, or "" if all is well."""
+        now = self.state.waiting or self.state.terminated
+        if now is None or now.reason in (*_STARTING, "Completed"):
+            return ""
+        last = self.last_state.terminated if now.reason == "CrashLoopBackOff" else now
+        words = " ".join(last.message.split())[-300:] if last else ""
+        return f"{now.reason}: {words}" if words else now.reason
+
+
+class PodStatus(objects.PodStatus):
+    init_container_statuses: list[ContainerStatus] = Field(default_factory=list)
+    container_statuses: list[ContainerStatus] = Field(default_factory=list)
+
+
+class Pod(objects.Pod):
+    spec: PodSpec = Field(default_factory=PodSpec)
+    status: PodStatus = Field(default_factory=PodStatus)
+
+    @property
+    def waiting(self) -> bool:
+        return not (self.spec.node_name or self.finished or self.metadata.deletion_timestamp)
+
+    @property
+    def troubled(self) -> ContainerStatus | None:
+        """The first container that can't start or keeps crashing."""
+        statuses = (*self.status.init_container_statuses, *self.status.container_statuses)
+        return next((status for status in statuses if status.trouble), None)
+
+
+class ManagedFields(Model):
+    time: Time | None = None
+    fields_v1: Json = Field(default_factory=dict)
+
+
+class NodeMetadata(Metadata):
+    managed_fields: list[ManagedFields] = Field(default_factory=list)
+
+
+class NodeStatus(objects.NodeStatus):
+    conditions: list[Condition] = Field(default_factory=list)
+
+
+class Node(objects.Node):
+    metadata: NodeMetadata = Field(default_factory=NodeMetadata)
+    status: NodeStatus = Field(default_factory=NodeStatus)
+
+    @property
+    def ready(self) -> bool:
+        return all(each.status == "True" for each in self.status.conditions if each.type == "Ready")
+
+    def labelled_by(self, label: str) -> float | None:
+        """A time by which a label already had its value: the last write of whoever set it."""
+        times = [
+            entry.time.timestamp()
+            for entry in self.metadata.managed_fields
+            if entry.time and f"f:{label}" in entry.fields_v1.get("f:metadata", {}).get("f:labels", {})
+        ]
+        return min(times, default=None)
+
+
+class ConfigMap(Object):
+    plural = "configmaps"
+
+    data: dict[str, str] = Field(default_factory=dict)
+
+
+class Event(Object):
+    plural = "events"
+
+    type: str = ""
+    reason: str = ""
+    message: str = ""
+    last_timestamp: Time | None = None
+
+    @property
+    def at(self) -> float:
+        time = self.last_timestamp or self.metadata.creation_timestamp
+        return time.timestamp() if time else 0
+
+
+class ServiceReference(Named):
+    namespace: str = ""
+
+
+class ClientConfig(Model):
+    url: str = ""
+    service: ServiceReference | None = None
+    ca_bundle: str = ""
+
+
+class Rule(Model):
+    operations: list[str] = Field(default_factory=list)
+    resources: list[str] = Field(default_factory=list)
+
+
+class MatchCondition(Named):
+    expression: str = ""
+
+
+class Hook(Named):
+    client_config: ClientConfig = Field(default_factory=ClientConfig)
+    rules: list[Rule] = Field(default_factory=list)
+    namespace_selector: Selector = Field(default_factory=Selector)
+    object_selector: Selector = Field(default_factory=Selector)
+    match_conditions: list[MatchCondition] = Field(default_factory=list)
+
+    @property
+    def sees_new_pods(self) -> bool:
+        return any({"pods", "*"} & {*r.resources} and {"CREATE", "*"} & {*r.operations} for r in self.rules)
+
+
+class WebhookConfiguration(Object):
+    group = "/apis/admissionregistration.k8s.io/v1"
+    plural = "mutatingwebhookconfigurations"
+
+    webhooks: list[Hook] = Field(default_factory=list)

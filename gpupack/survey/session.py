@@ -1,0 +1,48 @@
+"""kubectl's flags, and one connection that fails with one clear line."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+from typer import BadParameter, Option
+
+from cluster.api import ApiError
+from cluster.errors import GpupackError
+from gpupack.survey.client import Client, describe
+from gpupack.survey.screen import plain
+
+R = TypeVar("R")
+Format = Literal["text", "json", "yaml"]
+
+
+def check_name(name: str | None) -> str | None:
+    """Names go into URLs."""
+    if name and not re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", name):
+        raise BadParameter(f"{name!r} is not a Kubernetes name: use lower-case letters, digits, - and .")
+    return name
+
+
+Namespace = Annotated[
+    str | None, Option("--namespace", "-n", metavar="NAME", callback=check_name, help="The pods' namespace.")
+]
+AllNamespaces = Annotated[bool, Option("--all-namespaces", "-A", help="Pods in every namespace.")]
+Context = Annotated[str | None, Option("--context", metavar="NAME", help="The kubeconfig context to use.")]
+Output = Annotated[Format, Option("--output", "-o", help="How to print the result.")]
+SettingsFile = Annotated[
+    Path | None, Option("--config", metavar="FILE", help="Settings, as YAML. Else the installed ones.")
+]
+
+
+def run(work: Callable[[Client], Awaitable[R]], kubeconfig: Path | None, context: str | None) -> R:
+    async def connected() -> R:
+        async with Client.connect(kubeconfig, context) as client:
+            await client.greet()
+            return await work(client)
+
+    try:
+        return asyncio.run(connected())
+    except GpupackError as error:
+        message = describe(error) if isinstance(error, ApiError) else str(error)
+        raise GpupackError(plain(message)) from None

@@ -1,0 +1,1 @@
+"""`gpupack top`: nodes, cards and pods, asked against used."""

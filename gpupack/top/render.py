@@ -1,0 +1,193 @@
+"""Usage as a table with bars. Every bar is as long as its card's memory."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from rich.text import Text
+
+from cluster.policy import MEMORY
+from cluster.quantity import format_mib
+from gpupack.survey.screen import Cell, Screen, column_widths, styled
+from gpupack.survey.words import count, duration, size, some
+from gpupack.top.usage import CardUsage, NodeUsage, PodUsage, Usage
+
+Row = list[Cell]
+
+_HEADER: Row = ["NAME", "MEMORY", "USED", "ASKED", "FREE", "UTIL", ""]
+_FIGURES = (2, 3, 4, 5)
+_SHORTEST_BAR, _LONGEST_BAR, _NARROWEST_NAMES, _ROOM_FOR_NOTES = 12, 32, 14, 11
+_USED, _OVER, _BOOKED, _FREE = ("█", "green"), ("▓", "red"), ("▒", "cyan"), ("·", "dim")
+
+
+@dataclass(frozen=True)
+class _Layout:
+    names: int  # a longer name gets a line of its own
+    bar: int
+    with_namespaces: bool
+
+    def name(self, pod: PodUsage) -> str:
+        return f"{pod.namespace}/{pod.name}" if self.with_namespaces else pod.name
+
+
+def render(usage: Usage, screen: Screen) -> None:
+    cards = [card for node in usage.nodes for card in node.cards]
+    if usage.nodes:
+        layout = _layout(usage, screen.width)
+        screen.table(list(_rows(usage, layout)), right=_FIGURES)
+        screen.gap()
+        _footer(cards, screen)
+        _advice([pod for card in cards for pod in card.pods], layout, screen)
+    else:
+        screen.prose("No node has GPUs. If one should, gpupack doctor says what it lacks.")
+    if usage.waiting_pods:
+        screen.heading(f"Waiting: {count(len(usage.waiting_pods), 'pod')}")
+        screen.prose(some(usage.waiting_pods, 10), lead="  ")
+        screen.remedy("", f"gpupack explain {usage.waiting_pods[0]}", 2)
+    screen.unchecked(usage.unchecked)
+
+
+def _layout(usage: Usage, width: int) -> _Layout:
+    """Names get room first, and then the bars. A name is never cut: people copy them."""
+    loose = _Layout(width, 0, with_namespaces=usage.namespace is None)
+    rows = list(_rows(usage, loose))
+    _, _, *figures = column_widths(rows)
+    room = width - sum(figures) - 2 * (len(_HEADER) - 1) - _ROOM_FOR_NOTES
+    most = max(room - _SHORTEST_BAR, _NARROWEST_NAMES)
+    names = max(len(row[0]) for row in rows if len(row) > 1 and len(row[0]) <= most)
+    return replace(loose, names=names, bar=min(max(room - names, _SHORTEST_BAR), _LONGEST_BAR))
+
+
+def _rows(usage: Usage, layout: _Layout) -> Iterator[Row]:
+    yield _HEADER
+    for number, node in enumerate(usage.nodes):
+        if number:
+            yield []
+        yield [Text.assemble(styled(node.name, "bold"), "  ", _about(node))]
+        for card in node.cards:
+            yield _card_row(card, layout)
+            for pod in card.pods:
+                yield from _named(layout.name(pod), _pod_cells(pod, card, layout), layout)
+            if card.stray_mib and card.memory_mib:
+                bar = _bar(layout.bar, card.memory_mib, (card.stray_mib, ("█", "yellow")))
+                yield [styled("    (no pod)", "yellow"), bar, size(card.stray_mib), ""]
+        for key in node.unlocated_pods:
+            name = key if layout.with_namespaces else key.partition("/")[2]
+            yield from _named(name, [styled("its card is not known yet", "dim")], layout)
+
+
+def _named(name: str, cells: Row, layout: _Layout) -> list[Row]:
+    name = f"    {name}"
+    return [[name, *cells]] if len(name) <= layout.names else [[name], ["", *cells]]
+
+
+def _about(node: NodeUsage) -> Text:
+    sizes: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for card in node.cards:
+        sizes[card.model or "unknown model", card.sharing].append(_size(card.memory_mib))
+    kinds = "; ".join(
+        f"{model}, {'unshared' if sharing == 'none' else sharing}, {' or '.join(dict.fromkeys(each))} each"
+        for (model, sharing), each in sizes.items()
+    ).replace(", ? each", "")
+    if not node.cards:
+        return styled("offers no GPU: see gpupack doctor", "red")
+    if not node.stale:
+        return styled(kinds, "dim")
+    age = node.readings_age_seconds
+    readings = "no fresh readings" if age is None else f"stale: readings are {duration(age)} old"
+    return styled(f"{kinds}; {readings}", "yellow")
+
+
+def _card_row(card: CardUsage, layout: _Layout) -> Row:
+    memory, used, free = card.memory_mib, card.used_mib, card.free_mib
+    bar: Cell = styled("unknown", "dim")
+    if memory and free is not None:
+        booked = memory - free - (used or 0)
+        bar = _bar(layout.bar, memory, (used or 0, _USED), (booked, _BOOKED), (memory, _FREE))
+    if not card.healthy:
+        note = styled("unhealthy", "red")
+    elif free is not None and free < 0:
+        note = styled("overbooked", "red")
+    elif card.replicas > 1:
+        note = styled(f"{card.replicas_taken}/{card.replicas} taken", "dim")
+    else:
+        note = styled("pinned" if card.held else "", "dim")
+    left = styled(_size(free), "red" if free is not None and free < 0 else "")
+    asked = size(card.asked_mib) if memory else "?"
+    return [f"  {card.name}", bar, _size(used), asked, left, _percent(card.utilization), note]
+
+
+def _pod_cells(pod: PodUsage, card: CardUsage, layout: _Layout) -> Row:
+    used, allowed = pod.used_mib or 0, pod.size_mib or pod.charged_mib
+    parts = (min(used, allowed), _USED), (used - allowed, _OVER), (pod.charged_mib - used, _BOOKED)
+    bar = _bar(layout.bar, card.memory_mib, *parts) if card.memory_mib else ""
+    if pod.size_mib is not None:
+        asked = size(pod.size_mib)
+    else:
+        asked = "all" if card.replicas == 1 else f"~{size(pod.charged_mib)}" if card.memory_mib else "?"
+    note = styled("over size", "red") if pod.over_size else styled("idle" * pod.idle, "yellow")
+    return [bar, _size(pod.used_mib), asked, "", _percent(pod.utilization), note]
+
+
+def _bar(width: int, whole: int, *parts: tuple[int, tuple[str, str]]) -> Text:
+    """Whatever is more than nothing gets at least one cell, as long as there is room."""
+    bar, total = Text(), 0
+    for mib, (glyph, style) in parts:
+        if mib > 0:
+            total += mib
+            end = min(max(round(total * width / whole), len(bar) + 1), width)
+            bar.append(glyph * (end - len(bar)), style)
+    return bar
+
+
+def _footer(cards: list[CardUsage], screen: Screen) -> None:
+    key = ((_USED, "used"), (_OVER, "beyond its size"), (_BOOKED, "booked, not in use"), (_FREE, "free"))
+    glyphs = (part for mark, text in key for part in (styled(*mark), styled(f" {text}  ", "dim")))
+    screen.line(*glyphs, styled("~ estimated", "dim"))
+    measured = [card for card in cards if card.memory_mib and card.used_mib is not None]
+    if measured:
+        used, asked, memory = (
+            size(sum(mib or 0 for mib in column))
+            for column in zip(*((c.used_mib, c.asked_mib, c.memory_mib) for c in measured), strict=True)
+        )
+        screen.prose(
+            f"{count(len(measured), 'GPU')} with readings: {used} used and {asked} asked, of {memory}."
+        )
+    if hidden := sum(card.pods_in_other_namespaces for card in cards):
+        screen.prose(f"Counted but not listed: {count(hidden, 'pod')} in other namespaces. -A lists them.")
+
+
+def _advice(pods: list[PodUsage], layout: _Layout, screen: Screen) -> None:
+    rows: list[Row] = []
+    for pod in sorted(pods, key=lambda pod: (not pod.over_size, not pod.idle, -pod.charged_mib)):
+        peak, better = _size(pod.peak_mib), format_mib(pod.suggested_mib or 0)
+        if pod.over_size:
+            said = f"over its size: peak {peak}, asked {_size(pod.size_mib)}"
+            rows.append([layout.name(pod), styled(f"{said}; suggested size {better}", "red")])
+        elif pod.idle:
+            since = f" for {duration(pod.idle_seconds)}" if pod.idle_seconds else ""
+            said = f"idle{since}, and holds {size(pod.charged_mib)}"
+            rows.append(
+                [
+                    layout.name(pod),
+                    styled(said + f"; suggested size {better}" * bool(pod.suggested_mib), "yellow"),
+                ]
+            )
+        elif pod.suggested_mib:
+            asked = (
+                f"charged {size(pod.charged_mib)}" if pod.size_mib is None else f"asked {size(pod.size_mib)}"
+            )
+            rows.append([layout.name(pod), f"peak {peak}, {asked}; suggested size {better}"])
+    if rows:
+        screen.gap()
+        screen.table([["POD", "WORTH A LOOK"], *rows])
+    if any(pod.suggested_mib for pod in pods):
+        screen.prose(f"Set a size with {MEMORY}. It is a reservation, not a cap.", "dim")
+
+
+def _size(mib: int | None) -> str:
+    return "?" if mib is None else size(mib)
+
+
+def _percent(utilization: int | None) -> str:
+    return "?" if utilization is None else f"{utilization}%"

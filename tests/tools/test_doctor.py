@@ -1,0 +1,288 @@
+"""`doctor` before the install, and on nodes and neighbours of every kind."""
+
+import pytest
+
+from cluster.hardware import MIG_STATE, UPGRADE_STATE
+from lab.hardware import A100, GPU_TAINT, NodeSpec
+from lab.manifests import pod
+from lab.wait import eventually
+from tests.tools import scenes
+from tests.tools.scenes import (
+    add_daemon_set,
+    add_node,
+    add_settings,
+    admitted,
+    ago,
+    holding,
+    report,
+    resident,
+)
+
+PLUGIN = "nvidia-device-plugin"
+AGENT_LABELS = {"app.kubernetes.io/name": "gpupack", "app.kubernetes.io/component": "agent"}
+
+
+def test_before_the_install_it_shows_the_nodes_and_finds_no_fault(plane, kube, gpupack):
+    kube.create(NodeSpec("sliced", cards=2, replicas=4, taints=[GPU_TAINT]).manifest())
+    kube.create(NodeSpec("split", A100, mig=["2g.10gb"] * 3).manifest())
+    kube.create(NodeSpec("cpu", cards=0).manifest())
+    kube.delete("CustomResourceDefinition", "gpunodes.gpupack.io")
+    try:
+        eventually(lambda: not kube.find("CustomResourceDefinition", "gpunodes.gpupack.io"))
+        ran, found, top = gpupack("doctor"), gpupack("doctor", "-o", "json").json, gpupack("top")
+    finally:
+        plane.install_crds()
+
+    assert (ran.code, top.code) == (0, 0)
+    assert "gpupack is not installed" in ran.out
+    assert "time-slicing x4" in ran.out
+    assert "mig 2g.10gb" in ran.out
+    assert "no fresh readings" in top.out
+    assert [node["name"] for node in found["nodes"]] == ["sliced", "split"]
+    assert found["nodes"][0]["taints"] == [GPU_TAINT]
+    assert found["managedResources"] == ["nvidia.com/gpu", "nvidia.com/mig-2g.10gb"]
+    assert found["unchecked"] == []
+
+
+def test_a3_without_an_agent_the_crash_looping_plugin_gives_the_cause(plane, kube, doctor):
+    plain = {"taints": [GPU_TAINT], "nvidia_labels": False, "cards": 4}
+    kube.create(NodeSpec("gpu1", **plain).manifest())
+    kube.create(NodeSpec("gpu2", nvml_error="no library", **plain).manifest())
+    kube.create(NodeSpec("ln2", cards=0, taints=["node-type=production:NoSchedule"]).manifest())
+    assert "No pod of NVIDIA's device plugin" in doctor()["offers-none"]["message"]
+
+    last_words = "could not load NVML library"
+    scenes.add_failing_pod(plane, f"{PLUGIN}-x", "nvidia", "gpu2", "CrashLoopBackOff", last_words)
+    found = doctor()
+
+    assert [each["node"] for each in found.values() if each["node"]] == ["gpu2"]
+    assert last_words in found["offers-none"]["message"]
+    assert "container runtime is not NVIDIA's" in found["offers-none"]["message"]
+    assert "NVIDIA Container Toolkit" in found["offers-none"]["remedy"]
+    assert found["offers-none"]["command"].startswith(f"kubectl logs -n nvidia {PLUGIN}-x")
+
+
+@pytest.mark.parametrize(
+    ("label", "value", "age", "check", "level"),
+    [
+        (MIG_STATE, "failed", 0, "mig-failed", "fault"),
+        (MIG_STATE, "pending", 60, "maintenance", "warning"),
+        (MIG_STATE, "pending", 3600, "maintenance-stuck", "fault"),
+        (UPGRADE_STATE, "upgrade-failed", 0, "upgrade-failed", "fault"),
+        (UPGRADE_STATE, "drain-required", 1800, "maintenance", "warning"),
+        (UPGRADE_STATE, "drain-required", 86400, "maintenance-stuck", "fault"),
+    ],
+)
+def test_c3_a_state_that_is_failed_or_stuck_is_a_fault(kube, doctor, label, value, age, check, level):
+    spec = add_node(kube, model=A100, mig=["2g.10gb"] * 3)
+    if check.startswith("maintenance"):
+        report(kube, spec, error="The agent has let go of NVML")
+    labelled = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n1", "labels": {label: value}}}
+    entries = kube.apply(labelled)["metadata"]["managedFields"]
+    entries = [each | {"time": ago(age)} if each["operation"] == "Apply" else each for each in entries]
+    # The API server drops a write that changes nothing but these times.
+    kube.patch("Node", "n1", {"metadata": {"managedFields": entries, "labels": {"later": "write"}}})
+
+    on_node = {name: each for name, each in doctor().items() if each["node"]}
+
+    assert list(on_node) == [check]
+    assert on_node[check]["level"] == level
+    assert f"{label}={value}" in on_node[check]["message"]
+
+
+def test_c3_states_at_rest_are_not_reported(kube, doctor):
+    add_node(kube, labels={MIG_STATE: "success", UPGRADE_STATE: "upgrade-required"})
+    assert not any(each["node"] for each in doctor().values())
+
+
+def test_each_trouble_on_a_node_is_named(kube, gpupack):
+    report(kube, add_node(kube, "old"), observedAt=ago(600))
+    report(kube, add_node(kube, "sick", cards=2), {"healthy": False, "problem": "Xid 79"})
+    report(kube, add_node(kube, "blind"), error="NVML failed")
+    report(kube, add_node(kube, "busy"), holding(stray=9000))
+    report(kube, add_node(kube, "lacking"), warnings=["The kubelet's socket is missing"])
+    full = add_node(kube, "full", replicas=4)
+    report(
+        kube,
+        full,
+        holding(*(resident(kube, name, "full", 11000, policy={"memory": "12Gi"}) for name in "ab")),
+    )
+    add_node(kube, "tainted", taints=["sku=gpu:NoSchedule"])
+    add_node(kube, "lost")
+    kube.create(
+        admitted(
+            "p", resource="gpupack.io/shared-gpu", nodeName="lost", annotations={"gpupack.io/cards": "GPU-1"}
+        )
+    )
+    kube.create(NodeSpec("silent").manifest())
+    kube.create(NodeSpec("down").manifest())
+    not_ready = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
+    kube.patch("Node", "down", not_ready, subresource="status")
+
+    findings = gpupack("doctor", "-o", "json").json["findings"]
+
+    assert {(each["node"], each["check"], each["level"]) for each in findings if each["node"]} == {
+        ("old", "no-readings", "fault"),
+        ("silent", "no-readings", "fault"),
+        ("sick", "unhealthy", "fault"),
+        ("blind", "nvml", "fault"),
+        ("lost", "holder-lost", "fault"),
+        ("full", "overbooked", "warning"),
+        ("lacking", "agent", "warning"),
+        ("tainted", "taint", "warning"),
+        ("down", "node-not-ready", "warning"),
+        ("busy", "stray", "note"),
+    }
+    assert all(each["remedy"] for each in findings if each["level"] in ("fault", "warning"))
+
+
+def test_a_silent_agent_is_traced_to_its_cause(plane, kube, gpupack):
+    plane.create_namespace(scenes.SYSTEM)
+    add_daemon_set(kube, "gpupack-agent", namespace=scenes.SYSTEM, image="gpupack")
+    for spec in NodeSpec("pulling"), NodeSpec("tainted", taints=["a=b:NoSchedule"]), NodeSpec("refused"):
+        kube.create(spec.manifest())
+    scenes.add_failing_pod(plane, "agent", scenes.SYSTEM, "pulling", "ImagePullBackOff", "", AGENT_LABELS)
+    plane.create_namespace(scenes.SYSTEM, labels={"pod-security.kubernetes.io/enforce": "baseline"})
+
+    findings = gpupack("doctor", "-o", "json").json["findings"]
+    said = {each["node"]: str(each) for each in findings if each["check"] == "no-readings"}
+
+    assert "image.repository" in said["pulling"]
+    assert "agent.tolerations" in said["tainted"]
+    assert "enforce=privileged" in said["refused"]
+
+
+def test_what_is_true_of_many_nodes_is_said_once(kube, gpupack):
+    for name in "abc":
+        add_node(kube, name, taints=["sku=gpu:NoSchedule"])
+    assert gpupack("doctor").out.count("a, b, c: gpupack adds no toleration for sku=gpu:NoSchedule") == 1
+
+
+def test_settings_are_found_in_any_namespace_and_a_file_overrides_them(
+    plane, kube, gpupack, doctor, tmp_path
+):
+    add_node(kube)
+    add_settings(plane, "selector: {pool: gpu}", "elsewhere")
+    scenes.hold_lease(plane, namespace="elsewhere")
+
+    assert gpupack("doctor", "-o", "json").json["settingsFrom"] == "ConfigMap elsewhere/gpupack-settings"
+    found = doctor()
+    assert (found["selector"]["level"], found["scheduler"]["level"]) == ("fault", "ok")
+
+    (tmp_path / "settings.yaml").write_text("selector: {}")
+    assert "selector" not in doctor("--config", tmp_path / "settings.yaml")
+
+
+@pytest.mark.parametrize("text", ["newKey: 1", "{", "- a list"])
+def test_installed_settings_that_cant_be_read_are_reported(plane, gpupack, text):
+    add_settings(plane, text)
+    found = gpupack("doctor", "-o", "json").json
+    assert [gap["what"] for gap in found["unchecked"]] == ["the settings"]
+    assert found["settingsFrom"] == "the defaults"
+
+
+def test_an_own_scheduler_is_told_which_resources_to_list(plane, kube, doctor):
+    add_node(kube, "a", replicas=2, renamed=True)
+    add_node(kube, "b", model=A100, cards=2, mig=["3g.20gb"], mig_cards=1)
+    add_settings(plane, "{schedulerName: default-scheduler, pinning: env}")
+
+    found = doctor()
+
+    listed = "nvidia.com/gpu, nvidia.com/gpu.shared, nvidia.com/mig-3g.20gb, gpupack.io/shared-gpu"
+    assert listed in found["managed-resources"]["message"]
+    assert not [check for check in found if check.startswith("scheduler")]
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"env": {"SHARED_DEVICES_ALLOCATION_POLICY": "packed"}},
+        {"args": ["--shared-devices-allocation-policy=packed"]},
+        {"args": ["--shared-devices-allocation-policy", "packed"]},
+        {
+            "volumes": [{"name": "configs", "configMap": {"name": "plugin"}}],
+            "env": {"DEFAULT_CONFIG": "even"},
+        },
+    ],
+)
+def test_the_plugins_allocation_policy_must_match_the_settings(plane, kube, doctor, given):
+    add_node(kube, cards=2, replicas=4, labels={"nvidia.com/device-plugin.config": "tight"})
+    files = {"tight": "flags: {plugin: {sharedDevicesAllocationPolicy: packed}}", "even": "version: v1"}
+    kube.create({"kind": "ConfigMap", "metadata": {"name": "plugin", "namespace": "default"}, "data": files})
+    add_daemon_set(kube, PLUGIN, namespace="default", **given)
+    add_daemon_set(kube, f"{PLUGIN}-gpu-feature-discovery")
+
+    mismatch = doctor()["allocation-policy"]
+    assert mismatch["level"] == "fault"
+    assert "allocationPolicy: packed" in mismatch["remedy"]
+
+    add_settings(plane, "placement: {allocationPolicy: packed}")
+    assert doctor()["allocation-policy"]["level"] == "ok"
+
+
+CDI = {"env": {"DEVICE_LIST_STRATEGY": "cdi-annotations,cdi-cri"}}
+
+
+@pytest.mark.parametrize(
+    ("daemons", "right", "why"),
+    [
+        ({PLUGIN: {}}, "env", "by environment variable"),
+        ({PLUGIN: CDI}, "cdi", "through CDI"),
+        ({PLUGIN: CDI, "toolkit": {"image": "toolkit", "env": {"ENABLE_NRI_PLUGIN": "true"}}}, "none", "NRI"),
+        ({"nvidia-gpu-device-plugin": {"image": "gke.example/nvidia-gpu-device-plugin:1"}}, "none", "GKE"),
+    ],
+)
+def test_it_recommends_the_pinning_that_can_work(plane, kube, gpupack, doctor, daemons, right, why):
+    add_node(kube)
+    kube.create({"kind": "RuntimeClass", "metadata": {"name": "nvidia"}, "handler": "nvidia"})
+    for name, options in daemons.items():
+        add_daemon_set(kube, name, **options)
+
+    assert gpupack("doctor", "-o", "json").json["recommendedPinning"] == right
+    assert why in doctor()["pinning"]["message"]
+    for chosen in ("env", "cdi"):
+        add_settings(plane, f"pinning: {chosen}")
+        assert doctor()["pinning"]["level"] == ("ok" if chosen == right else "fault")
+
+
+def test_pinning_needs_the_runtime_class_that_the_plugin_needs(plane, kube, doctor):
+    add_node(kube)
+    add_daemon_set(kube, PLUGIN, runtimeClassName="nvidia")
+    add_settings(plane, "pinning: env")
+    assert "`runtimeClassName: nvidia`" in doctor()["pinning"]["remedy"]
+
+    add_settings(plane, "{pinning: env, runtimeClassName: nvidia}")
+    found = doctor()
+    assert (found["pinning"]["level"], found["runtime-class"]["level"]) == ("ok", "fault")
+
+
+def test_it_notices_other_gpu_schedulers_and_autoscalers(kube, gpupack):
+    add_node(kube)
+    assert " is here" not in gpupack("doctor").out
+
+    add_node(kube, "n2", labels={"karpenter.sh/nodepool": "gpu"})
+    add_daemon_set(kube, "hami-device-plugin", image="hami")
+    kube.create(pod("job", schedulerName="volcano"))
+    ran = gpupack("doctor")
+
+    assert ran.code == 0
+    for said in ("HAMi is here", "Karpenter is here", "The scheduler volcano has 1 GPU pod"):
+        assert said in ran.out
+
+
+def test_stranded_pods_are_listed_by_cause_and_by_namespace(plane, kube, doctor):
+    plane.create_namespace("team")
+    add_node(kube)
+    scenes.hold_lease(plane)
+    resident(kube, "first", "n1", 1000)
+    kube.create(admitted("queued"))
+    kube.create(admitted("huge", namespace="team", policy={"memory": "99Gi"}))
+
+    found = doctor()
+    assert (found["stranded"]["pods"], found["waiting"]["pods"]) == (["team/huge"], ["default/queued"])
+    assert all(each["level"] != "fault" for each in found.values())
+
+    scenes.hold_lease(plane, renewed=600)
+    found = doctor("-n", "team")
+    assert found["scheduler-down"]["level"] == "fault"
+    assert found["stranded-scheduler"]["pods"] == ["team/huge"]
