@@ -16,6 +16,8 @@ def dump(ledger: Ledger) -> Json:
 def _node(state: NodeState) -> Json:
     return {
         "stale": state.stale,
+        "cordoned": state.host.cordoned,
+        "maintenance": state.host.maintenance,
         "freeMilliCPU": state.cpu,
         "freeMemoryMiB": state.memory,
         "unheldCards": sorted(state.unheld),
@@ -36,6 +38,7 @@ def _card(card: Card) -> Json:
         "sharing": card.sharing,
         "healthy": card.healthy,
         "holder": card.holder,
+        "load": card.load,
         "memoryMiB": card.memory,
         "strayMiB": card.stray,
         "freeMiB": None if card.memory is None else card.free,

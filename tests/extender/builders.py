@@ -53,8 +53,15 @@ def use(name, used=0, *, replicas=1, peak=None, age=0, **more):
     first = at(NOW - age) if used or peak else None
     peak = used if peak is None else peak
     return PodUse(
-        namespace="default", name=name, uid=name, replicas=replicas, used_mib=used, peak_mib=peak, first_used_at=first, **more
-    )  # fmt: skip
+        namespace="default",
+        name=name,
+        uid=name,
+        replicas=replicas,
+        used_mib=used,
+        peak_mib=peak,
+        first_used_at=first,
+        **more,
+    )
 
 
 def device(uuid="A", *pods, memory=20000, replicas=4, stray=0, **more):

@@ -15,10 +15,25 @@ from extender.dump import dump
 from extender.keeper import Keeper
 from extender.reasons import Reason
 from extender.tenant import Tenant
-from lab.plugin import choose
+from lab.plugin import candidates, choose
 from tests.extender.builders import NOW, Books, at, device, pinned, tenant, use
 
 MEMORY = 1000
+PROBE = tenant("probe", memory="1Mi")
+PACE = {
+    "arrive": 16,
+    "write_bind": 20,
+    "fail_bind": 1,
+    "admit": 16,
+    "deliver": 14,
+    "sample": 5,
+    "store": 5,
+    "lose_report": 1,
+    "terminate": 3,
+    "vanish": 5,
+    "tend": 5,
+    "restart": 0.3,
+}
 
 
 @dataclass
@@ -28,6 +43,10 @@ class Machine:
     given: dict[str, list[str]] = field(default_factory=dict)  # by pod: the card of each replica
     snapshots: deque = field(default_factory=deque)  # taken, but not yet stored
     stored: GpuNodeStatus | None = None
+
+    def in_use(self, without=()):
+        held = Counter(card for key, cards in self.given.items() if key not in without for card in cards)
+        return {card: held[card] for card in self.cards}
 
 
 class World:
@@ -45,18 +64,17 @@ class World:
         self.events: deque = deque()  # what the pod watch has yet to deliver
         self.binds: list[Tenant] = []  # reserved, and not yet written
         self.seen = Counter()
+        self.pace = [
+            usual * rng.choice([0.3, 1, 3]) for usual in PACE.values()
+        ]  # each world is slow at something
         self.restart()
         for _ in range(2):
             self.settle()
 
     def step(self):
-        actions = {
-            self.arrive: 16, self.write_bind: 16, self.admit: 12, self.deliver: 14, self.sample: 7, self.store: 7,
-            self.lose_report: 1, self.terminate: 3, self.vanish: 6, self.tend: 5, self.fail_bind: 1, self.restart: 0.3,
-        }  # fmt: skip
         self.now += 0.2
         self.books.now = self.now
-        self.rng.choices(list(actions), list(actions.values()))[0]()
+        getattr(self, self.rng.choices(list(PACE), self.pace)[0])()
 
     # The extender.
 
@@ -86,6 +104,11 @@ class World:
             pod = pinned(name, size / MEMORY)
         elif rng.random() < 0.15:
             pod = tenant(name)
+        elif rng.random() < 0.5:  # the largest that the ledger allows, so that any slack in its rules shows
+            larger_first = (tenant(name, memory=f"{mib}Mi") for mib in (950, 700, 450, 200))
+            pod = next(
+                (p for p in larger_first if not self.books.refusal(p, node)), tenant(name, memory="10Mi")
+            )
         else:
             pod = tenant(name, rng.choice([1, 1, 1, 2]), memory=f"{size}Mi")
         if isinstance(booking := self.books.book(pod, node), Booking):
@@ -145,16 +168,13 @@ class World:
             return
         pod = self.rng.choice(waiting)
         machine = self.machines[pod.node]
-        in_use = dict.fromkeys(machine.cards, 0) | Counter(
-            c for cards in machine.given.values() for c in cards
-        )
         wanted = sum(claim.count for claim in pod.ask.gpus.claims)
-        cards = choose(in_use, machine.replicas, wanted, self.rule, self.rng)
+        cards = choose(machine.in_use(), machine.replicas, wanted, self.rule, self.rng)
         assert cards is not None, f"the kubelet refused {pod.name}"
         machine.given[pod.key] = cards
 
     def surprise(self, change):
-        """Changes a pod that the ledger took for settled. Without `races`, no booking is caught out by that."""
+        """Changes a pod that the ledger took for settled. Only with `races` can that upset a booking."""
         on_the_way = {pod.node for pod in (*self.binds, *self.unadmitted())}
         settled = [
             p for p in self.pods.values() if self.races or not p.ask.gpus.claims or p.node not in on_the_way
@@ -214,9 +234,21 @@ class World:
 
     def check(self):
         assert not self.overbooked()
+        self.check_the_offer()
         for card in self.machines["whole"].cards:
             kinds = {bool(pod.card) for pod in self.on(card) if not pod.is_holder}
             assert len(kinds) < 2, f"{card} is both pinned and given to a whole-card pod"
+
+    def check_the_offer(self):
+        """Sharper than waiting for an accident: the room on offer must be there, whichever card it is."""
+        verdict = self.books.verdict(PROBE, "shared")
+        if isinstance(verdict, Reason) or any(pod.node == "shared" for pod in self.unadmitted()):
+            return
+        machine = self.machines["shared"]
+        for gone in ((), *([key] for key, pod in self.pods.items() if pod.leaving)):
+            for card in candidates(machine.in_use(without=gone), machine.replicas, self.rule):
+                declared = sum(self.size(pod) for pod in self.on(card) if pod.key not in gone)
+                assert verdict[0].spare + self.size(PROBE) <= MEMORY - declared
 
     def settle(self):
         """One round in which nothing new happens, and all that is late arrives."""

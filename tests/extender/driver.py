@@ -1,0 +1,131 @@
+"""What the tests against the real scheduler have in common."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import urllib3
+
+from cluster import names
+from lab import manifests
+from lab.helm import NAMESPACE
+from lab.http import fetch
+from lab.wait import eventually
+
+# Quick enough for tests, and the same for all of them, so that they share one install.
+CHART = {
+    "settings": {
+        "agent": {"sampleSeconds": 0.2},
+    }
+}
+PINNING = {
+    "settings": {
+        "pinning": "env",
+        "agent": {"sampleSeconds": 0.2},
+        "holder": {"lingerSeconds": 1, "startTimeoutSeconds": 5},
+    }
+}
+
+
+class Driver:
+    def __init__(self, installed, kube, fleet):
+        self.installed, self.kube, self.fleet = installed, kube, fleet
+
+    def add(self, *specs, agent=True):
+        """Adds nodes, and waits until the extender has their readings."""
+        nodes = self.fleet.add_all(specs, agent=agent)
+        eventually(
+            lambda: all(self.ledger()["nodes"][spec.name]["stale"] != agent for spec in specs if spec.cards)
+        )
+        return nodes[0] if len(nodes) == 1 else nodes
+
+    def create(self, name, gpus=1, **more):
+        self.kube.create(manifests.pod(name, gpus, **more))
+        return name
+
+    def burst(self, count, gpus=1, prefix="pod", **more):
+        with ThreadPoolExecutor(8) as pool:
+            return list(pool.map(lambda n: self.create(f"{prefix}-{n}", gpus, **more), range(count)))
+
+    def run(self, name, gpus=1, **more):
+        """Creates a pod, waits until it runs and the ledger knows where, and returns its node."""
+        node = self.fleet.running(self.create(name, gpus, **more))
+        eventually(lambda: self.charge(name))
+        return node
+
+    def running(self):
+        return {
+            pod["metadata"]["name"]
+            for pod in self.kube.list("Pod", "default")
+            if pod["status"]["phase"] == "Running"
+        }
+
+    def why(self, name):
+        """The scheduler's message for a pod that it has found no node for; else ""."""
+        for condition in self.kube.get("Pod", name)["status"].get("conditions", []):
+            if condition.get("reason") == "Unschedulable":
+                return condition["message"]
+        return ""
+
+    def waits(self, name, reason):
+        text = getattr(reason, "text", reason)
+        eventually(lambda: text in self.why(name) or self._fail(name), what=f"{name} to wait: {text}")
+
+    def settles(self, pods, running, reason):
+        """Exactly this many of the pods run, and the rest say why not. Returns the rest."""
+        eventually(lambda: len(self.running() & set(pods)) >= running, what=f"{running} pods to run")
+        waiting = sorted(set(pods) - self.running())
+        assert len(waiting) == len(pods) - running
+        for name in waiting:
+            self.waits(name, reason)
+        return waiting
+
+    def event(self, name, reason):
+        return eventually(lambda: [e["message"] for e in self.kube.events(name) if e["reason"] == reason][0])  # noqa: RUF015
+
+    def ledger(self, extender=None):
+        return json.loads(fetch(self.url("/ledger", extender))[1])
+
+    def cards(self, node):
+        return [card for pool in self.ledger()["nodes"][node]["resources"].values() for card in pool["cards"]]
+
+    def charge(self, name):
+        charges = (
+            each for node in self.ledger()["nodes"] for card in self.cards(node) for each in card["charges"]
+        )
+        return next((each for each in charges if each["pod"] == f"default/{name}"), None)
+
+    def holders(self):
+        return [
+            pod
+            for pod in self.kube.list("Pod", NAMESPACE)
+            if names.HOLDER_LABEL in pod["metadata"].get("labels", {})
+        ]
+
+    def url(self, path, extender=None):
+        return f"http://127.0.0.1:{(extender or self.installed.extender).port(8888)}{path}"
+
+    def call(self, verb, body, extender=None):
+        """Calls the extender as a scheduler would."""
+        response = urllib3.request(
+            "POST", self.url(f"/{verb}", extender), json=body, timeout=60, retries=False
+        )
+        assert response.status == 200, response.data
+        return response.json()
+
+    def bind(self, pod, node, extender=None):
+        meta = pod["metadata"]
+        body = {
+            "PodName": meta["name"],
+            "PodNamespace": meta["namespace"],
+            "PodUID": meta["uid"],
+            "Node": node,
+        }
+        return self.call("bind", body, extender)["Error"]
+
+    def unscheduled(self, name, gpus=1, **more):
+        """A pod that no scheduler will touch, for calling the verbs by hand."""
+        return self.kube.create(manifests.pod(name, gpus, schedulerName="by-hand", **more))
+
+    def _fail(self, name):
+        pod = self.kube.get("Pod", name)
+        raise AssertionError(f"on {pod['spec'].get('nodeName')}: {pod['status'].get('conditions')}")

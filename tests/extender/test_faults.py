@@ -1,0 +1,106 @@
+"""Lost answers, dead watches and crashes, against the real API server and scheduler."""
+
+import math
+import signal
+
+import pytest
+
+from extender.reasons import Reason
+from lab.hardware import CardModel, NodeSpec
+from lab.http import probe
+from lab.wait import consistently, eventually
+from tests.extender.driver import CHART
+
+pytestmark = pytest.mark.chart(**CHART)
+
+BIG = {"policy": {"memory": "15Gi"}}
+BINDING = "POST .*/binding"
+
+
+def test_h5_a_bind_whose_answer_is_lost_is_booked_once(cluster, proxy, kube):
+    cluster.add(NodeSpec("gpu", replicas=4))
+    lost = proxy.drop_answer(BINDING)
+    assert cluster.bind(cluster.unscheduled("first", **BIG), "gpu") == ""
+    assert lost.hits == 1
+    eventually(lambda: not cluster.ledger()["reservations"])
+    assert cluster.cards("gpu")[0]["freeMiB"] == 22500 - 15360
+
+
+def test_h5_a_bind_in_doubt_keeps_its_place_for_the_retry(cluster, proxy):
+    cluster.add(NodeSpec("gpu", replicas=4))
+    first, second = (cluster.unscheduled(name, **BIG) for name in ("first", "second"))
+    proxy.refuse(BINDING, status=500)
+    assert cluster.bind(first, "gpu")
+    assert Reason.NO_MEMORY.text.removeprefix("node(s)") in cluster.bind(second, "gpu")
+    assert cluster.call("filter", {"Pod": first, "NodeNames": ["gpu"]})["NodeNames"] == ["gpu"]
+    assert cluster.bind(first, "gpu") == ""
+
+
+def test_a_refused_bind_gives_its_place_back_at_once(cluster, proxy):
+    cluster.add(NodeSpec("gpu", replicas=4))
+    proxy.refuse(BINDING, status=403)
+    assert cluster.bind(cluster.unscheduled("first", **BIG), "gpu")
+    assert cluster.bind(cluster.unscheduled("second", **BIG), "gpu") == ""
+
+
+def test_h5_a_bind_that_never_lands_is_not_leaked(cluster, proxy):
+    cluster.add(NodeSpec("gpu", replicas=4))
+    proxy.refuse(BINDING, status=504)
+    assert cluster.bind(cluster.unscheduled("abandoned", **BIG), "gpu")
+    cluster.waits(cluster.create("next", **BIG), Reason.NO_MEMORY)
+    cluster.fleet.running("next")
+    assert cluster.charge("abandoned") is None
+
+
+def test_h4_h5_a_deletion_missed_by_a_dead_watch_is_found_by_the_next_list(cluster, proxy, kube):
+    cluster.add(NodeSpec("gpu", replicas=4))
+    cluster.run("first", **BIG)
+    cluster.waits(cluster.create("second", **BIG), Reason.NO_MEMORY)
+    proxy.freeze_watches("/pods")
+    kube.delete("Pod", "first", grace=0)
+    proxy.expire_watches("/pods")
+    cluster.fleet.running("second")
+    assert cluster.charge("first") is None
+
+
+def test_binds_are_counted_while_the_watch_is_behind(cluster, proxy):
+    cluster.add(NodeSpec("gpu", replicas=4))
+    proxy.freeze_watches("/pods")
+    cluster.settles(cluster.burst(3, policy={"memory": "10Gi"}), 2, Reason.NO_MEMORY)
+
+
+def test_an_extender_that_cannot_list_refuses_gpu_pods_and_passes_cpu_pods(cluster, proxy, installed):
+    cluster.add(NodeSpec("gpu", replicas=4))
+    gpu_pod, cpu_pod = cluster.unscheduled("gpu"), cluster.unscheduled("cpu", 0)
+    proxy.refuse("GET .*/gpunodes", status=403, times=math.inf)
+    installed.extender.process.restart()
+
+    eventually(lambda: probe(installed.extender.url("/healthz")))
+
+    assert "GpuNodes" in cluster.call("filter", {"Pod": gpu_pod, "NodeNames": ["gpu"]})["Error"]
+    assert cluster.call("filter", {"Pod": cpu_pod, "NodeNames": ["gpu"]})["NodeNames"] == ["gpu"]
+    assert not installed.extender.ready()
+
+
+def test_h1_23_of_24_run_though_the_extender_is_killed_midway(cluster, proxy, installed):
+    node = cluster.add(NodeSpec("gpu", CardModel("NVIDIA L40S", 46068), replicas=48))
+    size = {"policy": {"memory": "2000Mi"}}
+    early = cluster.burst(8, prefix="early", **size)
+    eventually(lambda: len(node.pods()) == 8)
+    in_flight = proxy.delay(BINDING, seconds=0.3, times=8)
+    late = cluster.burst(16, prefix="late", **size)
+    eventually(lambda: in_flight.hits)
+    installed.extender.process.send(signal.SIGKILL)
+
+    cluster.settles(early + late, 23, Reason.NO_MEMORY)
+    consistently(lambda: len(node.pods()) == 23, seconds=1)
+
+
+def test_a_pod_that_an_earlier_extender_refused_is_retried_by_the_next(cluster, installed):
+    node = cluster.add(NodeSpec("gpu", replicas=4))
+    pid = node.start_stray(11250)
+    eventually(lambda: cluster.cards("gpu")[0]["strayMiB"])
+    cluster.waits(cluster.create("pod", **BIG), Reason.NO_MEMORY)
+    installed.extender.restart()
+    node.end_stray(pid)
+    assert cluster.fleet.running("pod") is node
