@@ -48,5 +48,5 @@ $(BIN)/pip:
 	|| { echo "Fetching pip from $(PIP_ZIPAPP)" \
 		&& $(BIN)/python -c 'import sys, urllib.request as r; r.urlretrieve(*sys.argv[1:])' \
 			$(PIP_ZIPAPP) $(VENV)/pip.pyz 2>/dev/null \
-		&& $(BIN)/python $(VENV)/pip.pyz --quiet install pip; } \
+		&& $(BIN)/python $(VENV)/pip.pyz --quiet install --ignore-installed --no-warn-script-location pip; } \
 	|| { echo "Can't get pip. Install your Python's venv package (apt install python3-venv) and try again."; exit 1; }

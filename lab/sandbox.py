@@ -21,7 +21,7 @@ LOOPBACK = "127.0.0.1"
 
 # Below the kernel's ephemeral range, so that no outgoing connection takes the port of a server
 # that is starting or restarting.
-_PORTS = range(15000, 30000)
+_PORT_BLOCKS = range(15000, 30000, 50)
 
 # The child announces itself to the reaper, whose pipe it is given as standard input. If the
 # parent did that, it could be killed between starting the child and announcing it.
@@ -45,7 +45,9 @@ class Sandbox:
         os.close(read_end)
         self.closed = False
         self._processes: list[Process] = []
+        self._port_lock = threading.Lock()
         self._port_claims: list[socket.socket] = []
+        self._ports: list[int] = []  # claimed, and not yet handed out
 
     def __enter__(self) -> Self:
         return self
@@ -66,19 +68,26 @@ class Sandbox:
 
     def free_port(self) -> int:
         """Return a loopback port that nothing listens on and that no other sandbox will pick."""
-        for port in random.SystemRandom().sample(_PORTS, 200):
+        with self._port_lock:
+            while True:
+                self._ports = self._ports or self._claim_ports()
+                port = self._ports.pop()
+                with socket.socket() as trial, contextlib.suppress(OSError):
+                    trial.bind((LOOPBACK, port))
+                    return port
+
+    def _claim_ports(self) -> list[int]:
+        for first in random.SystemRandom().sample(_PORT_BLOCKS, len(_PORT_BLOCKS)):
             # The name of an abstract socket is a machine-wide lock that dies with its holder.
             claim = socket.socket(socket.AF_UNIX)
             try:
-                claim.bind(f"\0gpupack-lab-port-{port}")
-                with socket.socket() as trial:
-                    trial.bind((LOOPBACK, port))
+                claim.bind(f"\0gpupack-lab-port-{first}")
             except OSError:
                 claim.close()
             else:
                 self._port_claims.append(claim)
-                return port
-        raise LabError(f"Found no free port from {_PORTS[0]} to {_PORTS[-1]} on {LOOPBACK}.")
+                return list(range(first, first + _PORT_BLOCKS.step))
+        raise LabError(f"Found no free port from {_PORT_BLOCKS.start} to {_PORT_BLOCKS.stop} on {LOOPBACK}.")
 
     def write(self, name: str, content: str | bytes) -> Path:
         path = self.folder / name

@@ -1,10 +1,12 @@
 """Drawing the demo. It reads as well without colour as with it, in 80 columns."""
 
+import codecs
+import io
 import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, chain, cycle, groupby
-from typing import Any
+from typing import Any, TextIO
 
 import yaml
 from rich import box
@@ -17,6 +19,19 @@ _BAR = 22  # cells: about one for each GiB of an L4
 _LONGEST_OVERFLOW = 6
 _POD_CELLS = (("█", "cyan"), ("▓", "blue"))  # in turn, to tell neighbours apart
 _STRAY, _FREE, _OVERFLOW = ("░", "yellow"), ("·", "dim"), ("!", "bold red")
+_IN_ASCII = {"█": "#", "▓": "=", "░": "~", "·": "."}
+
+
+def fall_back_to_ascii(stream: TextIO) -> None:
+    """Make a stream whose encoding lacks the bars' characters write plain ones."""
+
+    def substitute(error: UnicodeError) -> tuple[str, int]:
+        assert isinstance(error, UnicodeEncodeError)
+        return _IN_ASCII.get(error.object[error.start], "?"), error.start + 1
+
+    codecs.register_error(__name__, substitute)
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(errors=__name__)
 
 
 def legend() -> Text:

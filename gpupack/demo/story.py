@@ -1,6 +1,5 @@
 """The demo, from the first line to the last."""
 
-import io
 import shlex
 import sys
 import time
@@ -26,8 +25,7 @@ _WIDEST = 100  # columns
 
 
 def tell(*, keep: bool) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a terminal without UTF-8 loses the bars, not the demo
+    display.fall_back_to_ascii(sys.stdout)
     console = Console(highlight=False, markup=False)
     console.width = min(console.width, _WIDEST)
     tools.environment(tools.CONTROL_PLANE)  # it has a progress display of its own

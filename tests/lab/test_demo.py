@@ -1,3 +1,4 @@
+import io
 import os
 import re
 import signal
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from gpupack.demo import display
 from gpupack.demo.survey import changes
 from lab import tools
 from lab.wait import eventually
@@ -70,6 +72,13 @@ def test_a_demo_that_is_ended_midway_leaves_nothing_behind(tmp_path, number):
         assert demo.wait(60) != 0
         assert "Traceback" not in demo.stderr.read()
     eventually(lambda: not leftovers(tmp_path))
+
+
+def test_bars_keep_their_meaning_in_a_terminal_without_unicode():
+    stream = io.TextIOWrapper(io.BytesIO(), encoding="ascii", write_through=True)
+    display.fall_back_to_ascii(stream)
+    stream.write(display.legend().plain)
+    assert stream.buffer.getvalue() == b"#= pods   ~ no pod's   . free   ! out of memory"
 
 
 def test_a_patch_is_shown_as_the_paths_that_differ():
