@@ -27,8 +27,8 @@ class Schedule:
 
     @property
     def settle(self) -> timedelta:
-        """API servers learn of a bundle through a watch, so a minute is ample."""
-        return min(self.overlap / 4, timedelta(minutes=1))
+        """API servers learn of a bundle through a watch, so some seconds are ample."""
+        return min(self.overlap / 4, timedelta(seconds=15))
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import yaml
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     ValidationError,
@@ -39,6 +40,11 @@ def _like(pattern: str, accepted: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _as_text(value: object) -> object:
+    """YAML reads an unquoted `true` or `4` as something else, and a label or a taint is always text."""
+    return str(value).lower() if isinstance(value, bool | int) else value
+
+
 _A_NAME = "a Kubernetes name: lower-case letters, digits, '-' and '.'"
 Name = Annotated[str, _like(_NAME, _A_NAME)]
 ResourceName = Annotated[
@@ -53,9 +59,11 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, given: Any) -> Any:
-        if not isinstance(given, Mapping):
+        if isinstance(given, cls):
             return given
         keys = [field.alias or name for name, field in cls.model_fields.items()]
+        if not isinstance(given, Mapping):
+            raise ValueError(f"accepts a map with the keys {', '.join(keys)}")
         for key in given:
             if key not in keys and key not in cls.model_fields:
                 close = difflib.get_close_matches(str(key), keys, n=1)
@@ -68,7 +76,9 @@ class Section(BaseModel):
 class Toleration(Section):
     key: Annotated[str, _like(f"({_KEY})?", "a taint's key, such as nvidia.com/gpu")] = ""
     operator: Literal["Exists", "Equal"] = "Equal"
-    value: Annotated[str, _like(f"({_WORD})?", "a taint's value, such as present")] = ""
+    value: Annotated[
+        str, _like(f"({_WORD})?", "a taint's value, such as present"), BeforeValidator(_as_text)
+    ] = ""
     effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
     toleration_seconds: int | None = None
 
@@ -105,6 +115,7 @@ class Placement(Section):
     warm_up_seconds: Seconds = 600
     peak_margin: float = Field(default=0.1, ge=0, le=10)
     stray_allowance_mib: int = Field(default=64, ge=0, alias="strayAllowanceMiB")
+    short_list_above: int = Field(default=32, ge=0)
 
 
 class Holder(Section):
@@ -147,10 +158,9 @@ class Settings(Section):
             return given
         if not isinstance(given, Mapping):
             raise ValueError('accepts auto, {} for none, or labels such as {nvidia.com/gpu.present: "true"}')
-        # YAML reads an unquoted true as a boolean, and a label is always text.
-        labels = {key: str(v).lower() if isinstance(v, bool) else str(v) for key, v in given.items()}
+        labels = {key: _as_text(value) for key, value in given.items()}
         for key, value in labels.items():
-            if given[key] is None or not re.fullmatch(f"{_KEY}=({_WORD})?", f"{key}={value}"):
+            if value is None or not re.fullmatch(f"{_KEY}=({_WORD})?", f"{key}={value}"):
                 raise ValueError(
                     f'{key}: {given[key]!r} is not a label, such as nvidia.com/gpu.present: "true"'
                 )
@@ -181,13 +191,24 @@ class Settings(Section):
         if path is None:
             return cls()
         try:
-            return cls.model_validate(yaml.safe_load(path.read_bytes()) or {})
+            return cls.model_validate(yaml.load(path.read_bytes(), _Loader) or {})
         except OSError as error:
             raise GpupackError(f"can't read the settings in {path}: {error.strerror}") from None
         except yaml.YAMLError as error:
             raise GpupackError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
         except ValidationError as error:
-            raise GpupackError(f"{path}: {first_problem(error)}") from None
+            problem = first_problem(error).replace("a valid tuple", "a list").replace("Tuple", "The list")
+            raise GpupackError(f"{path}: {problem}") from None
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        """PyYAML would quietly drop all but the last of two sections with one name."""
+        keys = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in keys[:index]:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
 
 
 def _policy(defaults: Mapping[str, str]) -> Policy:

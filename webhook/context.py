@@ -8,6 +8,8 @@ from cluster.errors import GpupackError
 from cluster.settings import Settings
 from webhook.inventory import Inventory
 
+SchedulerState = Literal["running", "stopped", "absent"]
+
 
 class Refusal(GpupackError):
     """The object can't be admitted. The message says what to change."""
@@ -27,5 +29,5 @@ class Context:
     namespace: str = ""
     layers: tuple[Layer, ...] = ()  # the strongest first; the settings' defaults come after them
     inventory: Inventory = field(default_factory=Inventory)
-    scheduler: Literal["running", "stopped", "absent"] = "absent"
+    scheduler: SchedulerState = "absent"
     warnings: tuple[str, ...] = ()  # about what couldn't be looked up

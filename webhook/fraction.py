@@ -38,21 +38,23 @@ def choose_resource(policy: Policy, node_selector: Mapping[str, str], context: C
         return names.MARKER
 
     offers = context.inventory.offers(policy, node_selector)
-    fitting = [offer for offer in offers if (policy.memory or 0) <= (offer.memory_mib or 0)]
-    # A card of unknown size may well do, but a profile's name is no guide to what a slice holds.
-    cards = [o for o in offers if o.sharing != "mig" and (o in fitting or o.memory_mib is None)]
-    slices = [offer for offer in fitting if offer.sharing == "mig" and policy.memory]
+    cards = [offer for offer in offers if offer.sharing != "mig" and offer.may_hold(policy)]
+    slices = [
+        offer for offer in offers if offer.sharing == "mig" and offer.may_hold(policy) and policy.memory
+    ]
     if shared := [offer for offer in cards if offer.sharing != "none"]:
         return shared[0].resource
     if slices and (policy.sharing or not cards):
         return min(slices, key=_smallest).resource
     if policy.sharing == ("mig",):
         raise _no_slice(policy, offers)
-    # With nothing on offer the pod waits, for a node or for an autoscaler, under the usual name.
-    return cards[0].resource if cards else usual_resource(settings)
+    # A pod that fits nowhere still needs a name that nodes offer, or the extender couldn't say why it waits.
+    others = context.inventory.offers(Policy(sharing=policy.sharing), {})
+    likely = [offer for offer in (*cards, *offers, *others) if offer.sharing != "mig"]
+    return likely[0].resource if likely else _usual_resource(settings)
 
 
-def usual_resource(settings: Settings) -> str:
+def _usual_resource(settings: Settings) -> str:
     exact = [name for name in settings.resource_names if "*" not in name]
     return exact[0] if exact and names.GPU not in exact else names.GPU
 

@@ -1,7 +1,7 @@
 """What the cluster's nodes offer, and the two choices that rest on it: a selector and a resource name."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from cluster import names
@@ -35,6 +35,14 @@ class Offer:
     sharing: Sharing
     model: str = ""
     memory_mib: int | None = None
+    replicas: int = 1
+
+    def may_hold(self, policy: Policy) -> bool:
+        """A card of unknown size may well do, but a profile's name is no guide to what a slice holds."""
+        if self.memory_mib is None:
+            return self.sharing != "mig"
+        most = self.memory_mib // self.replicas if self.sharing == "mps" else self.memory_mib
+        return (policy.size_on(self.memory_mib) or 0) <= most
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +75,7 @@ def measured_offers(report: GpuNode) -> frozenset[Offer]:
             "mig" if device.parent else "time-slicing" if device.replicas > 1 else "none",
             device.model,
             device.memory_mib,
+            max(device.replicas, 1),
         )
         for device in report.status.devices
     )
@@ -104,7 +113,7 @@ def _labelled_offer(labels: Mapping[str, str], resource: str, allocatable: int) 
     replicas = devices.replicas or allocatable // (devices.count or allocatable)
     if resource.endswith(names.SHARED_SUFFIX):
         replicas = max(replicas, 2)
-    return Offer(resource, devices.sharing(replicas), devices.model, devices.memory_mib)
+    return Offer(resource, devices.sharing(replicas), devices.model, devices.memory_mib, max(replicas, 1))
 
 
 def _best_known(node: NodeFacts, measured: frozenset[Offer]) -> Iterable[Offer]:
@@ -113,9 +122,8 @@ def _best_known(node: NodeFacts, measured: frozenset[Offer]) -> Iterable[Offer]:
         devices = [device for device in measured if device.resource == guess.resource]
         for device in devices:
             sharing = device.sharing if guess.sharing == "none" or device.sharing == "mig" else guess.sharing
-            yield Offer(
-                guess.resource, sharing, device.model or guess.model, device.memory_mib or guess.memory_mib
-            )
+            model, memory_mib = device.model or guess.model, device.memory_mib or guess.memory_mib
+            yield replace(device, sharing=sharing, model=model, memory_mib=memory_mib)
         if not devices:
             yield guess
 

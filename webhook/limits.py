@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from cluster import names
 from cluster.objects import Container
-from cluster.policy import FRACTION, MEMORY, Policy, PolicyError
+from cluster.policy import FRACTION, MEMORY, Policy
 from cluster.quantity import parse_quantity
 from cluster.request import is_gpu_resource
 from webhook.context import Refusal
@@ -52,11 +52,8 @@ def gpu_amounts(container: Container, patterns: tuple[str, ...]) -> dict[str, Fr
     for name in {**resources.limits, **resources.requests}:
         if name != names.MARKER and not is_gpu_resource(name, patterns):
             continue
-        try:
-            limit = parse_quantity(resources.limits.get(name, "0"))
-            request = parse_quantity(resources.requests.get(name, "0"))
-        except ValueError as error:
-            raise Refusal(f"container {container.name!r}: {name}: {error}") from None
+        limit = parse_quantity(resources.limits.get(name, "0"))
+        request = parse_quantity(resources.requests.get(name, "0"))
         if min(limit, request) < 0:
             raise Refusal(f"container {container.name!r}: {name} can't be negative. Examples: 1, 0.25")
         if limit and request and limit != request:
@@ -94,16 +91,18 @@ def fractional_limit(pod: Template, patterns: tuple[str, ...]) -> FractionalLimi
 
 def _recorded(pod: Template, zeros: list[FractionalLimit]) -> FractionalLimit | None:
     """A record counts only beside the zero that was left with it, and so ends with the user's own line."""
-    name, _, text = pod.metadata.annotations.get(GPU_LIMIT, "").partition("=")
-    for zero in zeros:
-        if name and zero.container == name and not zero.resource.startswith(names.MIG_PREFIX):
-            try:
-                return replace(zero, fraction=Policy.parse({FRACTION: text}).fraction or Fraction(1))
-            except PolicyError:
-                raise Refusal(
-                    f"{GPU_LIMIT} is written by gpupack. Remove it, and set {zero.resource}: 0.25"
-                ) from None
-    return None
+    annotations = pod.metadata.annotations
+    name, _, text = annotations.get(GPU_LIMIT, "").partition("=")
+    divisible = (zero for zero in zeros if not zero.resource.startswith(names.MIG_PREFIX))
+    zero = next((zero for zero in divisible if name and zero.container == name), None)
+    if zero is None:
+        return None
+    fraction = Policy.parse({FRACTION: text}, lenient=True).fraction
+    if fraction is None:
+        raise Refusal(f"{GPU_LIMIT} is written by gpupack. Remove it, and set {zero.resource}: 0.25")
+    own = Policy.parse(annotations, lenient=True)
+    superseded = own.sized and own.fraction != fraction  # by a size that the user has added since
+    return None if superseded else replace(zero, fraction=fraction)
 
 
 def _decimal(value: Fraction) -> str:

@@ -2,9 +2,30 @@
 
 from typing import Any
 
+from cluster.errors import GpupackError
 from cluster.objects import Json
 
 Path = tuple[str | int, ...]
+
+
+class Malformed(GpupackError):
+    """An object that no API server would send."""
+
+
+def lookup(tree: Any, path: Path, expected: type = object) -> Any:
+    """The value there, or None."""
+    for depth, step in enumerate(path):
+        if tree is None:
+            return None
+        if isinstance(tree, dict) and isinstance(step, str):
+            tree = tree.get(step)
+        elif isinstance(tree, list) and isinstance(step, int):
+            tree = tree[step]
+        else:
+            raise Malformed(f"{_dotted(path[:depth])}: Input has the wrong type")
+    if tree is not None and not isinstance(tree, expected):
+        raise Malformed(f"{_dotted(path)}: Input has the wrong type")
+    return tree
 
 
 class Patch:
@@ -21,13 +42,7 @@ class Patch:
         self.warnings: list[str] = []
 
     def get(self, path: Path) -> Any:
-        """The value there, or None."""
-        value: Any = self.result
-        for step in path:
-            if value is None:
-                break
-            value = value[step] if isinstance(step, int) else value.get(step)
-        return value
+        return lookup(self.result, path)
 
     def set(self, path: Path, value: Any, why: str) -> None:
         if self.get(path) == value:
@@ -61,6 +76,10 @@ class Patch:
         self.operations.append(operation)
         if why not in self.reasons:
             self.reasons.append(why)
+
+
+def _dotted(path: Path) -> str:
+    return ".".join(map(str, path))
 
 
 def _pointer(path: Path) -> str:

@@ -12,8 +12,8 @@ from cluster.policy import FRACTION, MEMORY, Policy
 from cluster.request import GpuRequest, gpu_request
 from webhook import fraction, pinning, precedence, steering
 from webhook.context import Context, Refusal
-from webhook.limits import FractionalLimit, fractional_limit, gpu_amounts
-from webhook.patch import Patch
+from webhook.limits import GPU_LIMIT, FractionalLimit, fractional_limit, gpu_amounts
+from webhook.patch import Patch, lookup
 from webhook.shapes import ANNOTATIONS, Template, read
 
 _IGNORE = names.PREFIX + "ignore"
@@ -30,7 +30,7 @@ def admit_pod(raw: Json, context: Context) -> Patch:
     inherited = precedence.inherited(patch, context)
     ignored = Policy.parse(annotations, lenient=True).over(inherited).ignore
     limit = None if ignored else fractional_limit(pod, settings.resource_names)
-    request = _request(pod, context)
+    request = gpu_request(pod.spec, settings.resource_names)
     wants_gpu = bool(request or limit or precedence.names_a_size(annotations))
     if not ignored:
         precedence.warn_of_typos(patch, annotations)
@@ -40,17 +40,13 @@ def admit_pod(raw: Json, context: Context) -> Patch:
         return patch
     patch.remove((*ANNOTATIONS, names.ADMITTED), f"remove {names.ADMITTED}, which only gpupack may write")
     if not ignored:
+        patch.remove((*ANNOTATIONS, GPU_LIMIT), "forget a fraction that is no longer asked for")
         precedence.read_leniently(patch, annotations, "on a pod without a GPU")
-    elif wants_gpu and _IGNORE not in annotations:  # or it would look as if it had missed the webhook
+    elif (
+        wants_gpu or GPU_LIMIT in annotations
+    ) and _IGNORE not in annotations:  # or it would look as if it had missed the webhook
         _inherit(patch, Policy(ignore=True), context)
     return patch
-
-
-def _request(pod: Template, context: Context) -> GpuRequest:
-    try:
-        return gpu_request(pod.spec, context.settings.resource_names)
-    except ValueError as error:
-        raise Refusal(str(error)) from None
 
 
 def _admit_gpu_pod(
@@ -126,6 +122,6 @@ def _strip_own_annotations(patch: Patch) -> None:
         return
     # The API server lists what the client sent in managedFields before it calls us. That is how the guard
     # tells a mark that we have checked from one that came in while we were down.
-    for index in range(len(patch.get(("metadata", "managedFields")) or ())):
+    for index in range(len(lookup(patch.result, ("metadata", "managedFields"), list) or ())):
         sent = ("metadata", "managedFields", index, "fieldsV1", "f:metadata", "f:annotations")
         patch.remove((*sent, f"f:{names.ADMITTED}"), f"take over {names.ADMITTED} from the client")

@@ -9,10 +9,9 @@ import orjson
 from cluster.objects import Json, Model
 from cluster.policy import PolicyError
 from webhook.context import Context, Refusal
-from webhook.patch import Patch
+from webhook.patch import Malformed, Patch
 from webhook.pod import admit_pod
 from webhook.reapply import readmit_pod
-from webhook.shapes import Malformed
 from webhook.workload import TEMPLATES, admit_workload
 
 POD = ("", "Pod")
@@ -55,7 +54,7 @@ class AdmissionReview(Model):
 @dataclass(frozen=True, slots=True)
 class Decision:
     patch: Patch
-    refusal: str = ""
+    refusal: Refusal | PolicyError | None = None
     audit: bool = False
 
     @property
@@ -74,7 +73,7 @@ class Decision:
                 response["patchType"] = "JSONPatch"
                 response["patch"] = base64.b64encode(orjson.dumps(self.patch.operations)).decode()
             case "refused":
-                response["status"] = {"code": 400, "message": self.refusal}
+                response["status"] = {"code": 400, "message": str(self.refusal)}
             case "would_patch":
                 warnings += [f"gpupack, in audit mode, would {reason}" for reason in self.patch.reasons]
             case "would_refuse":
@@ -94,7 +93,7 @@ def decide(request: AdmissionRequest, context: Context) -> Decision:
     try:
         patch = _admit(request, context)
     except (Refusal, PolicyError) as error:
-        return Decision(Patch(request.object or {}), str(error), audit)
+        return Decision(Patch(request.object or {}), error, audit)
     for warning in context.warnings:
         patch.warn(warning)
     return Decision(patch, audit=audit)

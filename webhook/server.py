@@ -13,9 +13,9 @@ from cluster.objects import Object
 from cluster.serve import json_response, read_body
 from cluster.settings import Settings
 from webhook import metrics
-from webhook.patch import Patch
+from webhook.patch import Malformed, Patch
 from webhook.review import POD, AdmissionRequest, AdmissionReview, Decision, decide
-from webhook.shapes import Malformed, read
+from webhook.shapes import read
 from webhook.view import ClusterView, NoCluster
 
 log = logging.getLogger(__name__)

@@ -3,20 +3,17 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, field_validator
 
-from cluster.errors import GpupackError, first_problem
-from cluster.objects import Container, Json, Metadata, Model, PodSpec
-from webhook.patch import Path
+from cluster.errors import first_problem
+from cluster.objects import Container, Json, Metadata, Model, PodSpec, Quantities, Resources
+from cluster.quantity import parse_quantity
+from webhook.patch import Malformed, Path
 
 M = TypeVar("M", bound=Model)
 
 ANNOTATIONS: Path = ("metadata", "annotations")
 DEFAULT_SCHEDULER = "default-scheduler"
-
-
-class Malformed(GpupackError):
-    """An object that no API server would send."""
 
 
 class Toleration(Model):
@@ -30,7 +27,20 @@ class Variable(Model):
     name: str = ""
 
 
+class ValidResources(Resources):
+    @field_validator("limits", "requests")
+    @classmethod
+    def _quantities(cls, amounts: Quantities) -> Quantities:
+        for name, amount in amounts.items():
+            try:
+                parse_quantity(amount)
+            except ValueError as error:
+                raise ValueError(f"{name}: {error}") from None
+        return amounts
+
+
 class ContainerWithEnv(Container):
+    resources: ValidResources = Field(default_factory=ValidResources)
     env: list[Variable] = Field(default_factory=list)
 
 
@@ -56,11 +66,11 @@ class Template(Model):
 
 def read(model: type[M], raw: Json) -> M:
     try:
-        return model.model_validate(raw)
+        return model.model_validate(raw, by_name=False)
     except ValidationError:
         pass
     try:
-        return model.model_validate(_without_nulls(raw))
+        return model.model_validate(_without_nulls(raw), by_name=False)
     except ValidationError as error:
         raise Malformed(first_problem(error)) from None
     except RecursionError:

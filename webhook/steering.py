@@ -1,10 +1,23 @@
 """Getting a GPU pod to a GPU node: tolerations, selector, runtime class and scheduler."""
 
 from cluster import settings as configured
-from cluster.objects import Json
-from webhook.context import Context
+from cluster.objects import Json, Lease
+from webhook.context import Context, SchedulerState
 from webhook.patch import Patch
 from webhook.shapes import DEFAULT_SCHEDULER, Spec, Toleration
+
+# A standby looks at the Lease every 2 to 4.4 s. Without this, each upgrade or drain would open a gap in which
+# sized pods went to the default scheduler, unchecked.
+HANDOVER_SECONDS = 5
+
+
+def scheduler_state(lease: Lease | None, now: float) -> SchedulerState:
+    if lease is None:
+        return "absent"
+    renewed = lease.spec.renew_time or lease.spec.acquire_time
+    held_for = lease.spec.lease_duration_seconds if lease.spec.holder_identity else 0
+    fresh = renewed is not None and now <= renewed.timestamp() + held_for + HANDOVER_SECONDS
+    return "running" if fresh else "stopped"
 
 
 def tolerate(patch: Patch, spec: Spec, context: Context) -> None:

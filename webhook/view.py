@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from http import HTTPStatus
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from cluster.api import Api, ApiError
 from cluster.gpunode import GpuNode
@@ -13,10 +13,11 @@ from cluster.objects import Lease, Metadata, Namespace, Node, Object
 from cluster.serve import together
 from cluster.settings import Settings
 from cluster.watch import Store, Watch
-from webhook.context import Context, Layer
+from webhook.context import Context, Layer, SchedulerState
 from webhook.inventory import Inventory, NodeFacts, Offer, measured_offers
 from webhook.owners import Owners
 from webhook.precedence import ours
+from webhook.steering import scheduler_state
 
 V = TypeVar("V")
 
@@ -79,10 +80,8 @@ class ClusterView:
             return next((watch.error for watch in waiting if watch.error), "still reading the cluster")
         return ""
 
-    def scheduler(self) -> Literal["running", "stopped", "absent"]:
-        for lease in self._lease.items.values():
-            return "running" if lease.holder(time.time()) else "stopped"
-        return "absent"
+    def scheduler(self) -> SchedulerState:
+        return scheduler_state(next(iter(self._lease.items.values()), None), time.time())
 
     async def context(self, namespace: str, pod: Metadata, patience: float) -> Context:
         """Waits at most `patience` seconds for the API server, and never fails."""
@@ -144,7 +143,7 @@ class NoCluster:
     def unready(self) -> str:
         return self._why
 
-    def scheduler(self) -> Literal["absent"]:
+    def scheduler(self) -> SchedulerState:
         return "absent"
 
     async def context(self, namespace: str, pod: Metadata, patience: float) -> Context:

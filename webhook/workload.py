@@ -13,9 +13,9 @@ from webhook import precedence
 from webhook.context import Context, Layer, Refusal
 from webhook.fraction import NotOffered
 from webhook.limits import GPU_LIMIT, FractionalLimit, fractional_limit
-from webhook.patch import Patch, Path
+from webhook.patch import Patch, Path, lookup
 from webhook.pod import admit_pod
-from webhook.shapes import ANNOTATIONS, Malformed, Template, read
+from webhook.shapes import ANNOTATIONS, Template, read
 
 _TEMPLATE: Path = ("spec", "template")
 _JOB_TEMPLATE: Path = ("spec", "jobTemplate")
@@ -107,8 +107,4 @@ def _policy_and_template(raw: Json, at: Path) -> object:
 
 
 def _mapping(raw: Json, path: Path) -> Json:
-    for depth, step in enumerate(path, 1):
-        raw = raw.get(str(step)) or {}
-        if not isinstance(raw, dict):
-            raise Malformed(f"{'.'.join(map(str, path[:depth]))}: Input should be an object")
-    return raw
+    return lookup(raw, path, dict) or {}

@@ -18,11 +18,12 @@ _RUN_BY_A_KUBELET = ("Deployment", "DaemonSet", "Service", "PodDisruptionBudget"
 
 
 class Replica:
-    def __init__(self, plane, flags):
-        self.port, probe_port = plane.sandbox.free_port(), plane.sandbox.free_port()
+    def __init__(self, sandbox, flags, spawn=None, env=None):
+        self.port, probe_port = sandbox.free_port(), sandbox.free_port()
         self.probes = f"http://127.0.0.1:{probe_port}"
         command = [sys.executable, "-m", "gpupack", "webhook", f"--port={self.port}"]
-        self.process = plane.sandbox.spawn("webhook", [*command, f"--probe-port={probe_port}", *flags])
+        command += [f"--probe-port={probe_port}", *flags]
+        self.process = (spawn or sandbox.spawn)("webhook", command, env)
 
     def wait(self, path="readyz"):
         self.process.wait_until(lambda: probe(f"{self.probes}/{path}"))
@@ -33,6 +34,8 @@ class Replica:
 
 
 class Install:
+    probe = manifests.pod("probe")  # a pod for which the webhook is called
+
     def __init__(self, plane, settings=None, **webhook_values):
         self.plane, self.kube, self.replicas = plane, plane.kube, []
         self._before = Checkpoint(self.kube)
@@ -63,7 +66,7 @@ class Install:
         config = self.plane.sandbox.write(f"settings-{self.plane.sandbox.free_port()}.json", text)
         kubeconfig = self.plane.write_kubeconfig(self.plane.token("gpupack-webhook", NAMESPACE))
         self.replicas.append(
-            Replica(self.plane, [f"--config={config}", f"--kubeconfig={kubeconfig}", *flags])
+            Replica(self.plane.sandbox, [f"--config={config}", f"--kubeconfig={kubeconfig}", *flags])
         )
         return self.replicas[-1]
 
@@ -77,7 +80,7 @@ class Install:
         self.webhook = self.spawn()
         self.register(self.webhook.port)
         self.webhook.wait()
-        eventually(lambda: self.try_create(manifests.pod("probe")) and self.calls())
+        eventually(lambda: self.try_create(self.probe) and self.calls())
         return self
 
     def calls(self):

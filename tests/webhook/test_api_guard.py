@@ -89,6 +89,13 @@ def test_our_keys_and_the_size_can_t_be_edited(tenant, name, policy):
         annotate(tenant, name, policy)
 
 
+def test_a_pod_whose_fraction_we_took_out_of_its_template_does_not_start_without_a_gpu(tenant):
+    policy = {"gpu-limit": "main=0.25"}
+    with pytest.raises(ApiError, match="asks for part of a GPU"):
+        tenant.create(pod("p", "0", policy=policy))
+    assert tenant.create(pod("p", 0, policy=policy), dry_run=True)  # the line has since been removed
+
+
 def test_unrelated_updates_pass(tenant):
     for name in ("sized", "cpu"):
         change = {"labels": {"a": "b"}, "annotations": {"note": "c"}, "finalizers": ["example.com/x"]}

@@ -54,6 +54,16 @@ spec:
         authorizer.group('').resource('pods').subresource('binding').namespace(request.namespace).check('create').allowed()
       reason: Forbidden
       message: only gpupack may write the annotation gpupack.io/retry
+    # We set this pod's limit to zero in its template. Without the webhook it would start with no GPU, and a
+    # rollout would replace working pods with it. Refused, its controller tries again.
+    - expression: |-
+        oldObject != null || !('gpupack.io/gpu-limit' in variables.now) ||
+        'gpupack.io/admitted' in variables.now || 'gpupack.io/ignore' in variables.now ||
+        !(object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
+          variables.now['gpupack.io/gpu-limit'].startsWith(c.name + '=') &&
+          c.?resources.?limits.orValue({}).exists(name, name.contains('/') && c.resources.limits[name] == '0'))
+      reason: Forbidden
+      message: this pod's template asks for part of a GPU, and gpupack's webhook, which provides that, did not answer
     - expression: size(variables.resized) == 0
       reason: Forbidden
       messageExpression: |-

@@ -1,0 +1,71 @@
+"""The settings file."""
+
+import pytest
+
+from cluster.errors import GpupackError
+from cluster.settings import Settings
+
+
+@pytest.fixture
+def load(tmp_path):
+    def from_text(text, encoding="utf-8"):
+        (path := tmp_path / "settings.yaml").write_text(text, encoding)
+        return Settings.load(path)
+
+    return from_text
+
+
+@pytest.mark.parametrize(
+    "text", ["", "# nothing\n", "---\n", "{}", "placement:\n  # peakMargin: 1\nselector:"]
+)
+def test_nothing_said_means_the_defaults(load, text):
+    assert load(text) == Settings()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_values_as_people_type_them(load, encoding):
+    text = "selector: {a/b: true, c: 4}\r\ndefaults: {models: [L4, A10], fraction: 0.5, ignore: false}\r\n"
+    settings = load(text, encoding)
+    assert settings.selector == {"a/b": "true", "c": "4"}
+    assert settings.default_policy.annotations() == {
+        "gpupack.io/fraction": "0.5",
+        "gpupack.io/models": "L4,A10",
+        "gpupack.io/ignore": "false",
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("mode: dry-run", "mode: Input should be 'enforce' or 'audit'"),
+        ("pinning: true", "pinning: Input should be 'none', 'env' or 'cdi'"),
+        ("schedulername: x", "unknown key 'schedulername'. Did you mean schedulerName?"),
+        ("holder: {img: x}", "holder: unknown key 'img'. Did you mean image?"),
+        ("holder: x", "holder: accepts a map with the keys image, "),
+        ("- mode: audit", "accepts a map with the keys namespace, "),
+        ("namespace: GPU Pack", "namespace: 'GPU Pack' is not a Kubernetes name"),
+        ("selector: none", "selector: accepts auto, {} for none, or labels"),
+        ("selector: {a b: c}", "selector: a b: 'c' is not a label"),
+        ("tolerations: {key: a}", "tolerations: Input should be a list"),
+        ("tolerations: [{effect: NoSchedule}]", "tolerations.0: give a key"),
+        ("tolerations: [{key: 'sku=gpu'}]", "tolerations.0.key: 'sku=gpu' is not a taint's key"),
+        ("tolerations: [{key: a, operator: Exists, value: b}]", "a value needs operator: Equal"),
+        ("tolerations: [{key: a, tolerationSeconds: 5}]", "needs effect: NoExecute"),
+        ("resourceNames: [gpu]", "resourceNames.0: 'gpu' is not a resource name"),
+        ("resourceNames: []", "resourceNames: "),
+        ("defaults: {memory: 6000}", "defaults: memory: '6000' has no unit"),
+        ("certificates: {caLifetimeSeconds: 60}", "overlapSeconds can be at most a third"),
+        ("agent: {sampleSeconds: .nan}", "agent.sampleSeconds: Input should be a finite number"),
+        ("mode: audit\nmode: enforce", "mode is given twice"),
+        ("mode: [", "is not valid YAML"),
+    ],
+)
+def test_a_mistake_names_the_key_and_what_it_accepts(load, text, message):
+    with pytest.raises(GpupackError) as refused:
+        load(text)
+    assert message in str(refused.value)
+    assert "\n" not in str(refused.value)
+
+
+def test_a_toleration_s_value_may_be_left_unquoted(load):
+    assert load("tolerations: [{key: gpu, value: true}]").tolerations[0].value == "true"
