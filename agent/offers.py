@@ -12,8 +12,6 @@ from cluster.hardware import labelled
 from cluster.objects import Node
 from cluster.request import is_gpu_resource, offered
 
-_REPLICA = re.compile(r"(.*?)(?:(?:::|/vgpu)(\d+))?")
-
 
 @dataclass(frozen=True, slots=True)
 class Offer:
@@ -35,9 +33,8 @@ class DeviceIds:
 
     def split(self, device_id: str) -> tuple[str, int]:
         """The device's UUID and the replica's number."""
-        match = _REPLICA.fullmatch(device_id)
-        device, number = match.groups() if match else (device_id, None)
-        return self._aliases.get(device, device), int(number or 0)
+        device, _, number = device_id.replace("/vgpu", "::").partition("::")
+        return self._aliases.get(device, device), int(number) if number.isdecimal() else 0
 
 
 def find_offers(
@@ -75,11 +72,11 @@ def find_offers(
             others = others[: max(0, total // least - len(known))] if total % least == 0 else []
         if not (members := [*known, *others]):
             continue
-        replicas = max(
-            least, _replicas(total, len(members), labelled(node.metadata.labels, resource).replicas)
-        )
+        label = None if working else labelled(node.metadata.labels, resource).replicas
+        replicas = max(least, _replicas(total, len(members), label))
         # The Node lags the kubelet by some seconds, so fewer IDs than it says may only be a new setting.
-        expected = replicas if allocatable.get(resource, 0) < total else least
+        agreed = allocatable.get(resource, 0) == sum(len(healthy.get(uuid, ())) for uuid in known)
+        expected = replicas if agreed else least
         for uuid in members:
             withdrawn = kubelet.offered is not None and len(healthy.get(uuid, ())) < expected
             offers[uuid] = Offer(resource, replicas, withdrawn, plugin_down=withdrawn and not working)
@@ -87,13 +84,10 @@ def find_offers(
 
 
 def _replicas(capacity: int, devices: int, label: int | None) -> int:
-    if (
-        capacity
-        and capacity % devices == 0
-        and not (label and capacity < label * devices and capacity % label == 0)
-    ):
-        return capacity // devices
-    return (label or math.ceil(capacity / devices)) if capacity else 1
+    """The Node's word. The label lags the capacity, but settles it if only some devices are offered."""
+    if label and 0 < capacity < label * devices and capacity % label == 0:
+        return label
+    return math.ceil(capacity / devices)
 
 
 def _likely_resource(gpu: Gpu, capacity: Mapping[str, int], labels: Mapping[str, str]) -> str:

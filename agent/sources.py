@@ -6,13 +6,12 @@ process imports this module, so it keeps to the standard library.
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 MIB = 1 << 20
 
 
-@dataclass(frozen=True, slots=True)
-class Process:
+class Process(NamedTuple):
     pid: int
     used_bytes: int | None = None
     utilization: float | None = None  # percent
@@ -69,8 +68,7 @@ class Sample:
     hardware: bool = True  # False if, besides, the node shows no sign of a card
 
 
-@dataclass(frozen=True, slots=True)
-class Allocation:
+class Allocation(NamedTuple):
     """One device ID that the kubelet gave to a container. The kubelet doesn't tell the pod's UID."""
 
     namespace: str
@@ -87,8 +85,7 @@ class PodResources:
     error: str = ""  # why the kubelet can't be asked
 
 
-@dataclass(frozen=True, slots=True)
-class Owner:
+class Owner(NamedTuple):
     """The container that a process runs in."""
 
     pod_uid: str

@@ -40,7 +40,7 @@ class Nvml:
                 return self._last
             self._request, self._asked_at = asyncio.create_task(self._ask()), time.monotonic()
         request = self._request
-        await asyncio.wait([request], timeout=PATIENCE if self._last else STALE)
+        await asyncio.wait([request], timeout=PATIENCE if self._last else 2 * STALE)  # a start is slow
         if request.done():
             self._request = None
             sample = request.result()

@@ -59,7 +59,17 @@ class Machine:
         settings = self._folder / "settings.yaml"
         settings.write_text(json.dumps({"agent": agent_settings}))
         command: list[str | Path] = [
-            *(sys.executable, "-m", "gpupack", "agent", "--node", self.spec.name, "--port", str(self._port)),
+            *(
+                sys.executable,
+                "-P",
+                "-m",
+                "gpupack",
+                "agent",
+                "--node",
+                self.spec.name,
+                "--port",
+                str(self._port),
+            ),
             *("--proc-root", self.proc_root, "--kubelet-root", self._folder),
             *("--config", settings, "--kubeconfig", self.plane.kubeconfig),
         ]

@@ -4,7 +4,7 @@
  * ones. The file has a record a line, and is read again whenever it is replaced. A negative figure is one
  * that the device doesn't have.
  *
- *   device  UUID PARENT|- INSTANCE USABLE RESERVED USED UTILIZATION TEMPERATURE MEMORY_TEMPERATURE MILLIWATTS NAME
+ *   device  UUID PARENT|- INSTANCE USABLE RESERVED USED UTILIZATION TEMP MEMORY_TEMP MILLIWATTS NAME
  *   process UUID LISTS PID BYTES UTILIZATION     LISTS: some of c(ompute), g(raphics), m(PS client)
  *   xid     UUID CODE INSTANCE
  *   fail    UUID|* FUNCTION|* RESULT             RESULT: an nvmlReturn_t, HANG or CRASH
@@ -27,9 +27,18 @@ struct device {
   char uuid[TEXT], parent[TEXT], name[TEXT];
   long long instance, usable, reserved, used, utilization, temperature, memory_temperature, milliwatts;
 };
-struct process { char uuid[TEXT], lists[4]; long long pid, bytes, utilization; };
-struct xid { char uuid[TEXT]; long long code, instance; };
-struct failure { char uuid[TEXT], function[TEXT]; int result; };
+struct process {
+  char uuid[TEXT], lists[4];
+  long long pid, bytes, utilization;
+};
+struct xid {
+  char uuid[TEXT];
+  long long code, instance;
+};
+struct failure {
+  char uuid[TEXT], function[TEXT];
+  int result;
+};
 
 static struct {
   struct device devices[MOST];
@@ -40,11 +49,15 @@ static struct {
 } state;
 
 /* A handle points at a UUID here, so that it outlives the state that it was taken from. */
-static struct nvmlDevice_st { char uuid[TEXT]; int registered; } handles[MOST];
+static struct nvmlDevice_st {
+  char uuid[TEXT];
+  int registered;
+} handles[MOST];
 static int initialized, xids_delivered;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-#define EACH(kind, item, array) for (struct kind *item = state.array; item < state.array + state.kind##_count; item++)
+#define EACH(kind, item, array) \
+  for (struct kind *item = state.array; item < state.array + state.kind##_count; item++)
 #define SAME(a, b) (strcmp(a, b) == 0)
 
 static void load(void) {
@@ -64,11 +77,11 @@ static void load(void) {
     struct xid *x = &state.xids[state.xid_count];
     struct failure *f = &state.failures[state.failure_count];
     state.device_count +=
-        11 == sscanf(line, "device %95s %95s %lld %lld %lld %lld %lld %lld %lld %lld %95[^\n]", d->uuid, d->parent,
-                     &d->instance, &d->usable, &d->reserved, &d->used, &d->utilization, &d->temperature,
-                     &d->memory_temperature, &d->milliwatts, d->name);
-    state.process_count +=
-        5 == sscanf(line, "process %95s %3s %lld %lld %lld", p->uuid, p->lists, &p->pid, &p->bytes, &p->utilization);
+        11 == sscanf(line, "device %95s %95s %lld %lld %lld %lld %lld %lld %lld %lld %95[^\n]", d->uuid,
+                     d->parent, &d->instance, &d->usable, &d->reserved, &d->used, &d->utilization,
+                     &d->temperature, &d->memory_temperature, &d->milliwatts, d->name);
+    state.process_count += 5 == sscanf(line, "process %95s %3s %lld %lld %lld", p->uuid, p->lists, &p->pid,
+                                       &p->bytes, &p->utilization);
     state.xid_count += 3 == sscanf(line, "xid %95s %lld %lld", x->uuid, &x->code, &x->instance);
     state.failure_count += 3 == sscanf(line, "fail %95s %95s %d", f->uuid, f->function, &f->result);
   }
@@ -90,13 +103,23 @@ static nvmlReturn_t planned(const char *uuid, const char *function) {
 
 static void unlock(pthread_mutex_t **held) { pthread_mutex_unlock(*held); }
 
-#define CHECK(call) do { nvmlReturn_t result = (call); if (result != NVML_SUCCESS) return result; } while (0)
-#define REQUIRE(condition, error) do { if (!(condition)) return NVML_ERROR_##error; } while (0)
+#define CHECK(call) \
+  do { \
+    nvmlReturn_t result = (call); \
+    if (result != NVML_SUCCESS) return result; \
+  } while (0)
+#define REQUIRE(condition, error) \
+  do { \
+    if (!(condition)) return NVML_ERROR_##error; \
+  } while (0)
 #define LOCKED \
   pthread_mutex_t *held __attribute__((cleanup(unlock))) = &lock; \
   pthread_mutex_lock(held); \
   load()
-#define ON_SYSTEM LOCKED; REQUIRE(initialized, UNINITIALIZED); CHECK(planned("*", __func__))
+#define ON_SYSTEM \
+  LOCKED; \
+  REQUIRE(initialized, UNINITIALIZED); \
+  CHECK(planned("*", __func__))
 #define ON_DEVICE \
   ON_SYSTEM; \
   struct device *d = find(device->uuid); \
@@ -104,12 +127,14 @@ static void unlock(pthread_mutex_t **held) { pthread_mutex_unlock(*held); }
   CHECK(planned(d->uuid, __func__))
 
 static struct device *find(const char *uuid) {
-  EACH(device, d, devices) if (SAME(d->uuid, uuid)) return d;
+  EACH(device, d, devices)
+    if (SAME(d->uuid, uuid)) return d;
   return NULL;
 }
 
 static struct device *nth_child(const char *parent, unsigned n) {
-  EACH(device, d, devices) if (SAME(d->parent, parent) && n-- == 0) return d;
+  EACH(device, d, devices)
+    if (SAME(d->parent, parent) && n-- == 0) return d;
   return NULL;
 }
 
@@ -142,13 +167,21 @@ nvmlReturn_t nvmlInitWithFlags(unsigned flags) {
   return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlShutdown(void) { ON_SYSTEM; initialized = 0; return NVML_SUCCESS; }
+nvmlReturn_t nvmlShutdown(void) {
+  ON_SYSTEM;
+  initialized = 0;
+  return NVML_SUCCESS;
+}
 const char *nvmlErrorString(nvmlReturn_t result) { return "Error from the stand-in"; }
-nvmlReturn_t nvmlSystemGetDriverVersion(char *out, unsigned length) { ON_SYSTEM; return text(out, length, "580.00"); }
+nvmlReturn_t nvmlSystemGetDriverVersion(char *out, unsigned length) {
+  ON_SYSTEM;
+  return text(out, length, "580.00");
+}
 
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
   ON_SYSTEM;
-  for (*count = 0; nth_child("-", *count); ++*count) {}
+  for (*count = 0; nth_child("-", *count); ++*count) {
+  }
   return NVML_SUCCESS;
 }
 
@@ -161,10 +194,22 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
   return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *out, unsigned length) { ON_DEVICE; return text(out, length, d->uuid); }
-nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *out, unsigned length) { ON_DEVICE; return text(out, length, d->name); }
-nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned *out) { ON_DEVICE; return figure(out, d->milliwatts); }
-nvmlReturn_t nvmlDeviceGetGpuInstanceId(nvmlDevice_t device, unsigned *out) { ON_DEVICE; return figure(out, d->instance); }
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *out, unsigned length) {
+  ON_DEVICE;
+  return text(out, length, d->uuid);
+}
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *out, unsigned length) {
+  ON_DEVICE;
+  return text(out, length, d->name);
+}
+nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned *out) {
+  ON_DEVICE;
+  return figure(out, d->milliwatts);
+}
+nvmlReturn_t nvmlDeviceGetGpuInstanceId(nvmlDevice_t device, unsigned *out) {
+  ON_DEVICE;
+  return figure(out, d->instance);
+}
 
 nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t sensor, unsigned *out) {
   ON_DEVICE;
@@ -174,7 +219,8 @@ nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensor
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
   ON_DEVICE;
   REQUIRE(d->usable >= 0, NOT_SUPPORTED);
-  *memory = (nvmlMemory_t){.total = d->usable + d->reserved, .free = d->usable - d->used, .used = d->used + d->reserved};
+  *memory = (nvmlMemory_t){
+      .total = d->usable + d->reserved, .free = d->usable - d->used, .used = d->used + d->reserved};
   return NVML_SUCCESS;
 }
 
@@ -196,7 +242,8 @@ static nvmlReturn_t list(const struct device *d, char which, unsigned *count, nv
 }
 
 #define PROCESS_LIST(kind, which) \
-  nvmlReturn_t nvmlDeviceGet##kind##RunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *out) { \
+  nvmlReturn_t nvmlDeviceGet##kind##RunningProcesses_v3(nvmlDevice_t device, unsigned *count, \
+                                                        nvmlProcessInfo_t *out) { \
     ON_DEVICE; \
     return list(d, which, count, out); \
   }
@@ -204,8 +251,8 @@ PROCESS_LIST(Compute, 'c')
 PROCESS_LIST(Graphics, 'g')
 PROCESS_LIST(MPSCompute, 'm')
 
-nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationSample_t *out, unsigned *count,
-                                             unsigned long long since) {
+nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationSample_t *out,
+                                             unsigned *count, unsigned long long since) {
   ON_DEVICE;
   REQUIRE(!in_mig_mode(d) && d->utilization >= 0, NOT_SUPPORTED);
   struct timeval now;
@@ -214,7 +261,8 @@ nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUti
   *count = 0;
   EACH(process, p, processes) {
     if (SAME(p->uuid, d->uuid) && p->utilization > 0 && ++*count <= room)
-      *out++ = (nvmlProcessUtilizationSample_t){p->pid, now.tv_sec * 1000000ULL + now.tv_usec, p->utilization};
+      *out++ =
+          (nvmlProcessUtilizationSample_t){p->pid, now.tv_sec * 1000000ULL + now.tv_usec, p->utilization};
   }
   REQUIRE(*count, NOT_FOUND);
   return *count <= room ? NVML_SUCCESS : NVML_ERROR_INSUFFICIENT_SIZE;
@@ -227,10 +275,14 @@ nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsign
   return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned *count) { ON_DEVICE; return figure(count, MIG_POSITIONS); }
+nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned *count) {
+  ON_DEVICE;
+  return figure(count, MIG_POSITIONS);
+}
 
 /* Slices sit at the odd positions, since real layouts have gaps. */
-nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned position, nvmlDevice_t *slice) {
+nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned position,
+                                                 nvmlDevice_t *slice) {
   ON_DEVICE;
   struct device *found = position % 2 ? nth_child(d->uuid, position / 2) : NULL;
   REQUIRE(found, NOT_FOUND);
@@ -256,7 +308,8 @@ nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *event, uns
   ON_SYSTEM;
   while (xids_delivered < state.xid_count) {
     struct xid *x = &state.xids[xids_delivered++];
-    *event = (nvmlEventData_t){handle_of(x->uuid), nvmlEventTypeXidCriticalError, x->code, x->instance, UINT_MAX};
+    *event =
+        (nvmlEventData_t){handle_of(x->uuid), nvmlEventTypeXidCriticalError, x->code, x->instance, UINT_MAX};
     if (event->device->registered) return NVML_SUCCESS;
   }
   return NVML_ERROR_TIMEOUT;
@@ -268,7 +321,8 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *me
   ON_DEVICE;
   REQUIRE(memory->version == nvmlMemory_v2, ARGUMENT_VERSION_MISMATCH);
   REQUIRE(d->usable >= 0, NOT_SUPPORTED);
-  *memory = (nvmlMemory_v2_t){nvmlMemory_v2, d->usable + d->reserved, d->reserved, d->usable - d->used, d->used};
+  *memory =
+      (nvmlMemory_v2_t){nvmlMemory_v2, d->usable + d->reserved, d->reserved, d->usable - d->used, d->used};
   return NVML_SUCCESS;
 }
 
@@ -276,7 +330,8 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
   ON_DEVICE;
   for (nvmlFieldValue_t *field = fields; field < fields + count; field++) {
     field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
-    field->nvmlReturn = figure(&field->value.uiVal, field->fieldId == NVML_FI_DEV_MEMORY_TEMP ? d->memory_temperature : -1);
+    field->nvmlReturn =
+        figure(&field->value.uiVal, field->fieldId == NVML_FI_DEV_MEMORY_TEMP ? d->memory_temperature : -1);
   }
   return NVML_SUCCESS;
 }

@@ -1,5 +1,7 @@
 """Drivers and cards in trouble, through the agent process on the stand-in library."""
 
+import os
+import signal
 from dataclasses import replace
 from pathlib import Path
 
@@ -154,3 +156,21 @@ def test_a_crash_in_the_library_keeps_the_last_devices_and_is_recovered_from(mac
     with node.nvml.change() as nvml:
         nvml.failures.clear()
     becomes(lambda: node.status()["error"], "")
+
+
+def test_i1_a_driver_that_hangs_is_reported_and_its_reader_dies_with_the_agent(machine):
+    node = machine().start(**QUICK)
+    [child] = holding_nvml(node)
+    with node.nvml.change() as nvml:
+        nvml.failures["nvmlDeviceGetCount_v2"] = HANG
+    eventually(lambda: "does not answer" in node.status()["error"])
+    assert devices(node, "memoryMiB") == [22500]
+
+    def gone():
+        try:
+            return not Path(f"/proc/{child}/maps").read_text()  # a zombie's are empty
+        except OSError:
+            return True
+
+    os.kill(node.agent.pid, signal.SIGKILL)
+    eventually(gone, what="the child to die")

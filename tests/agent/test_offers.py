@@ -75,8 +75,10 @@ def test_b1_a_new_replica_count_makes_no_card_unhealthy_while_the_node_lags():
     old = (Allocation("default", "a", "main", GPU, f"{A.uuid}::3"),)
     label = {"nvidia.com/gpu.replicas": "4"}
     assert offers([A], replicas(A, 0, 1, 2, 3), 2) == [Offer(GPU, 4)]
+    assert offers([A], replicas(A, 0, 1), 4, 0) == [Offer(GPU, 4)]  # the plugin has just restarted
     assert offers([A], replicas(A, 0, 1), 4, allocations=old, labels=label) == [Offer(GPU, 4)]
     assert offers([A], replicas(A, 0, 1), 2, allocations=old, labels=label) == [Offer(GPU, 2)]
+    assert offers([A, B], replicas(A, 0, 1) + replicas(B, 0, 1), 4, labels=label) == [Offer(GPU, 2)] * 2
 
 
 def test_a_renamed_resource_wins_over_what_running_pods_hold_under_the_old_name():
