@@ -5,7 +5,6 @@ has the last word on only as many nodes as the caller takes.
 """
 
 import heapq
-from collections import OrderedDict
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -64,7 +63,7 @@ class Placer:
         self._stock = Stock(ledger.settings.placement.allocation_policy)
         self._hardware = Hardware.of([])
         self._priced_for = 0, 0  # kinds and cards
-        self._sheets: OrderedDict[Ask, _Sheet] = OrderedDict()  # the last used comes last
+        self._sheets: dict[Ask, _Sheet] = {}  # the last used comes last
         self._forecasts: dict[str, _Forecast] = {}  # by the pod's key
         self._changed = set(ledger.states)
         ledger.observers.append(self._forget)
@@ -219,6 +218,6 @@ class Placer:
             while len(self._sheets) >= min(
                 _MOST_SHEETS, max(_MOST_VERDICTS // (len(self._stock.names) + 1), 1)
             ):
-                self._sheets.popitem(last=False)
+                del self._sheets[next(iter(self._sheets))]
         self._sheets[key] = sheet
         return sheet

@@ -32,7 +32,6 @@ E = TypeVar("E", bound=wire.Envelope)
 # unless `nodeCacheCapable` is set, are some 10 KiB each.
 _LARGEST_BODY = 16 * 2**20
 _LARGEST_BIND = 64 * 2**10
-_SHORT_LIST_ABOVE = 32
 
 
 class Verbs:
@@ -117,7 +116,7 @@ class Verbs:
         ask, refused = self._ledger.informed(tenant), dict[str, Reason]()
 
         # Scoring a thousand nodes is most of the scheduler's work, and it skips that for a single one.
-        many = 0 < _SHORT_LIST_ABOVE < len(nodes)
+        many = 0 < self._ledger.settings.placement.short_list_above < len(nodes)
         hurry = many and has_opinion(ask) and not call.pod.spec.has_preferences
         if not (passed := placer.short_list(ask, set(nodes)) if hurry else []):
             passed, refused = placer.sift(ask, nodes)

@@ -1,0 +1,185 @@
+"""`gpupack replay`."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from enum import StrEnum
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import orjson
+from rich.console import Console
+from rich.progress import Progress, TaskID
+from typer import Option
+
+from cluster.errors import GpupackError
+from gpupack.replay import report
+from gpupack.replay.run import POLICIES, Outcome, Rules, run
+from gpupack.replay.trace import Job, Machine, read_jobs, read_machines
+
+_COMPARED = ("random", "best-fit", "fgd", "pack")
+_PLOT_FORMATS = (".png", ".svg", ".pdf")
+_DEFAULT_SEED = 42
+_DEFAULT_REPLICAS = 100
+
+
+class CpuPods(StrEnum):
+    POLICY = "policy"
+    KUBE_SCHEDULER = "kube-scheduler"
+
+
+def replay(
+    nodes: Annotated[Path, Option(metavar="CSV", help="Columns: sn, cpu_milli, memory_mib, gpu, [model].")],
+    pods: Annotated[
+        Path,
+        Option(metavar="CSV", help="Columns: name, cpu_milli, memory_mib, num_gpu, gpu_milli, [gpu_spec]."),
+    ],
+    policy: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help=f"{', '.join(POLICIES)}; may be repeated. Default: all but spread."),
+    ] = None,
+    seed: Annotated[
+        int | None,
+        Option(metavar="N", help=f"Shuffles and resamples the pods, to 130% load. Default: {_DEFAULT_SEED}."),
+    ] = None,
+    runs: Annotated[int, Option(metavar="N", min=1, help="Show the mean over this many seeds in a row.")] = 1,
+    in_order: Annotated[bool, Option("--in-order", help="Take the pods once, as listed.")] = False,
+    churn: Annotated[bool, Option("--churn", help="Pods leave at random, to hold the load at 100%.")] = False,
+    plugin: Annotated[
+        bool, Option("--plugin", help="Cards are time-sliced, and the device plugin chooses among them.")
+    ] = False,
+    replicas: Annotated[
+        int | None,
+        Option(
+            metavar="N", min=2, max=1000, help=f"Of a card; implies --plugin. Default: {_DEFAULT_REPLICAS}."
+        ),
+    ] = None,
+    cpu_pods: Annotated[
+        CpuPods, Option(help="Who places pods with no GPU. With the chart, kube-scheduler does.")
+    ] = CpuPods.POLICY,
+    placements: Annotated[
+        Path | None, Option(metavar="OUT", help="Write name,node,cards for pack, or for the only policy.")
+    ] = None,
+    json: Annotated[Path | None, Option(metavar="OUT", help="Write the figures and curves.")] = None,
+    plot: Annotated[
+        Path | None, Option(metavar="OUT", help="Draw allocation against load: .png, .svg or .pdf.")
+    ] = None,
+) -> None:
+    """Run a trace of pods through the extender's ledger and score, beside random, best fit and FGD.
+
+    The files are in the format of Alibaba's openb trace. An OUT of - is standard output.
+    """
+    policies = _policies(policy or _COMPARED)
+    if in_order and (seed is not None or runs > 1):
+        raise GpupackError("--in-order shuffles nothing, so it takes neither --seed nor --runs")
+    if placements and (runs > 1 or (len(policies) > 1 and "pack" not in policies)):
+        raise GpupackError("--placements describes one run. Give one --policy, and no --runs")
+    _check_outputs([nodes, pods], placements, json, plot)
+    rules = Rules(
+        seed=None if in_order else _DEFAULT_SEED if seed is None else seed,
+        churn=churn,
+        replicas=replicas or (_DEFAULT_REPLICAS if plugin else None),
+        stock_cpu_pods=cpu_pods is CpuPods.KUBE_SCHEDULER,
+    )
+    machines, jobs = read_machines(nodes), read_jobs(pods)
+    results = _run_all(machines, jobs, policies, rules, runs)
+
+    console = Console(stderr=any(map(_is_stdout, (placements, json))), highlight=False, markup=False)
+    console.print(_heading(machines, jobs, rules, runs))
+    console.print(report.table(results, rules))
+    if placements:
+        outcome = results.get("pack", results[policies[0]])[0]
+        if _is_stdout(placements):
+            report.write_placements(outcome, sys.stdout)
+        else:
+            with _writing(placements), placements.open("w", encoding="utf-8", newline="") as file:
+                report.write_placements(outcome, file)
+    if json:
+        text = orjson.dumps(report.as_json(results, rules), option=orjson.OPT_APPEND_NEWLINE).decode()
+        with _writing(json):
+            sys.stdout.write(text) if _is_stdout(json) else json.write_text(text)
+    if plot:
+        with _writing(plot):
+            report.plot(results, rules, plot)
+
+
+def _policies(given: Sequence[str]) -> list[str]:
+    known = {name.replace("-", ""): name for name in POLICIES} | {"gpupack": "pack"}
+    chosen = []
+    for name in (name for each in given for name in each.split(",") if name.strip()):
+        if (key := "".join(filter(str.isalnum, name.lower()))) not in known:
+            raise GpupackError(f"there is no policy {name!r}. Choose from {', '.join(POLICIES)}")
+        chosen.append(known[key])
+    return list(dict.fromkeys(chosen or _COMPARED))
+
+
+def _check_outputs(inputs: list[Path], placements: Path | None, json: Path | None, plot: Path | None) -> None:
+    """Before the runs, which can take minutes."""
+    if plot and plot.suffix.lower() not in _PLOT_FORMATS:
+        raise GpupackError(f"--plot needs a name that ends in one of {', '.join(_PLOT_FORMATS)}")
+    if plot and find_spec("matplotlib") is None:
+        raise GpupackError("--plot needs matplotlib: pip install matplotlib")
+    taken = {path.resolve() for path in inputs}
+    for path in filter(None, (placements, json, plot)):
+        if path.resolve() in taken:
+            raise GpupackError(f"{path} is named twice, and would be overwritten")
+        taken.add(path.resolve())
+        if _is_stdout(path):
+            continue
+        if path.is_dir() or not path.parent.is_dir():
+            problem = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
+            raise GpupackError(f"can't write {path}: {problem}")
+        if not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise GpupackError(f"can't write {path}: permission denied")
+
+
+def _run_all(
+    machines: list[Machine], jobs: list[Job], policies: list[str], rules: Rules, runs: int
+) -> dict[str, list[Outcome]]:
+    results: dict[str, list[Outcome]] = {policy: [] for policy in policies}
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        for policy, outcomes in results.items():
+            task = progress.add_task(policy, total=runs)
+
+            def show(part: float, task: TaskID = task, done: list[Outcome] = outcomes) -> None:
+                progress.update(task, completed=len(done) + part)
+
+            for offset in range(runs):
+                seeded = rules if rules.seed is None else replace(rules, seed=rules.seed + offset)
+                outcomes.append(run(machines, jobs, policy, seeded, show))
+            show(0)
+    return results
+
+
+def _heading(machines: list[Machine], jobs: list[Job], rules: Rules, runs: int) -> str:
+    if rules.seed is None:
+        order = "as listed"
+    else:
+        order = (
+            f"seed {rules.seed}" if runs == 1 else f"mean of seeds {rules.seed} to {rules.seed + runs - 1}"
+        )
+    cards = (
+        f"the plugin chooses the card ({rules.replicas} replicas)" if rules.replicas else "pinned fractions"
+    )
+    cpu_pods = "kube-scheduler" if rules.stock_cpu_pods else "each policy"
+    gpus = sum(machine.cards for machine in machines)
+    return (
+        f"{len(machines):,} nodes, {gpus:,} GPUs, {len(jobs):,} pods, {order}\n"
+        f"{cards.capitalize()}; CPU pods placed by {cpu_pods}\n"
+    )
+
+
+def _is_stdout(path: Path | None) -> bool:
+    return path == Path("-")
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise GpupackError(f"can't write {path}: {error.strerror}") from None

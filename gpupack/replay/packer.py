@@ -1,0 +1,131 @@
+"""gpupack as a policy: the extender's own ledger, fit and score, fed as the API server would feed them.
+
+A card has 1000 MiB. Where we choose it, a fraction is pinned beside a holder, and other pods claim whole
+cards. Where the plugin does, every pod claims replicas and has a size. Reports are never late.
+"""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import cache
+from random import Random
+
+import numpy as np
+
+from cluster import names
+from cluster.gpunode import Device, GpuNodeStatus, PodUse
+from cluster.hardware import labelled
+from cluster.policy import Policy, Strategy
+from cluster.request import Claim, GpuRequest
+from cluster.settings import Settings
+from extender.host import Host, Offer
+from extender.ledger import Ledger
+from extender.placer import Placer
+from extender.tenant import Ask, Tenant
+from gpupack.replay.baselines import Chooser
+from gpupack.replay.floor import Choice, Floor, Spot
+from gpupack.replay.trace import CARD, Job, Shape
+
+_NOW = datetime(2023, 1, 1, tzinfo=UTC)  # the clock stands still, so that no reading goes stale
+_NAMESPACE = "trace"
+
+
+class Packer(Chooser):
+    strategy: Strategy = "pack"
+
+    def __init__(self, floor: Floor, jobs: Sequence[Job], rng: Random) -> None:
+        super().__init__(floor, jobs, rng)
+        self._ledger = Ledger(Settings(pinning="env"))
+        self._placer = Placer(self._ledger)
+        self._ask = cache(self._ask_for)
+        self._names = np.array([f"{node:07}" for node in range(len(floor.machines))], dtype=object)
+        self._devices: list[list[Device]] = []
+
+        replicas = floor.replicas or 1
+        for name, machine in zip(self._names, floor.machines, strict=True):
+            count = machine.cards * replicas
+            offers = {names.GPU: Offer(count, count, labelled({}, names.GPU))} if count else {}
+            self._ledger.put_host(Host(name, offers, machine.cpu, machine.memory))
+            card = Device(
+                model=machine.model,
+                resource=names.GPU,
+                replicas=replicas,
+                memory_mib=CARD,
+                used_mib=0,
+                utilization=0,
+            )
+            self._devices.append([card.model_copy(update={"uuid": str(n)}) for n in range(machine.cards)])
+            self._report(int(name))
+
+    def choose(self, number: int, shape: Shape) -> Choice | None:
+        placer, ask = self._placer, self._ask(shape)
+        placer.refresh(_NOW.timestamp())
+        placer.mix.see(self._tenant(number, shape))
+        if lesson := placer.lesson():
+            placer.prices = lesson()
+        for name, options in placer.rank(ask, set(self._names[self.floor.has_room(shape)].tolist())):
+            option = placer.best(ask, self._ledger.states[name], options)
+            if option.distinct:  # a trace's pod needs as many cards as it asks for, not as many replicas
+                return Choice(int(name), int(option.cards[0].uuid) if option.holder else None)
+        return None
+
+    def placed(self, number: int, shape: Shape, spot: Spot) -> None:
+        tenant = self._tenant(number, shape, spot)
+        self._ledger.put_tenant(tenant)
+        if not tenant.card:
+            self._hand_out(tenant, spot)
+        elif self.floor.pods[spot.node, spot.cards[0]] == 1:
+            holder = self._holder(spot)
+            self._ledger.put_tenant(holder)
+            self._hand_out(holder, spot)
+
+    def left(self, number: int, shape: Shape, spot: Spot) -> None:
+        tenant = self._tenant(number, shape, spot)
+        self._ledger.drop_tenant(tenant.key)
+        if not tenant.card:
+            self._take_back(tenant, spot)
+        elif not self.floor.pods[spot.node, spot.cards[0]]:
+            holder = self._holder(spot)
+            self._ledger.drop_tenant(holder.key)
+            self._take_back(holder, spot)
+
+    def _ask_for(self, shape: Shape) -> Ask:
+        pinned = shape.is_fraction and not self.floor.replicas
+        claims = (Claim(names.GPU, shape.cards, shape.cards),) if shape.cards and not pinned else ()
+        size = shape.share if pinned or (claims and self.floor.replicas) else None
+        policy = Policy(memory=size, models=shape.models or None, strategy=self.strategy)
+        return Ask(GpuRequest(claims, pinned), policy, shape.cpu, shape.memory)
+
+    def _tenant(self, number: int, shape: Shape, spot: Spot | None = None) -> Tenant:
+        ask, name = self._ask(shape), str(number)
+        if spot is None:
+            return Tenant(_NAMESPACE, name, name, ask)
+        card = str(spot.cards[0]) if ask.gpus.pinned else ""
+        return Tenant(_NAMESPACE, name, name, ask, self._names[spot.node], card=card)
+
+    def _holder(self, spot: Spot) -> Tenant:
+        node = self._names[spot.node]
+        return Tenant.holder(f"holder-{node}-{spot.cards[0]}", node, self._ledger.settings)
+
+    def _hand_out(self, tenant: Tenant, spot: Spot) -> None:
+        use = PodUse(namespace=tenant.namespace, name=tenant.name, uid=tenant.key, replicas=1, used_mib=0)
+        self._list(spot, [[*self._devices[spot.node][card].pods, use] for card in spot.cards])
+
+    def _take_back(self, tenant: Tenant, spot: Spot) -> None:
+        devices = (self._devices[spot.node][card] for card in spot.cards)
+        self._list(spot, [[use for use in device.pods if use.uid != tenant.key] for device in devices])
+
+    def _list(self, spot: Spot, pods: list[list[PodUse]]) -> None:
+        devices = self._devices[spot.node]
+        for card, listed in zip(spot.cards, pods, strict=True):
+            devices[card] = devices[card].model_copy(update={"pods": listed})
+        if pods:
+            self._report(spot.node)
+
+    def _report(self, node: int) -> None:
+        self._ledger.put_report(
+            self._names[node], GpuNodeStatus(observed_at=_NOW, devices=self._devices[node])
+        )
+
+
+class Spreader(Packer):
+    strategy = "spread"

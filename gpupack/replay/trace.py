@@ -1,0 +1,115 @@
+"""Nodes and pods in the format of Alibaba's openb trace, and the order in which the pods arrive."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+from cluster.errors import GpupackError
+from gpupack.replay.table import Row, read_rows
+
+CARD = 1000  # a trace measures GPUs in thousandths
+
+_MOST_CARDS = 64
+_MOST_ARRIVALS = 5_000_000
+
+
+class Machine(NamedTuple):
+    name: str
+    cpu: int  # millicores
+    memory: int  # MiB
+    cards: int
+    model: str
+
+
+class Shape(NamedTuple):
+    cpu: int
+    memory: int
+    cards: int
+    share: int  # of each card; below CARD only for a pod with one card
+    models: tuple[str, ...] = ()  # any, if there are none
+
+    @property
+    def gpu(self) -> int:
+        return self.cards * self.share
+
+    @property
+    def is_fraction(self) -> bool:
+        return 0 < self.share < CARD
+
+
+class Job(NamedTuple):
+    name: str
+    shape: Shape
+
+
+def read_machines(path: Path) -> list[Machine]:
+    machines: dict[str, Machine] = {}
+    for row in _entries(path, "sn", "cpu_milli", "memory_mib", "gpu"):
+        machine = Machine(
+            row.cells["sn"],
+            row.number("cpu_milli"),
+            row.number("memory_mib"),
+            row.number("gpu"),
+            row.text("model"),
+        )
+        if machine.name in machines:
+            raise row.error(f"the node {machine.name} is listed twice")
+        if machine.cards > _MOST_CARDS:
+            raise row.error(f"gpu is {machine.cards}. It counts a node's cards, up to {_MOST_CARDS}")
+        machines[machine.name] = machine
+    if not any(machine.cards for machine in machines.values()):
+        raise GpupackError(f"{path} lists no node with a GPU")
+    return list(machines.values())
+
+
+def read_jobs(path: Path) -> list[Job]:
+    rows = _entries(path, "name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
+    if not (jobs := [Job(row.cells["name"], _shape(row)) for row in rows]):
+        raise GpupackError(f"{path} lists no pods")
+    return jobs
+
+
+def arrivals(jobs: Sequence[Job], demand: float, rng: Random) -> list[Job]:
+    """The jobs shuffled, and then cut short or drawn from again, until they ask for this much GPU."""
+    if not (total := sum(job.shape.gpu for job in jobs)):
+        raise GpupackError("no pod asks for a GPU, so no number of them fills the cluster. Try --in-order")
+    if len(jobs) * demand / total > _MOST_ARRIVALS:
+        raise GpupackError(
+            f"it would take over {_MOST_ARRIVALS:,} such pods to fill the cluster. Try --in-order"
+        )
+    order = rng.sample(jobs, len(jobs))
+    while total < demand:
+        order.append(rng.choice(jobs))
+        total += order[-1].shape.gpu
+    while total - order[-1].shape.gpu >= demand:
+        total -= order.pop().shape.gpu
+    return order
+
+
+def _entries(path: Path, name: str, *columns: str) -> Iterator[Row]:
+    for row in read_rows(path, (name, *columns)):
+        if row.cells[name].lower().rstrip(":") in ("total", "totals", "grand total"):
+            continue  # a spreadsheet's last line
+        if not row.cells[name]:
+            raise row.error(f"{name} is empty")
+        yield row
+
+
+def _shape(row: Row) -> Shape:
+    cards = row.number("num_gpu")
+    share = row.number("gpu_milli", default=None if cards == 1 else CARD if cards else 0)
+    if not cards and share:
+        raise row.error(f"gpu_milli is {share}, but num_gpu is 0. A fraction needs num_gpu 1")
+    if cards and not 0 < share <= CARD:
+        raise row.error(f"gpu_milli is {share}. It is the part of each card, from 1 to {CARD}")
+    if cards > 1 and share < CARD:
+        raise row.error(f"gpu_milli is {share}, but a pod with {cards} GPUs takes whole ones: {CARD}")
+    models = {model.strip() for model in row.text("gpu_spec").replace(",", "|").split("|")} - {""}
+    return Shape(
+        row.number("cpu_milli"),
+        row.number("memory_mib"),
+        cards,
+        share,
+        tuple(sorted(models)) if cards else (),
+    )
