@@ -36,7 +36,10 @@ class Credentials:
                 namespace = loader.current_context["context"].get("namespace", namespace)
         except Exception as error:  # the library raises whatever a malformed file happens to cause
             source = "the pod's service account" if in_cluster else files
-            raise GpupackError(f"can't use {source}: {' '.join(str(error).split())}") from error
+            cause = " ".join(str(error).split())
+            if isinstance(error, TypeError | AttributeError):
+                cause = "it must have a context that names a cluster and a user"
+            raise GpupackError(f"can't use {source}: {cause}") from error
         return cls(kubeconfig, context, namespace, configuration)
 
     @property

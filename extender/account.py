@@ -101,7 +101,7 @@ def proven_peaks(facts: Facts, rules: Placement) -> dict[tuple[str, str], int]:
 def demands(ask: Ask, count: int, model: str, memory: int | None, replicas: int) -> list[float]:
     """What each of a pod's `count` replicas would add to such a card. A size counts once on a card."""
     expected = ask.expected(model, memory or 0)
-    return [(memory or 0) / replicas] * count if expected is None else [expected]
+    return [(memory or 0) / replicas] * min(count, replicas) if expected is None else [expected]
 
 
 @dataclass(slots=True)

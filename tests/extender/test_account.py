@@ -216,3 +216,12 @@ def test_a_deleted_node_leaves_nothing_behind():
     books.ledger.drop_tenant("p")
     books.ledger.refresh(NOW)
     assert not books.ledger.states
+
+
+def test_a_pod_that_names_a_node_and_asks_for_absurd_amounts_costs_the_extender_nothing():
+    books = Books().node(device("A"), device("B")).node(device("C"), name="m")
+    absurd = {"limits": {GPU: "9e18", "cpu": "9e30", "memory": "9e30"}}
+    for node in ("n", "m"):
+        books.run(f"on-{node}", node=node, spec={"containers": [{"name": "main", "resources": absurd}]})
+    books.node(device("D"), name="sane").ledger.refresh(NOW)
+    assert books.placer.scores(tenant("p").ask, ["n", "m", "sane"]) == {"n": 0, "m": 0, "sane": 10}
