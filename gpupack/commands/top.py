@@ -17,7 +17,7 @@ from gpupack.top.watch import watch
 
 
 def top(
-    nodes: Annotated[list[str] | None, Argument(metavar="[NODE]...", help="Only these nodes.")] = None,
+    nodes: Annotated[list[str] | None, Argument(metavar="NODE", help="Only these nodes.")] = None,
     namespace: session.Namespace = None,
     all_namespaces: session.AllNamespaces = False,
     keep_watching: Annotated[bool, Option("--watch", "-w", help="Keep it up to date, until Ctrl-C.")] = False,

@@ -10,7 +10,7 @@ from gpupack.survey.objects import Node
 from gpupack.survey.survey import PODS, REPORTS
 from gpupack.survey.words import count, duration, sentence
 
-_FALLBACK = "so it is filled by declared sizes alone, and ranks last"
+_FALLBACK = "so it ranks last, and its live use is unknown"
 _SECURITY_LABEL = "pod-security.kubernetes.io/enforce"
 
 
@@ -58,7 +58,7 @@ def _why_silent(node: Node, evidence: Evidence) -> tuple[str, str, str]:
     if pod:
         return "", "Read the agent's log, and see that the node's clock is right.", _logs(name, evidence)
     if agents is None or PODS in survey.gaps:
-        return "", "See that gpupack agent runs there.", ""
+        return "", "See that gpupack agent runs there. After an uninstall, delete the GpuNode CRD.", ""
     if taints := [taint_text(t) for t in untolerated(node, agents.pod.tolerations) if not is_condition(t)]:
         return f"The agent doesn't tolerate {', '.join(taints)}.", "Add that to agent.tolerations.", ""
     if lacking := unselected(node, agents.pod):

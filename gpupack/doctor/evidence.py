@@ -40,9 +40,7 @@ class Evidence:
             or bool(self.trial and self.trial.answered)
             or survey.install.scheduler == "running"
             or survey.install.source.startswith("ConfigMap")
-            or any(
-                not survey.ledger.states[name].stale for name in survey.reports.keys() & survey.nodes.keys()
-            )
+            or bool(survey.reports)
             or any(self.workload(component) for component in ("webhook", "scheduler", "agent"))
         )
 

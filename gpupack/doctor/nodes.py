@@ -1,4 +1,4 @@
-"""Checks of one GPU node: can pods get to it, does it offer its cards, and are they well?"""
+"""Checks of one GPU node: does it offer its cards, and can pods get to it?"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,18 +7,18 @@ from agent.nvml.causes import NO_HARDWARE
 from cluster import names
 from cluster.hardware import MIG_STATE, UPGRADE_STATE, maintenance
 from gpupack.doctor.agents import check_agent
+from gpupack.doctor.cards import check_books, check_health
 from gpupack.doctor.evidence import Evidence
 from gpupack.doctor.plugin import is_plugin_pod
 from gpupack.doctor.result import Cards, Finding, NodeSummary, fault, note, warning
 from gpupack.survey.matching import is_condition, taint_text, unselected, untolerated
 from gpupack.survey.objects import Constraints, Node, Toleration
-from gpupack.survey.survey import PODS, Survey, key_of
-from gpupack.survey.words import duration, sentence, size
+from gpupack.survey.survey import PODS, Survey
+from gpupack.survey.words import duration, sentence
 
 # Seconds. A MIG change may include a reboot, and an upgrade waits for pods to end and may compile a driver.
 _STUCK_AFTER = {MIG_STATE: 20 * 60, UPGRADE_STATE: 60 * 60}
 _OPERATOR_PODS = {MIG_STATE: "nvidia-mig-manager", UPGRADE_STATE: "nvidia-driver-daemonset"}
-_NOTABLE_STRAY_MIB = 512
 
 _RUNTIME_CAUSE = "Most often NVML can't be loaded, because the container runtime is not NVIDIA's."
 _RUNTIME_REMEDY = (
@@ -66,7 +66,9 @@ def check_node(node: Node, evidence: Evidence) -> Iterator[Finding]:
         yield _offers_nothing(node, evidence)
         return
     yield from check_agent(node, evidence)
-    yield from _cards(node.metadata.name, survey)
+    yield from check_health(node.metadata.name, survey)
+    if PODS not in survey.gaps:  # or unseen pods would pass for stray use, and unseen holders for lost
+        yield from check_books(node.metadata.name, survey)
     yield from _reach(node, evidence)
 
 
@@ -112,9 +114,7 @@ def _offers_nothing(node: Node, evidence: Evidence) -> Finding:
     if report and report.devices and not error and not any(device.healthy for device in report.devices):
         problems = "; ".join(dict.fromkeys(device.problem or "no cause given" for device in report.devices))
         message = f"It offers no GPU, because every card is unhealthy: {sentence(problems)}"
-        return fault(
-            "offers-none", message, "Reset the cards or reboot the node, and restart the device plugin."
-        )
+        return fault("offers-none", message, "Drain the node and reboot it.")
 
     said, remedy, command = ["It looks like a GPU node, but offers no GPU."], _RUNTIME_REMEDY, ""
     if pod and container:
@@ -137,35 +137,6 @@ def _offers_nothing(node: Node, evidence: Evidence) -> Finding:
     else:
         said.append(_RUNTIME_CAUSE)
     return fault("offers-none", " ".join(said), remedy, command)
-
-
-def _cards(name: str, survey: Survey) -> Iterator[Finding]:
-    state, seats = survey.ledger.states[name], list(survey.seats(name))
-    reset = "Reset the card or reboot the node, and restart the device plugin."
-    for seat in seats:
-        card, which = seat.card, seat.name.capitalize()
-        if not card.healthy:
-            problem = f": {seat.device.problem}" if seat.device.problem else ""
-            yield fault("unhealthy", sentence(f"{which} ({card.uuid}) is unhealthy{problem}"), reset)
-        elif card.memory and card.free < 0 and card.replicas + len(card.pinned) > 1:
-            message = f"{which} is overbooked by {size(-card.free)}, so its pods may run out of memory."
-            yield warning(
-                "overbooked", message, "See which use more than they asked for.", f"gpupack top -A {name}"
-            )
-        if card.stray >= _NOTABLE_STRAY_MIB and not state.stale and not seat.device.unmatched:
-            message = f"{which} has {size(card.stray)} in use that belongs to no pod, and so is not free."
-            yield note("stray", message, "nvidia-smi on the node names the process.")
-    if all(seat.card.healthy for seat in seats):
-        for resource, offer in state.host.offers.items():
-            if (withdrawn := offer.capacity - offer.allocatable) > 0:
-                message = f"The device plugin has withdrawn {withdrawn} of its {offer.capacity} {resource}."
-                yield warning("withdrawn", message, f"Look for an Xid in the plugin's log. {reset}")
-    if state.unheld and not state.stale:
-        message = "A card with pinned pods has no holder, so the device plugin could give it to another pod."
-        remedy = "gpupack takes it back within seconds. If it can't, the node's Events say why."
-        finding = fault("holder-lost", message, remedy, f"kubectl describe node {name}")
-        finding.pods = sorted(key_of(t) for t in survey.ledger.tenants(name) if t.card in state.unheld)
-        yield finding
 
 
 def _reach(node: Node, evidence: Evidence) -> Iterator[Finding]:

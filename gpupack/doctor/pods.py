@@ -84,7 +84,7 @@ class _Sorter:
         if not pod.waiting:
             return {"missed": "missed-webhook", "older": "older", "no webhook": "unadmitted"}.get(seen, "")
 
-        nodes = self._nodes(pod)
+        nodes = self._nearest(pod)
         cause = why_waiting(pod, survey, nodes).cause
         if cause == "scheduler-absent":
             return "stranded-scheduler"
@@ -94,10 +94,10 @@ class _Sorter:
             return "missed-webhook"
         return "stranded" if cause in _STRANDED else "waiting"
 
-    def _nodes(self, pod: Pod) -> list[Prospect]:
+    def _nearest(self, pod: Pod) -> list[Prospect]:
         survey = self._survey
         ask = survey.ledger.informed(Tenant.of(pod, survey.settings))
         key = ask, pod.spec.model_dump_json(include=set(Constraints.model_fields))
         if key not in self._prospects:
-            self._prospects[key] = prospects(pod, survey)
+            self._prospects[key] = prospects(pod, survey, with_cards=False)[:1]
         return self._prospects[key]

@@ -78,7 +78,8 @@ def _add_stay(answer: Answer, seat: Seat, charge: Charge, survey: Survey) -> Non
         said.append(f"The pod uses {usage.used_mib}Mi, with a peak of {usage.peak_mib}Mi.")
     answer.details.append(" ".join(said))
     if usage.over_size and usage.suggested_mib:
+        instead = ", in place of its fraction" if charge.tenant.ask.policy.fraction else ""
         answer.next_step = (
             f"It has gone over its size of {usage.size_mib}Mi, which is a reservation and not a cap. "
-            f"Set {names.PREFIX}memory to {format_mib(usage.suggested_mib)}."
+            f"Set {names.PREFIX}memory to {format_mib(usage.suggested_mib)}{instead}."
         )

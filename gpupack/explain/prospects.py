@@ -19,19 +19,20 @@ Obstacle = tuple[Cause, str, str]  # its kind, the facts, and the next step
 _NEAREST_FIRST = get_args(Cause)
 
 
-def prospects(pod: Pod, survey: Survey) -> list[Prospect]:
+def prospects(pod: Pod, survey: Survey, *, with_cards: bool = True) -> list[Prospect]:
     """Nearest to taking the pod first."""
     ask = survey.ledger.informed(Tenant.of(pod, survey.settings))
-    found = [_prospect(pod, ask, node, survey) for node in survey.gpu_nodes if ask.gpus]
+    found = [_prospect(pod, ask, node, survey, with_cards) for node in survey.gpu_nodes if ask.gpus]
     # A node that lacks the resource altogether says the least about what the pod should change.
     return sorted(found, key=lambda p: (_NEAREST_FIRST.index(p.cause), p.reason == Reason.NO_GPU.text))
 
 
-def _prospect(pod: Pod, ask: Ask, node: Node, survey: Survey) -> Prospect:
+def _prospect(pod: Pod, ask: Ask, node: Node, survey: Survey, with_cards: bool) -> Prospect:
     name = node.metadata.name
     state = survey.ledger.states[name]
-    seats = [seat for seat in survey.seats(name) if seat.resource in figures.wanted(ask)]
-    verdict = fit(ask, state, survey.settings)
+    wanted = figures.wanted(ask)
+    seats = [seat for seat in survey.seats(name) if seat.resource in wanted]
+    verdict = _counted(ask, state) or fit(ask, state, survey.settings)
     obstacles = [_gpus(verdict, ask, state, seats, survey), _host(ask, state), *_constraints(pod, node)]
     # The one that is hardest to lift decides: there is no use in tolerating the taint of too small a card.
     cause, detail, next_step = max(filter(None, obstacles), key=lambda each: _NEAREST_FIRST.index(each[0]))
@@ -41,8 +42,16 @@ def _prospect(pod: Pod, ask: Ask, node: Node, survey: Survey) -> Prospect:
         detail=detail,
         next_step=next_step,
         reason=verdict.text if isinstance(verdict, Reason) else "",
-        cards=[figures.card_figures(seat, figures.needed(ask, seat)) for seat in seats],
+        cards=[figures.card_figures(seat, figures.needed(ask, seat)) for seat in seats if with_cards],
     )
+
+
+def _counted(ask: Ask, state: NodeState) -> Reason | None:
+    """The extender lets an ignored pod through, but kube-scheduler still counts its replicas."""
+    for claim in ask.gpus.claims if ask.policy.ignore else ():
+        if (pool := state.pools.get(claim.resource)) is None or pool.vacant < claim.count:
+            return Reason.NO_REPLICA if pool else Reason.NO_GPU
+    return None
 
 
 def _gpus(verdict: Verdict, ask: Ask, state: NodeState, seats: list[Seat], survey: Survey) -> Obstacle:

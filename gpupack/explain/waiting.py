@@ -36,11 +36,11 @@ _PLAIN_CAUSES = ("taint", "selector", "no-replica", "no-cpu-or-ram")
 
 
 def why_waiting(pod: Pod, survey: Survey, nodes: list[Prospect] | None = None) -> Answer:
-    """`nodes` are the pod's prospects, for a caller that has them already."""
+    """`nodes` are the pod's prospects, or the nearest of them, for a caller that has them already."""
     nodes = prospects(pod, survey) if nodes is None else nodes
     among_nodes = _among_nodes(pod, survey, nodes)
     answer = _gated(pod) or _not_ours(pod, survey, among_nodes) or _unanswered(pod, survey) or among_nodes
-    answer.nodes = nodes
+    answer.nodes = [] if among_nodes.cause == "unknown" else nodes
     seen = admission(pod, survey)
     if seen == "missed" and answer.cause != "missed-webhook":
         answer.details.append(f"{UNSEEN[seen]}, so it may lack a toleration.")
@@ -126,13 +126,13 @@ def _among_nodes(pod: Pod, survey: Survey, nodes: list[Prospect]) -> Answer:
 
     unread = [what for what in (NODES, PODS, REPORTS) if what in survey.gaps]
     # What is taken and what is free can't be known from a part of the cluster.
-    if unread and (not nodes or nodes[0].cause in ("fits", "stale-readings")):
+    if unread and (not nodes or nodes[0].cause not in (*_PLAIN_CAUSES, "never-fits")):
         return Answer(
             cause="unknown",
             summary=f"It waits. To say why, gpupack needs to read {some(unread)}.",
             next_step="Go by what the scheduler says, or ask someone with wider access to run this command.",
         )
-    if nodes and not any(survey.ledger.states[node.node].pools for node in nodes):
+    if nodes and not any(state.pools for state in survey.ledger.states.values()):
         return Answer(
             cause="unavailable",
             summary="It waits because the GPU nodes offer no GPU at all.",

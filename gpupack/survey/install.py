@@ -13,6 +13,7 @@ from cluster.objects import Lease
 from cluster.settings import Settings
 from gpupack.survey.client import Client, Gaps
 from gpupack.survey.objects import DEFAULT_SCHEDULER, ConfigMap, Hook, WebhookConfiguration
+from webhook.steering import scheduler_state
 
 NAME_LABEL, COMPONENT_LABEL = "app.kubernetes.io/name", "app.kubernetes.io/component"
 SETTINGS, WEBHOOKS, LEASE = "the settings", "webhook configurations", "the scheduler's Lease"
@@ -101,6 +102,4 @@ async def _scheduler(client: Client, gaps: Gaps, settings: Settings) -> Schedule
     if settings.scheduler_name == DEFAULT_SCHEDULER:
         return "own"
     lease = await gaps.read(LEASE, client.get(Lease, settings.scheduler_name, namespace=settings.namespace))
-    if lease is None:
-        return "unknown" if LEASE in gaps else "absent"
-    return "running" if lease.holder(client.now()) else "stopped"
+    return "unknown" if LEASE in gaps else scheduler_state(lease, client.now())

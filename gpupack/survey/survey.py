@@ -95,12 +95,18 @@ class Survey:
         admitted = any(names.ADMITTED in pod.metadata.annotations for pod in self.gpu_pods)
         return self.install.registration is not None or admitted
 
-    def seats(self, node: str) -> Iterator[Seat]:
-        state = self.ledger.states.get(node)
+    def seats(self, node: str) -> list[Seat]:
+        return self._seats.get(node, [])
+
+    @cached_property
+    def _seats(self) -> dict[str, list[Seat]]:
+        return {node: list(self._seats_on(node)) for node in self.ledger.states}
+
+    def _seats_on(self, node: str) -> Iterator[Seat]:
         devices = self.reports.get(node, GpuNodeStatus()).devices
         by_uuid = {device.uuid: device for device in devices if device.uuid}
         places = _places(devices)
-        pools = state.pools.values() if state else ()
+        pools = self.ledger.states[node].pools.values()
         cards = ((pool.resource, card) for pool in pools for card in pool.cards)
         for number, (resource, card) in enumerate(cards):
             name = places.get(card.uuid) or f"{'slice' if card.sharing == 'mig' else 'card'} {number}"

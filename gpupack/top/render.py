@@ -9,6 +9,7 @@ from rich.text import Text
 from cluster.policy import MEMORY
 from cluster.quantity import format_mib
 from gpupack.survey.screen import Cell, Screen, column_widths, styled
+from gpupack.survey.survey import PODS
 from gpupack.survey.words import count, duration, size, some
 from gpupack.top.usage import CardUsage, NodeUsage, PodUsage, Usage
 
@@ -45,6 +46,10 @@ def render(usage: Usage, screen: Screen) -> None:
         screen.prose(some(usage.waiting_pods, 10), lead="  ")
         screen.remedy("", f"gpupack explain {usage.waiting_pods[0]}", 2)
     screen.unchecked(usage.unchecked)
+    if any(gap.what == PODS for gap in usage.unchecked):
+        screen.prose(
+            "What other pods use shows under (no pod), and less may be free than it seems.", lead="    "
+        )
 
 
 def _layout(usage: Usage, width: int) -> _Layout:

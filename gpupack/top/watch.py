@@ -76,10 +76,11 @@ def _frame(found: Usage) -> Screen:
     screen = Screen()
     screen.unchecked(found.unchecked)  # first, where a short terminal can't cut it off
     screen.gap()
-    render(found.model_copy(update={"unchecked": []}), screen)
-    if (over := len(screen.lines) - screen.console.height) > 0:
-        del screen.lines[-over - 1 :]
-        screen.line(styled(f"… {over + 1} more lines: name some nodes, or a namespace, to see fewer", "dim"))
+    height = screen.console.height
+    render(found.model_copy(update={"unchecked": [], "nodes": found.nodes[:height]}), screen)
+    if len(screen.lines) > height:
+        del screen.lines[height - 1 :]
+        screen.line(styled("… there is more: name some nodes, or a namespace, to see less", "dim"))
     return screen
 
 

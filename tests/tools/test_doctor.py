@@ -114,6 +114,10 @@ def test_each_trouble_on_a_node_is_named(kube, gpupack):
             "p", resource="gpupack.io/shared-gpu", nodeName="lost", annotations={"gpupack.io/cards": "GPU-1"}
         )
     )
+    fought = add_node(kube, "fought")
+    card = {"gpupack.io/cards": fought.card_uuid(0)}
+    kube.create(admitted("q", resource="gpupack.io/shared-gpu", nodeName="fought", annotations=card))
+    resident(kube, "rival", "fought", 0)
     kube.create(NodeSpec("silent").manifest())
     kube.create(NodeSpec("down").manifest())
     not_ready = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
@@ -127,6 +131,8 @@ def test_each_trouble_on_a_node_is_named(kube, gpupack):
         ("sick", "unhealthy", "fault"),
         ("blind", "nvml", "fault"),
         ("lost", "holder-lost", "fault"),
+        ("fought", "contested", "fault"),
+        ("fought", "overbooked", "warning"),
         ("full", "overbooked", "warning"),
         ("lacking", "agent", "warning"),
         ("tainted", "taint", "warning"),

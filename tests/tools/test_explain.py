@@ -100,6 +100,7 @@ CASES = {
     "no plugin": ({"nvml_error": "no library"}, {}, admitted("p"), "unavailable", "gpupack doctor"),
     "bad policy": ({}, {}, admitted("p", policy={"memory": "6000"}), "bad-policy", "Did you mean 6000Mi"),
     "fits": ({"replicas": 2}, {}, admitted("p", policy={"memory": "20000Mi"}), "fits", "2500Mi to spare"),
+    "ignored": ({}, {}, admitted("p", 2, policy={"ignore": "true"}), "never-fits", "1 of 1 free"),
     "cpu pod": ({}, {}, pod("p", 0), "no-gpu-request", "no GPU"),
 }
 

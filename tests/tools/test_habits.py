@@ -13,7 +13,16 @@ import yaml
 
 from lab import tools
 from lab.wait import eventually
-from tests.tools.scenes import add_node, admitted, hold_lease, limited_user, report, resident, set_status
+from tests.tools.scenes import (
+    add_node,
+    admitted,
+    hold_lease,
+    holding,
+    limited_user,
+    report,
+    resident,
+    set_status,
+)
 
 COMMANDS = (["doctor"], ["top"], ["explain", "p"])
 
@@ -78,6 +87,15 @@ def test_with_partial_access_they_say_what_they_couldnt_check(plane, kube, gpupa
     assert "not-installed" not in [finding["check"] for finding in checked["findings"]]
     found = explain("p", *flags)
     assert (found["cause"], found["schedulerMessage"]) == ("unknown", "0/1 nodes")
+
+
+def test_pods_that_cant_be_read_are_not_taken_for_trouble(plane, kube, gpupack, doctor):
+    plane.create_namespace("team")
+    report(kube, add_node(kube), holding(resident(kube, "theirs", "n1", 9000, namespace="team")))
+    flags = ["--kubeconfig", limited_user(plane, everywhere=["nodes", "gpunodes"], in_default=["pods"])]
+
+    eventually(lambda: "less may be free than it seems" in gpupack("top", *flags).out)
+    assert not any(finding["node"] for finding in doctor(*flags).values())
 
 
 def test_text_from_the_cluster_is_shown_as_text(plane, kube, gpupack):
