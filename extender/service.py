@@ -34,9 +34,9 @@ _STUDY_SECONDS = 0.1
 
 class Extender:
     def __init__(self, api: Api, settings: Settings, lease: tuple[str, str] | None = None) -> None:
-        self._ledger = ledger = Ledger(settings)
-        self._mirror = mirror = Mirror(api, ledger)
-        self._placer = placer = Placer(ledger)
+        self.ledger = ledger = Ledger(settings)
+        self.mirror = mirror = Mirror(api, ledger)
+        self.placer = placer = Placer(ledger)
         events = Recorder(api, "gpupack-extender")
         self._leadership = leadership = Leadership(api, lease, mirror.catch_up)
         notices = Notices(ledger, events, lambda: leadership.active)
@@ -51,22 +51,22 @@ class Extender:
     def application(self) -> Starlette:
         """For the scheduler alone: bind is a privileged call, and the ledger names every tenant's pods."""
         routes = [*self._verbs.routes(), Route("/ledger", self._dump)]
-        return serve.application(routes, unready=self._mirror.unready)
+        return serve.application(routes, unready=self.mirror.unready)
 
     def probes(self) -> Starlette:
-        return serve.application(unready=self._mirror.unready)
+        return serve.application(unready=self.mirror.unready)
 
     async def run(self) -> None:
         await serve.together(*(loop() for loop in self._loops), self._study(), self._spare_the_collector())
 
     async def _dump(self, _: Request) -> Response:
-        self._ledger.refresh(time.time())
-        return serve.json_response(dump(self._ledger))
+        self.ledger.refresh(time.time())
+        return serve.json_response(dump(self.ledger))
 
     async def _study(self) -> NoReturn:
         """Keeps the ranking and its prices up to date, so that no request has to."""
-        await self._mirror.synced.wait()
-        placer, was_active = self._placer, False
+        await self.mirror.synced.wait()
+        placer, was_active = self.placer, False
         while True:
             placer.refresh(time.time())
             if self._leadership.active and not was_active:
@@ -81,6 +81,6 @@ class Extender:
 
     async def _spare_the_collector(self) -> None:
         """A full collection walks the whole ledger, which has no cycles, while the scheduler waits."""
-        await self._mirror.synced.wait()
+        await self.mirror.synced.wait()
         gc.collect()
         gc.freeze()

@@ -91,16 +91,9 @@ def replay(
     console.print(_heading(machines, jobs, rules, runs))
     console.print(report.table(results, rules))
     if placements:
-        outcome = results.get("pack", results[policies[0]])[0]
-        if _is_stdout(placements):
-            report.write_placements(outcome, sys.stdout)
-        else:
-            with _writing(placements), placements.open("w", encoding="utf-8", newline="") as file:
-                report.write_placements(outcome, file)
+        _write(placements, report.placements(results.get("pack", results[policies[0]])[0]).encode())
     if json:
-        text = orjson.dumps(report.as_json(results, rules), option=orjson.OPT_APPEND_NEWLINE).decode()
-        with _writing(json):
-            sys.stdout.write(text) if _is_stdout(json) else json.write_text(text)
+        _write(json, orjson.dumps(report.as_json(results, rules), option=orjson.OPT_APPEND_NEWLINE))
     if plot:
         with _writing(plot):
             report.plot(results, rules, plot)
@@ -175,6 +168,14 @@ def _heading(machines: list[Machine], jobs: list[Job], rules: Rules, runs: int) 
 
 def _is_stdout(path: Path | None) -> bool:
     return path == Path("-")
+
+
+def _write(path: Path, data: bytes) -> None:
+    with _writing(path):
+        if _is_stdout(path):
+            sys.stdout.buffer.write(data)
+        else:
+            path.write_bytes(data)
 
 
 @contextmanager

@@ -1,10 +1,10 @@
 """A replay's results: as a table, JSON, a plot, and each pod's place."""
 
 import csv
+import io
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import TextIO
 
 import numpy as np
 from rich.table import Table
@@ -78,12 +78,14 @@ def as_json(results: Results, rules: Rules) -> Json:
     }
 
 
-def write_placements(outcome: Outcome, file: TextIO) -> None:
+def placements(outcome: Outcome) -> str:
+    file = io.StringIO()
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(["name", "node", "cards"])
     for job, spot in zip(outcome.jobs, outcome.spots, strict=True):
         node, cards = (outcome.machines[spot.node].name, spot.cards) if spot else ("", ())
         writer.writerow([job.name, node, "|".join(map(str, cards))])
+    return file.getvalue()
 
 
 def plot(results: Results, rules: Rules, path: Path) -> None:

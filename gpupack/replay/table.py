@@ -35,7 +35,8 @@ class Row:
     def number(self, column: str, *, default: int | None = None) -> int:
         if not (given := self.text(column)):
             if default is None:
-                raise self.error(f"{column} is empty. It needs a whole number")
+                held = repr(self.cells[column]) if self.cells.get(column) else "empty"
+                raise self.error(f"{column} is {held}. It needs a whole number")
             return default
         try:
             return _whole_number(given, self.delimiter)
@@ -51,7 +52,7 @@ def read_rows(path: Path, required: Collection[str]) -> Iterator[Row]:
     try:
         for raw in reader:
             cells = [cell.strip() for cell in raw]
-            if not any(cells) or cells[0].startswith("#") or [_column(c) for c in cells] == header:
+            if not any(cells) or cells[0].startswith(("#", "```")) or [_column(c) for c in cells] == header:
                 continue
             row = Row(path, start + 1 + reader.line_num, dict(zip(header, cells, strict=False)), delimiter)
             if any(cells[len(header) :]):

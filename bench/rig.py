@@ -1,0 +1,49 @@
+"""What the benchmarks against the real control plane have in common."""
+
+import json
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from lab.control_plane import ControlPlane
+from lab.http import probe
+from lab.kube import Kube, Object
+from lab.sandbox import LOOPBACK, Process
+
+# The nodes of `lab.static` report once, and must not go stale for it.
+STATIC = {"placement": {"staleAfterSeconds": 24 * 3600}}
+
+
+@contextmanager
+def extender(plane: ControlPlane, settings: Object, *flags: str) -> Iterator[tuple[str, Process, float]]:
+    """A running `gpupack extender`: its URL, its process, and the seconds that it took to be ready."""
+    port, config = plane.sandbox.free_port(), plane.sandbox.write("settings.json", json.dumps(settings))
+    url, started = f"http://{LOOPBACK}:{port}", time.monotonic()
+    command = [sys.executable, "-m", "gpupack", "extender", f"--port={port}", f"--config={config}"]
+    process = plane.sandbox.spawn("extender", [*command, f"--kubeconfig={plane.kubeconfig}", *flags])
+    try:
+        process.wait_until(lambda: probe(f"{url}/readyz"), timeout=600)
+        yield url, process, time.monotonic() - started
+    finally:
+        process.retire()
+
+
+def create_all(kube: Kube, objects: Iterable[Object]) -> None:
+    def create(each: Object) -> None:
+        kube.create(each)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(create, objects))
+
+
+def peak_mib(process: Process) -> float:
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def cpu_seconds(process: Process) -> float:
+    user, system = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / 100

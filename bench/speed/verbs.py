@@ -1,0 +1,126 @@
+"""Filter plus prioritize inside the extender, from the request's bytes to the reply's.
+
+The cluster is half full. Before each pod, the last one is bound, another leaves, and readings arrive: as
+many as if every node reported every 10 s while 50 pods came a second. The request pays for entering all of
+that in the ledger, which a running extender does mostly between requests. Both verbs are sent every node.
+"""
+
+import asyncio
+import gc
+import time
+from dataclasses import replace
+from random import Random
+from typing import cast
+
+import numpy as np
+import orjson
+from starlette.applications import Starlette
+from starlette.types import Message
+
+from bench.rig import STATIC
+from bench.speed import workload
+from cluster.api import Api
+from cluster.gpunode import GpuNodeStatus
+from cluster.objects import Node, Pod
+from cluster.settings import Settings
+from extender.host import Host
+from extender.service import Extender
+from extender.tenant import Tenant
+from lab.kube import Object
+
+NODES = (1000, 3000, 10_000)
+PODS = 1000
+PODS_A_NODE = 8
+READINGS = 1 / 10 / 50  # of each node, for each pod
+
+
+class Rig:
+    """An extender with no API server: its ledger is filled by hand."""
+
+    def __init__(self, count: int) -> None:
+        self.rng, self.settings = Random(count), Settings.model_validate(STATIC)
+        self.service = Extender(cast(Api, None), self.settings)
+        self.app, self.ledger, self.placer = (
+            self.service.application(),
+            self.service.ledger,
+            self.service.placer,
+        )
+        self.nodes = {node.name: node for node in workload.nodes(count)}
+        self.names = list(self.nodes)
+        self.pods: dict[str, list[str]] = {name: [] for name in self.nodes}
+        self.made = 0
+        for node in self.nodes.values():
+            self.ledger.put_host(Host.of(Node.model_validate(node.manifest()), self.settings))
+            for _ in range(self.rng.randint(0, 2 * PODS_A_NODE - 1)):
+                self.bind(self.new_pod(), node.name)
+            self.report(node.name)
+        self.placer.refresh(time.time())
+        self.placer.recall()
+        self.service.mirror.synced.set()
+
+    def new_pod(self, *, choosy: bool = False) -> Object:
+        self.made += 1
+        pod = workload.pod(f"pod-{self.made}", self.rng, choosy=choosy)
+        pod["metadata"] |= {"uid": f"pod-{self.made}", "resourceVersion": "1"}
+        return pod
+
+    def bind(self, pod: Object, node: str) -> None:
+        self.ledger.put_tenant(replace(Tenant.of(Pod.model_validate(pod), self.settings), node=node))
+        self.pods[node].append(pod["metadata"]["uid"])
+
+    def report(self, node: str) -> None:
+        status = workload.reading(self.nodes[node], [(uid, uid) for uid in self.pods[node]], self.rng)
+        self.ledger.put_report(node, GpuNodeStatus.model_validate(status))
+
+    async def schedule(self, *, choosy: bool) -> float:
+        """Returns the milliseconds that the two verbs took."""
+        if lesson := self.placer.lesson():
+            self.placer.prices = lesson()
+        if self.pods[node := self.rng.choice(self.names)]:
+            self.ledger.drop_tenant(self.pods[node].pop())
+        for node in self.rng.sample(self.names, max(round(READINGS * len(self.names)), 1)):
+            self.report(node)
+        pod = self.new_pod(choosy=choosy)
+        body = orjson.dumps({"Pod": pod, "Nodes": None, "NodeNames": self.names})
+
+        started = time.perf_counter()
+        await _call(self.app, "/filter", body)
+        scores = await _call(self.app, "/prioritize", body)
+        took = time.perf_counter() - started
+
+        best = max(orjson.loads(scores), key=lambda each: each["Score"])
+        assert best["Score"] == 10
+        self.bind(pod, best["Host"])
+        self.report(best["Host"])
+        return 1000 * took
+
+
+async def _call(app: Starlette, path: str, body: bytes) -> bytes:
+    sent: list[Message] = []
+
+    async def receive() -> Message:
+        return {"type": "http.request", "body": body}
+
+    async def send(message: Message) -> None:
+        sent.append(message)
+
+    await app({"type": "http", "method": "POST", "path": path, "headers": []}, receive, send)
+    assert sent[0]["status"] == 200, sent
+    return bytes(sent[1]["body"])
+
+
+async def measure(nodes: int, pods: int) -> None:
+    rig = Rig(nodes)
+    gc.collect()
+    gc.freeze()  # as the service does once it is ready
+    for choosy in (False, True):
+        times = [await rig.schedule(choosy=choosy) for _ in range(pods)]
+        p50, p99, most = np.percentile(times, [50, 99, 100])
+        kind = "a preferred affinity" if choosy else "no preferences"
+        print(f"{nodes:6} nodes, {kind:20}  p50 {p50:6.2f}  p99 {p99:6.2f}  max {most:6.1f} ms", flush=True)
+    gc.unfreeze()
+
+
+def main(size: float) -> None:
+    for nodes in NODES:
+        asyncio.run(measure(round(nodes * size), round(PODS * size)))

@@ -1,0 +1,59 @@
+"""Nodes of four shared cards, pods of many sizes, and the readings of them."""
+
+import time
+from collections.abc import Sequence
+from random import Random
+
+from cluster.objects import timestamp
+from lab import manifests
+from lab.hardware import L40S, NodeSpec
+from lab.kube import Object
+from lab.static import idle_status
+
+CARDS, REPLICAS = 4, 4
+
+# Twenty sizes, of which a few are common and most are rare. Four of the largest fit a card.
+_SIZES = [f"{mib}Mi" for mib in Random(0).sample(range(1024, 11_000, 512), 20)]
+_ODDS = [1 / rank for rank in range(1, len(_SIZES) + 1)]
+_PREFERENCE = {
+    "nodeAffinity": {
+        "preferredDuringSchedulingIgnoredDuringExecution": [
+            {"weight": 1, "preference": {"matchExpressions": [{"key": "zone", "operator": "Exists"}]}}
+        ]
+    }
+}
+
+
+def nodes(count: int) -> list[NodeSpec]:
+    return [NodeSpec(f"gpu-node-{number:05}", L40S, CARDS, REPLICAS) for number in range(count)]
+
+
+def pod(name: str, rng: Random, *, choosy: bool = False, **spec: object) -> Object:
+    """One pod in ten has no size. A `choosy` one has a preferred affinity, and so gets no short list."""
+    container = manifests.container("main")
+    container["resources"]["requests"] = {"cpu": rng.choice(["1", "2", "3"]), "memory": "8Gi"}
+    made = manifests.pod(name, policy={} if rng.random() < 0.1 else {"memory": rng.choices(_SIZES, _ODDS)[0]})
+    made["spec"] |= {"containers": [container], **spec, **({"affinity": _PREFERENCE} if choosy else {})}
+    return made
+
+
+def reading(node: NodeSpec, pods: Sequence[tuple[str, str]], rng: Random) -> Object:
+    """A status in which every figure has moved. The pods, by name and UID, take the cards in turn."""
+    status = idle_status(node)
+    for index, device in enumerate(status["devices"]):
+        device["pods"] = [
+            {
+                "namespace": "default",
+                "name": name,
+                "uid": uid,
+                "replicas": 1,
+                "usedMiB": rng.randrange(500, 1000),
+                "peakMiB": 1000,
+                "utilization": rng.randrange(20),
+                "firstUsedAt": timestamp(time.time() - 3600),
+            }
+            for name, uid in pods[index::CARDS]
+        ]
+        device["usedMiB"] = sum(use["usedMiB"] for use in device["pods"]) + rng.randrange(200)
+        device["utilization"] = sum(use["utilization"] for use in device["pods"])
+    return status
