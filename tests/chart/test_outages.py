@@ -1,6 +1,7 @@
 """The rows of "When a part is down" in docs/operations.md, and the ways of switching gpupack off."""
 
 import pytest
+import urllib3
 
 from cluster import names
 from lab.hardware import NodeSpec
@@ -22,11 +23,17 @@ def admitted(created):
     return names.ADMITTED in created["metadata"].get("annotations", {})
 
 
-def wait_until_routed_to(kube, scheduler):
-    def routed():
-        return kube.create(pod("trial"), dry_run=True)["spec"]["schedulerName"]
+def route(kube):
+    return kube.create(pod("trial"), dry_run=True)["spec"]["schedulerName"]
 
-    eventually(lambda: routed() == scheduler, what=f"new GPU pods to go to {scheduler}")
+
+def wait_until_routed_to(kube, scheduler):
+    eventually(lambda: route(kube) == scheduler, what=f"new GPU pods to go to {scheduler}")
+
+
+def stray_in_ledger(installed, node):
+    ledger = urllib3.request("GET", installed.extender.url("/ledger", 8888)).json()
+    return ledger["nodes"][node]["resources"][names.GPU]["cards"][0]["strayMiB"]
 
 
 def holders(kube):
@@ -78,8 +85,8 @@ def test_f5_with_the_webhook_down_cpu_pods_start_and_gpu_pods_pass_unchanged(ins
     for fraction in (pod("quarter", "0.25"), deployment(pod("quarter", "0.25"))):
         with pytest.raises(ApiError, match="must be an integer"):
             kube.create(fraction)
-    replica = kube.create({"kind": "Pod", **template, "metadata": template["metadata"] | {"name": "replica"}})
-    assert replica["spec"]["containers"][0]["resources"]["limits"] == {names.GPU: "0"}
+    with pytest.raises(ApiError, match="did not answer"):
+        kube.create({"kind": "Pod", **template, "metadata": template["metadata"] | {"name": "replica"}})
     assert not kube.create(sized("size-only", "1Gi", gpus=0))["spec"]["containers"][0]["resources"]
 
     installed.webhook.start()
@@ -99,10 +106,16 @@ def test_the_standby_takes_over_when_only_the_leaders_extender_dies(installed, k
     leader["extender"].kill()
     assert leader["kube-scheduler"].process.running
     assert kube.create(sized("during", "10Gi"))["spec"]["schedulerName"] == OURS
-    eventually(lambda: installed.leader() is standby, what="the standby to take the Lease")
+    routes = set()
+
+    def taken_over():
+        routes.add(route(kube))
+        return installed.leader() is standby
+
+    eventually(taken_over, what="the standby to take the Lease")
+    assert routes == {OURS}, "a pod that goes to the default scheduler meanwhile could overbook a card"
     fleet.running("during")
 
-    wait_until_routed_to(kube, OURS)
     kube.create(sized("after", "10Gi"))
     assert_waits_for_memory(kube, "after")
 
@@ -150,7 +163,7 @@ def test_a_node_without_its_agent_is_chosen_last_and_by_its_last_readings(instal
         [NodeSpec("silent", replicas=8), NodeSpec("live", replicas=8), NodeSpec("whole")]
     )
     silent.start_stray(10000, 0)
-    eventually(lambda: fleet.reported("silent")[0]["usedMiB"] >= 10000)
+    eventually(lambda: stray_in_ledger(installed, "silent") >= 9900)
     fleet.stop_agent("silent")
     fleet.stop_agent("whole")
     eventually(lambda: installed.extender.metric("gpupack_extender_stale_nodes") == 2)
@@ -177,7 +190,7 @@ def test_every_part_carries_on_when_the_api_server_is_back(installed, plane, kub
     plane.restart_api_server()
 
     node.start_stray(4000, 0)
-    eventually(lambda: fleet.reported("shared")[0]["usedMiB"] >= 4000)
+    eventually(lambda: stray_in_ledger(installed, "shared") >= 3900)
     wait_until_routed_to(kube, OURS)
     kube.create(sized("small", "1Gi"))
     fleet.running("small")
