@@ -1,8 +1,9 @@
 """What admission costs: `python -m bench.admission`.
 
-One 6 KB pod is timed in the handler alone, over TLS, and as a create through the real API server. There it
-takes turns with a webhook that does nothing, on the same HTTP stack, and with no webhook at all. gpupack's
-figure includes the chart's match conditions and its guard; the do-nothing webhook has neither.
+One 6 KB pod is timed in the handler alone, over TLS, and as a create through the real API server. There
+gpupack, with the chart's match conditions and guard, takes turns with no webhook at all, and with two on the
+same HTTP stack that have neither. One does nothing. The other adds one annotation: the API server has to
+patch, decode and compare the pod again, which no webhook that changes a pod can avoid.
 """
 
 import asyncio
@@ -39,6 +40,13 @@ from lab.wait import eventually
 from webhook.server import Webhook
 from webhook.view import ClusterView
 
+# Each has a namespace of this name.
+SET_UPS = {
+    "gpupack": "gpupack",
+    "one-line": "one-annotation webhook",
+    "nothing": "do-nothing webhook",
+    "none": "no webhook",
+}
 POD_BYTES = 6 * 1024
 WARM_UP = 100
 NODES = 100
@@ -69,10 +77,15 @@ def sample_review() -> bytes:
     return orjson.dumps({**envelope, "request": {**request, "object": sample_pod("gpupack")}})
 
 
-def do_nothing(port: int, tls_dir: Path) -> None:
+def serve_baselines(port: int, tls_dir: Path) -> None:
+    operation = {"op": "add", "path": "/metadata/annotations/seen", "value": "true"}
+    patch = {"patchType": "JSONPatch", "patch": base64.b64encode(orjson.dumps([operation])).decode()}
+
     async def allow(request: Request) -> Response:
         review = orjson.loads(await request.body())
-        review["response"] = {"uid": review.pop("request")["uid"], "allowed": True}
+        asked = review.pop("request")
+        change = patch if asked["namespace"] == "one-line" else {}
+        review["response"] = {"uid": asked["uid"], "allowed": True, **change}
         return serve.json_response(review)
 
     serving = ServingCertificate()
@@ -84,7 +97,7 @@ def do_nothing(port: int, tls_dir: Path) -> None:
 def set_up(plane: ControlPlane) -> dict[str, int]:
     """A namespace for each set-up. Returns the two webhooks' ports."""
     kube, tls_dir = plane.kube, plane.tls.certificate.parent
-    for namespace in (helm.NAMESPACE, "gpupack", "nothing", "none"):
+    for namespace in (helm.NAMESPACE, *SET_UPS):
         plane.create_namespace(namespace)
     for index in range(NODES):
         kube.create(NodeSpec(f"gpu{index}", replicas=4).manifest())
@@ -107,13 +120,18 @@ def set_up(plane: ControlPlane) -> dict[str, int]:
         bundle = base64.b64encode(plane.tls.certificate.read_bytes()).decode()
         return {"url": f"https://127.0.0.1:{ports[name]}/mutate", "caBundle": bundle}
 
-    values = {"webhook": {"failurePolicy": "Fail", "excludeNamespaces": ["nothing", "none"]}}
+    values = {"webhook": {"failurePolicy": "Fail", "excludeNamespaces": list(SET_UPS)[1:]}}
     for each in helm.render(values):
         if each["kind"] == "MutatingWebhookConfiguration":
             hooks = each["webhooks"]
+            selected = {
+                "key": "kubernetes.io/metadata.name",
+                "operator": "In",
+                "values": ["one-line", "nothing"],
+            }
             baseline = {key: value for key, value in hooks[0].items() if key != "matchConditions"} | {
                 "clientConfig": client_config("nothing"),
-                "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "nothing"}},
+                "namespaceSelector": {"matchExpressions": [selected]},
             }
             kube.apply({"kind": each["kind"], "metadata": {"name": "nothing"}, "webhooks": [baseline]})
             kube.apply(each | {"webhooks": [h | {"clientConfig": client_config("gpupack")} for h in hooks]})
@@ -180,24 +198,25 @@ def main(
 ) -> None:
     """Time admission of a 6 KB pod."""
     if tls_dir is not None:  # as a child of the run below
-        do_nothing(port, tls_dir)
+        serve_baselines(port, tls_dir)
         return
     with ControlPlane() as plane:
         ports = set_up(plane)
         handler = asyncio.run(time_handler(plane.kubeconfig, count))
         posts = time_in_turn({name: poster(plane, port) for name, port in ports.items()}, count)
-        creates = time_in_turn({name: creator(plane, name) for name in ("gpupack", "nothing", "none")}, count)
+        creates = time_in_turn({name: creator(plane, name) for name in SET_UPS}, count)
 
     print(f"{f'{count} calls each, {NODES} nodes':<44}{'p50 ms':>9}{'p99 ms':>9}")
     report("handler", handler)
     report("over TLS, gpupack", posts["gpupack"])
     report("over TLS, do-nothing webhook", posts["nothing"])
-    report("pod create, gpupack", creates["gpupack"])
-    report("pod create, do-nothing webhook", creates["nothing"])
-    report("pod create, no webhook", creates["none"])
-    ratio = statistics.median(creates["gpupack"]) / statistics.median(creates["nothing"])
+    for name, title in SET_UPS.items():
+        report(f"pod create, {title}", creates[name])
+    ours, one_line, nothing, _ = map(statistics.median, creates.values())
     print(f"\nhandler: {statistics.median(handler) * 1000:.3f} ms (target: under 0.5)")
-    print(f"pod create against the do-nothing webhook: {ratio:.2f} times (target: at most 1.3)")
+    print(f"pod create against the do-nothing webhook: {ours / nothing:.2f} times (target: at most 1.3)")
+    print(f"the one-annotation webhook against the do-nothing one: {one_line / nothing:.2f} times")
+    print(f"pod create against the one-annotation webhook: {ours / one_line:.2f} times")
 
 
 if __name__ == "__main__":

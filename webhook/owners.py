@@ -41,7 +41,7 @@ class Owners:
         """The layers, the strongest first, and a warning if the chain of owners couldn't be followed."""
         layers: list[Layer] = []
         owner = pod.controller
-        while owner is not None and (owner.api_version, owner.kind) in _PLURALS:
+        while owner is not None and owner.name and (owner.api_version, owner.kind) in _PLURALS:
             try:
                 found = await self._owner(owner, namespace, deadline)
             except ApiError as error:

@@ -46,6 +46,10 @@ def unpin(patch: Patch, pod: Template) -> None:
                 patch.remove((*path, "env", index), f"let the device plugin set {VARIABLE}")
 
 
+def defines_the_variable(entry: object) -> bool:
+    return isinstance(entry, dict) and entry.get("name") == VARIABLE
+
+
 def _set_variable(patch: Patch, path: Path, container: ContainerWithEnv, wanted: Json, why: str) -> None:
     if not (definitions := _definitions(container)):
         patch.append((*path, "env"), wanted, why)
@@ -54,7 +58,7 @@ def _set_variable(patch: Patch, path: Path, container: ContainerWithEnv, wanted:
 
 
 def _definitions(container: ContainerWithEnv) -> list[int]:
-    return [index for index, variable in enumerate(container.env) if variable.name == VARIABLE]
+    return [index for index, variable in enumerate(container.env) if defines_the_variable(variable)]
 
 
 def _reads_card(patch: Patch, variable: Path) -> bool:

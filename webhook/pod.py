@@ -28,7 +28,7 @@ def admit_pod(raw: Json, context: Context) -> Patch:
 
     _strip_own_annotations(patch)
     inherited = precedence.inherited(patch, context)
-    ignored = Policy.parse(annotations, lenient=True).over(inherited).ignore
+    ignored = precedence.is_ignored(annotations, inherited)
     limit = None if ignored else fractional_limit(pod, settings.resource_names)
     request = gpu_request(pod.spec, settings.resource_names)
     wants_gpu = bool(request or limit or precedence.names_a_size(annotations))
@@ -57,13 +57,13 @@ def _admit_gpu_pod(
     inherited: Policy,
     context: Context,
 ) -> None:
-    own = Policy.parse(pod.metadata.annotations)
+    own = precedence.parse(pod.metadata.annotations)
     if limit is not None:
         if own.fraction is None:
             why = f"take {limit.resource}: {limit.text} as the pod's size"
             patch.set((*ANNOTATIONS, FRACTION), limit.text, why)
         own = limit.added_to(own)
-    if request or limit:  # the resources already say which container has the GPU
+    if inherited.container and (request or limit):  # the resources already say which container has the GPU
         inherited = replace(inherited, container=None)
     policy = own.over(inherited)
     _inherit(patch, policy, context)

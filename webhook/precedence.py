@@ -9,6 +9,8 @@ from webhook.context import Context, Layer
 from webhook.limits import GPU_LIMIT
 from webhook.patch import Patch
 
+_LONGEST_REMEMBERED = 256  # characters; an annotation can have 256 KiB
+
 
 def names_a_size(annotations: Mapping[str, str]) -> bool:
     """Whether there is a size, readable or not."""
@@ -19,11 +21,29 @@ def ours(annotations: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in annotations.items() if key.startswith(names.PREFIX)}
 
 
+def parse(annotations: Mapping[str, str], *, lenient: bool = False) -> Policy:
+    """`Policy.parse`, remembered: a workload's pods and a namespace's all say the same."""
+    said = tuple((key, annotations[key]) for key in POLICY_KEYS if key in annotations)
+    if any(len(value) > _LONGEST_REMEMBERED for _, value in said):
+        return Policy.parse(annotations, lenient=lenient)
+    return _parse(said, lenient)
+
+
+@lru_cache(maxsize=1024)
+def _parse(said: tuple[tuple[str, str], ...], lenient: bool) -> Policy:
+    return Policy.parse(dict(said), lenient=lenient)
+
+
 def layers(context: Context) -> list[Layer]:
     """Those that say anything, the strongest first."""
     defaults = {names.PREFIX + key: value for key, value in context.settings.defaults.items()}
     every = (*context.layers, Layer("the settings", defaults))
     return [layer for layer in every if not layer.annotations.keys().isdisjoint(POLICY_KEYS)]
+
+
+def is_ignored(annotations: Mapping[str, str], from_above: Policy) -> bool:
+    own = parse(annotations, lenient=True).ignore
+    return bool(from_above.ignore if own is None else own)
 
 
 def inherited(patch: Patch, context: Context) -> Policy:
@@ -36,16 +56,16 @@ def inherited(patch: Patch, context: Context) -> Policy:
 
 def read_leniently(patch: Patch, annotations: Mapping[str, str], where: str) -> Policy:
     try:
-        return Policy.parse(annotations)
+        return parse(annotations)
     except PolicyError as error:
         patch.warn(f"passed over {where}: {error}")
-        return Policy.parse(annotations, lenient=True)
+        return parse(annotations, lenient=True)
 
 
 def source_of(key: str, context: Context) -> str:
     """Where an inherited key came from."""
     for layer in layers(context):
-        if key in Policy.parse(layer.annotations, lenient=True).annotations():
+        if key in parse(layer.annotations, lenient=True).annotations():
             return layer.source
     raise LookupError(key)
 

@@ -32,7 +32,7 @@ class Preview:
 
 
 def preview(manifests: Sequence[Json], settings: Settings, namespace: str) -> list[Preview]:
-    """One for each manifest. The scheduler is taken to be running."""
+    """One for each manifest but the nodes. The scheduler is taken to be running."""
     nodes, measured, layers = {}, {}, {}
     for manifest in manifests:
         with _naming(manifest):
@@ -50,6 +50,8 @@ def preview(manifests: Sequence[Json], settings: Settings, namespace: str) -> li
 
     previews = []
     for manifest in manifests:
+        if manifest["kind"] in ("Node", "GpuNode"):
+            continue
         its_namespace = _metadata(manifest, "namespace") or namespace
         context = Context(settings, its_namespace, layers.get(its_namespace, ()), inventory, "running")
         previews.append(_preview(manifest, context, knows_nodes=bool(nodes)))

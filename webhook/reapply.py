@@ -14,7 +14,7 @@ from webhook.context import Refusal
 from webhook.inventory import WELL_KNOWN_LABELS
 from webhook.limits import SECTIONS
 from webhook.patch import Patch, Path
-from webhook.pinning import VARIABLE
+from webhook.pinning import defines_the_variable
 from webhook.shapes import DEFAULT_SCHEDULER, Template, read
 from webhook.steering import as_json
 
@@ -73,4 +73,4 @@ def _keep_resources(
 
 
 def _other_variables(env: list[Json] | None) -> list[Json]:
-    return [variable for variable in env or () if variable.get("name") != VARIABLE]
+    return [variable for variable in env or () if not defines_the_variable(variable)]

@@ -31,7 +31,7 @@ class Webhook:
     async def mutate(self, http: Request) -> Response:
         try:
             body = await read_body(http, BODY_LIMIT)
-            return json_response(await self.answer(body, _patience(http.url.query)))
+            return json_response(await self.answer(body, _patience(http.scope["query_string"])))
         except Malformed as error:
             metrics.BAD_REQUESTS.inc()
             raise HTTPException(400, f"malformed AdmissionReview: {error}") from None
@@ -73,7 +73,7 @@ class Webhook:
         return decide(request, context)
 
 
-def _patience(query: str) -> float:
+def _patience(query: bytes) -> float:
     """The API server says how long it will wait, as `?timeout=5s`. Look-ups get half of that at most."""
-    timeout = re.search(r"\btimeout=(\d{1,3})s", query)
+    timeout = re.search(rb"\btimeout=(\d{1,3})s", query)
     return min(int(timeout[1]) / 2, LONGEST_LOOKUP_SECONDS) if timeout else LONGEST_LOOKUP_SECONDS

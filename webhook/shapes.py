@@ -1,6 +1,6 @@
 """What admission reads of a pod or a pod template. Edits go to the JSON itself, so no field is lost."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from pydantic import Field, ValidationError, field_validator
@@ -23,10 +23,6 @@ class Toleration(Model):
     effect: str = ""
 
 
-class Variable(Model):
-    name: str = ""
-
-
 class ValidResources(Resources):
     @field_validator("limits", "requests")
     @classmethod
@@ -41,12 +37,12 @@ class ValidResources(Resources):
 
 class ContainerWithEnv(Container):
     resources: ValidResources = Field(default_factory=ValidResources)
-    env: list[Variable] = Field(default_factory=list)
+    env: list[Any] = Field(default_factory=list)  # often most of a pod, and seldom needed
 
 
 class Spec(PodSpec):
-    containers: Sequence[ContainerWithEnv] = ()  # type: ignore[assignment]
-    init_containers: Sequence[ContainerWithEnv] = ()  # type: ignore[assignment]
+    containers: list[ContainerWithEnv] = Field(default_factory=list)  # type: ignore[assignment]
+    init_containers: list[ContainerWithEnv] = Field(default_factory=list)  # type: ignore[assignment]
     tolerations: list[Toleration] = Field(default_factory=list)
     node_selector: dict[str, str] = Field(default_factory=dict)
     runtime_class_name: str = ""

@@ -40,7 +40,7 @@ def admit_workload(kind: str, at: Path, raw: Json, stored: Json | None, context:
     context = replace(context, layers=(*own_layers, *context.layers))
     template = read(Template, _mapping(raw, at))
     annotations = template.metadata.annotations
-    if Policy.parse(annotations, lenient=True).over(precedence.inherited(Patch({}), context)).ignore:
+    if precedence.is_ignored(annotations, precedence.inherited(Patch({}), context)):
         return patch
 
     limit = fractional_limit(template, patterns)

@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from lab.errors import LabError
 from lab.hardware import A100, NodeSpec
 from lab.kube import ApiError
 from lab.manifests import container, pod
@@ -145,7 +146,7 @@ def test_a_bare_pod_can_be_applied_twice_but_not_resized(cluster, flags):
     )
     assert second["spec"] == first["spec"]
     assert second["metadata"]["labels"] == {"new": "label"}
-    with pytest.raises(Exception, match="size can't change"):
+    with pytest.raises(LabError, match="size can't change"):
         cluster.apply(pod("p", "0.1", **spec), *flags)
 
 
@@ -173,6 +174,8 @@ def test_a_copy_of_a_running_pod_loses_what_gpupack_wrote_about_the_original(clu
         copy = cluster.admit({"kind": "Pod", "metadata": metadata, "spec": original["spec"]})
         assert policy_of(copy) == {"fraction": "0.25", "admitted": "true"}
         assert copy["spec"] == original["spec"]
+    saved = original | {"metadata": {"name": "applied", "annotations": original["metadata"]["annotations"]}}
+    assert policy_of(cluster.apply(saved, "--server-side")) == {"fraction": "0.25", "admitted": "true"}
 
 
 def test_an_invalid_pod_is_refused_in_the_api_server_s_own_words(cluster):

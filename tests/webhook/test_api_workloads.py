@@ -30,11 +30,11 @@ def cluster(installed):
 
 def start(cluster, manifest, *flags):
     """Applies a workload, and returns its pod."""
-    name = manifest["metadata"]["name"]
+    name, namespace = manifest["metadata"]["name"], manifest["metadata"]["namespace"]
     cluster.apply(manifest, *flags)
     if manifest["kind"] == "CronJob":
-        cluster.plane.run("kubectl", "create", "job", f"{name}-1", f"--from=cronjob/{name}")
-    return eventually(lambda: cluster.kube.list("Pod", labels=f"app={name}"))[0]
+        cluster.plane.run("kubectl", "-n", namespace, "create", "job", f"{name}-1", f"--from=cronjob/{name}")
+    return eventually(lambda: cluster.kube.list("Pod", namespace, labels=f"app={name}"))[0]
 
 
 @pytest.mark.parametrize("kind", WORKLOADS)
@@ -43,10 +43,7 @@ def test_an_annotation_on_the_workload_reaches_its_pods_and_not_its_template(clu
     cluster.plane.create_namespace("team", annotations=prefixed({"memory": "1Gi", "models": "L4"}))
     written = pod(kind.lower(), namespace="team", policy={"compute": "10"})
     manifest = workload(kind, written, {"fraction": "50%", "compute": "90"})
-    cluster.apply(manifest)
-    if kind == "CronJob":
-        cluster.plane.run("kubectl", "-nteam", "create", "job", "now", "--from=cronjob/cronjob")
-    [made] = eventually(lambda: cluster.kube.list("Pod", "team"))
+    made = start(cluster, manifest)
     assert policy_of(made) == {"compute": "10", "fraction": "0.5", "models": "L4", "admitted": "true"}
     template = template_of(cluster.kube.get(kind, kind.lower(), "team"))
     assert policy_of(template) == {"compute": "10"}

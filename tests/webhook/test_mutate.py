@@ -108,7 +108,8 @@ def test_settings_namespaces_and_nodes_are_taken_into_account(tmp_path):
     assert objects(result)[0] == sized
     assert "its MIG profile depends on the nodes" in result.stderr
     node = NodeSpec("mig", A100, mig=["2g.10gb"]).manifest()
-    assert limits_of(objects(run([sized, namespace, node]))[0]) == {"nvidia.com/mig-2g.10gb": "1"}
+    result, _ = objects(run([node, sized, namespace]))
+    assert limits_of(result) == {"nvidia.com/mig-2g.10gb": "1"}
 
 
 def test_an_unquoted_annotation_is_read_and_warned_of():

@@ -1,5 +1,12 @@
 """Pinned fractions, as far as admission goes."""
 
+import base64
+import contextlib
+import json
+import ssl
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
 import pytest
 
 from lab.hardware import A100, NodeSpec
@@ -95,5 +102,49 @@ def test_pinning_through_the_api_server(plane):
         # kubectl debug --copy-to drops the annotations, so only the marker brings the copy to us.
         with pytest.raises(ApiError, match="--keep-annotations"):
             cluster.admit({"kind": "Pod", "metadata": {"name": "copy"}, "spec": first["spec"]})
-        hooks = cluster.kube.get(CONFIGURATION, "gpupack")["webhooks"]
-        assert hooks[0]["reinvocationPolicy"] == "IfNeeded"
+
+        with sidecar_injector(plane):
+            eventually(lambda: "mesh" in variables(cluster.try_create(two_containers()) or first))
+            meshed = variables(cluster.admit(two_containers()))
+            assert meshed == {"init": [VOID], "mesh": [VOID], "proxy": [VOID], "main": [OTHER, CARD]}
+
+
+@contextlib.contextmanager
+def sidecar_injector(plane):
+    """Another webhook, which is called after ours and puts a container first."""
+    operations = [{"op": "add", "path": "/spec/containers/0", "value": container("mesh", 0)}]
+
+    class Inject(BaseHTTPRequestHandler):
+        def do_POST(self):
+            review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            patch = {"patchType": "JSONPatch", "patch": encode(json.dumps(operations).encode())}
+            review["response"] = {"uid": review.pop("request")["uid"], "allowed": True, **patch}
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", len(body := json.dumps(review).encode()))
+            self.end_headers()
+            self.wfile.write(body)
+
+    def encode(content):
+        return base64.b64encode(content).decode()
+
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(plane.tls.certificate, plane.tls.key)
+    with HTTPServer(("127.0.0.1", 0), Inject) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url, ca = f"https://127.0.0.1:{server.server_port}", encode(plane.tls.certificate.read_bytes())
+        hook = {
+            "name": "mesh.example.com",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "clientConfig": {"url": url, "caBundle": ca},
+            "rules": [
+                {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
+            ],
+        }
+        plane.kube.create({"kind": CONFIGURATION, "metadata": {"name": "mesh"}, "webhooks": [hook]})
+        try:
+            yield
+        finally:
+            server.shutdown()

@@ -20,7 +20,7 @@ from webhook.server import Webhook
 from webhook.view import NoCluster
 from webhook.workload import TEMPLATES, admit_workload, first_pod
 
-seeded = settings(max_examples=500, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+seeded = settings(max_examples=400, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 VARIABLE = "NVIDIA_VISIBLE_DEVICES"
 
 

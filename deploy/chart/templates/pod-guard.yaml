@@ -1,5 +1,11 @@
 {{- /* The API server evaluates this itself, so it holds while the webhook is down. */}}
 {{- if .Values.webhook.enabled }}
+{{- $guarded := "['admitted', 'cards', 'placement', 'retry', 'memory', 'fraction', 'container']" }}
+{{- /*
+On create, gpupack.io/admitted is either the webhook's or the client's. What the client sent is listed in managedFields,
+and the webhook takes the mark off that list when it has seen the pod.
+*/}}
+{{- $sentMark := "object.metadata.?managedFields.orValue([]).exists(entry, entry.?fieldsV1[?'f:metadata'][?'f:annotations'][?'f:gpupack.io/admitted'].hasValue())" }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -16,10 +22,16 @@ spec:
       {{- include "gpupack.admission.namespaceSelector" . | nindent 6 }}
   matchConditions:
     - {{ include "gpupack.admission.notOpenShift" . | indent 6 | trim }}
-    - name: has-or-had-an-annotation-of-ours
+    # Each stage of a policy converts the whole pod again, so an ordinary create or update must end here.
+    - name: touches-what-is-guarded
       expression: |-
-        {{ include "gpupack.admission.annotated" "object" }} ||
-        oldObject != null && {{ include "gpupack.admission.annotated" "oldObject" }}
+        oldObject == null
+          ? object.metadata.?annotations.orValue({}).exists(key,
+              key in ['gpupack.io/cards', 'gpupack.io/placement', 'gpupack.io/retry'] ||
+              key == 'gpupack.io/gpu-limit' && !('gpupack.io/admitted' in object.metadata.annotations) ||
+              key == 'gpupack.io/admitted' && {{ $sentMark }})
+          : {{ $guarded }}.exists(name,
+              object.metadata.?annotations[?('gpupack.io/' + name)] != oldObject.metadata.?annotations[?('gpupack.io/' + name)])
     - name: not-our-scheduler
       expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:gpupack-scheduler'
   variables:
@@ -29,17 +41,12 @@ spec:
       expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
     - name: changed
       expression: |-
-        ['admitted', 'cards', 'placement', 'retry', 'memory', 'fraction', 'container'].filter(name,
+        {{ $guarded }}.filter(name,
           variables.now[?('gpupack.io/' + name)] != variables.before[?('gpupack.io/' + name)])
-    # On create, the mark is either the webhook's or the client's. What the client sent is listed in managedFields,
-    # and the webhook takes the mark off that list when it has seen the pod.
-    - name: markedByWebhook
-      expression: |-
-        oldObject == null && !object.metadata.?managedFields.orValue([]).exists(entry,
-          entry.?fieldsV1[?'f:metadata'][?'f:annotations'][?'f:gpupack.io/admitted'].hasValue())
     - name: forged
       expression: |-
-        variables.changed.filter(name, name in ['cards', 'placement'] || name == 'admitted' && !variables.markedByWebhook)
+        variables.changed.filter(name, name in ['cards', 'placement'] ||
+          name == 'admitted' && (oldObject != null || {{ $sentMark }}))
     - name: resized
       expression: variables.changed.filter(name, oldObject != null && name in ['memory', 'fraction', 'container'])
   validations:
