@@ -23,6 +23,7 @@ from tests.tools.scenes import (
     resident,
     set_status,
 )
+from tests.webhook.samples import POD_SHAPES
 
 COMMANDS = (["doctor"], ["top"], ["explain", "p"])
 
@@ -112,6 +113,22 @@ def test_text_from_the_cluster_is_shown_as_text(plane, kube, gpupack):
         assert "[/bold][red]:smile: \\x1b[2J" in text
         for shown in (text, gpupack(*command, "-o", "json").out, gpupack(*command, "-o", "yaml").out):
             assert shown.replace("\n", "").isprintable()
+
+
+@pytest.mark.skipif(not POD_SHAPES, reason="no folder of pod shapes; set GPUPACK_POD_SHAPES")
+def test_pods_as_real_tools_write_them_are_understood(plane, kube, gpupack, explain):
+    add_node(kube, "gpu-node-1", cards=2)
+    for path in POD_SHAPES:
+        text = path.read_text()
+        manifest = yaml.safe_load(text)
+        plane.create_namespace(manifest["metadata"].get("namespace", "default"))
+        meta = kube.create(manifest)["metadata"]
+
+        cause = explain(meta["name"], "-n", meta["namespace"])["cause"]
+
+        assert (cause != "no-gpu-request") == text.startswith("# gpu: yes"), path.name
+    assert gpupack("top", "-A").code == 0
+    assert "nodename-pinned" in gpupack("doctor").out
 
 
 def test_a_wrong_local_clock_makes_nothing_stale(plane, kube, doctor, monkeypatch):

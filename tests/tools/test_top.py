@@ -1,6 +1,7 @@
 """`top`: its figures, its advice and its layout."""
 
 import json
+import math
 import os
 import select
 import signal
@@ -10,6 +11,7 @@ import sys
 import pytest
 
 from lab.hardware import A100
+from lab.proxy import FaultProxy
 from lab.wait import eventually
 from tests.tools.scenes import add_node, admitted, ago, holding, report, resident
 
@@ -99,20 +101,25 @@ def test_unknown_is_never_zero_or_idle(kube, gpupack):
     assert "idle" not in text
 
 
-def test_watch_follows_changes_and_outlives_the_api_server(plane, kube, spawn):
+def test_watch_follows_changes_and_outlives_an_outage(plane, kube, spawn):
     spec = add_node(kube)
-    command = [sys.executable, "-m", "gpupack", "top", "--watch", "-o", "json"]
-    process = spawn("top", [*command, "--kubeconfig", str(plane.kubeconfig)])
 
     def latest():
         return json.loads(process.logs().rpartition("\n")[0].splitlines()[-1])
 
-    eventually(lambda: latest()["nodes"][0]["cards"][0]["usedMiB"] == 0)
-    plane.api_server.kill()
-    eventually(lambda: "may be old" in latest()["unchecked"][0]["what"])
-    plane.restart_api_server()
-    report(kube, spec, holding(stray=7000))
-    eventually(lambda: latest()["nodes"][0]["cards"][0]["usedMiB"] == 7000)
+    with FaultProxy(plane) as proxy:
+        flags = ["--watch", "-o", "json", "--kubeconfig", str(plane.write_kubeconfig(server=proxy.server))]
+        process = spawn("top", [sys.executable, "-m", "gpupack", "top", *flags])
+        eventually(lambda: latest()["nodes"][0]["cards"][0]["usedMiB"] == 0)
+        eventually(lambda: sum("watch=true" in request for request in proxy.requests) >= 3)
+
+        proxy.refuse("GET", times=math.inf)
+        proxy.expire_watches()
+        eventually(lambda: "may be old" in latest()["unchecked"][0]["what"])
+
+        proxy.reset()
+        report(kube, spec, holding(stray=7000))
+        eventually(lambda: latest()["nodes"][0]["cards"][0]["usedMiB"] == 7000)
 
 
 def test_watch_takes_the_screen_and_gives_it_back_on_ctrl_c(plane, kube):
