@@ -5,6 +5,8 @@ BIN := $(VENV)/bin
 PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11 python; do \
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+# The tests mostly wait on their control planes, so even two cores keep three of them busy.
+JOBS ?= 3
 PIP_ZIPAPP ?= https://bootstrap.pypa.io/pip/pip.pyz
 
 .PHONY: help demo test test-node lint setup
@@ -16,7 +18,7 @@ demo: $(VENV)/.runtime ## Compare plain kube-scheduler with gpupack; ARGS=--keep
 	@$(BIN)/gpupack demo $(ARGS)
 
 test: setup ## Run the tests, all but those on a real kubelet; ARGS go to pytest
-	$(BIN)/pytest --ignore=tests/node $(ARGS)
+	$(BIN)/pytest --ignore=tests/node --numprocesses=$(JOBS) --dist=loadfile $(ARGS)
 
 test-node: setup ## Run the tests on a real kubelet and containerd, as root
 	$(BIN)/pytest tests/node $(ARGS)
