@@ -88,8 +88,10 @@ class Policy:
 
     def allows_model(self, model: str) -> bool:
         """An unknown model, "", can't be shown to be on or off a list, so any list rules it out."""
+        if not (self.models or self.exclude_models):
+            return True
         if not model:
-            return not (self.models or self.exclude_models)
+            return False
         if any(_names_model(name, model) for name in self.exclude_models or ()):
             return False
         return not self.models or any(_names_model(name, model) for name in self.models)

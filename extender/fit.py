@@ -1,6 +1,6 @@
 """Whether a pod fits a node, and where on it. Pure."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cluster import names
@@ -134,31 +134,30 @@ def _option(
     """An option, if every card that the pod might get will do. Each comes with what would be left on it."""
     if not spare:
         return Reason.NO_REPLICA
-    cards = tuple(card for card, _ in spare)
+    cards, left = zip(*spare, strict=True)
     if not all(card.healthy for card in cards):
         return Reason.UNHEALTHY
-    if not all(ask.policy.allows_model(card.model) for card in cards):
+    if not all(map(ask.policy.allows_model, {card.model for card in cards})):
         return Reason.WRONG_MODEL_ON_SOME
-    if ask.policy.sized and any(card.memory is None for card in cards):
+    if ask.policy.sized and None in [card.memory for card in cards]:
         return Reason.MEMORY_UNKNOWN
-    if (least := min(left for _, left in spare)) < 0:
-        return Reason.NO_MEMORY_ON_SOME if any(left >= 0 for _, left in spare) else Reason.NO_MEMORY
+    if (least := min(left)) < 0:
+        return Reason.NO_MEMORY_ON_SOME if max(left) >= 0 else Reason.NO_MEMORY
     return Option(cards, least, distinct, holder)
 
 
 def _unsuitable(ask: Ask, cards: Sequence[Card]) -> Reason | None:
     """Why no card here would do, even if it were empty."""
     policy = ask.policy
-    tests: tuple[tuple[Callable[[Card], bool], Reason], ...] = (
-        (lambda card: policy.allows_model(card.model), Reason.WRONG_MODEL),
-        (lambda card: policy.allows_sharing(card.sharing), Reason.WRONG_SHARING),
-        (lambda card: card.memory is not None or not policy.sized, Reason.MEMORY_UNKNOWN),
-        (lambda card: (policy.memory or 0) <= (card.memory or 0), Reason.TOO_SMALL),
-    )
-    for passes, reason in tests:
-        if not (cards := [card for card in cards if passes(card)]):
-            return reason
-    return None
+    if not (cards := [card for card in cards if policy.allows_model(card.model)]):
+        return Reason.WRONG_MODEL
+    if not (cards := [card for card in cards if policy.allows_sharing(card.sharing)]):
+        return Reason.WRONG_SHARING
+    if not policy.sized:
+        return None
+    if not (sizes := [card.memory for card in cards if card.memory is not None]):
+        return Reason.MEMORY_UNKNOWN
+    return Reason.TOO_SMALL if (policy.memory or 0) > max(sizes) else None
 
 
 def _against_mps(ask: Ask, claim: Claim, pool: Pool, settings: Settings) -> Reason | None:

@@ -24,6 +24,7 @@ class Ledger:
         self.settings = settings
         self.states: dict[str, NodeState] = {}  # by node, as of the last `refresh`
         self.observers: list[Callable[[str], object]] = []  # told the name of each node whose state changes
+        self.on_edit: Callable[[], object] = lambda: None  # told when `refresh` comes to have work to do
 
         self._facts: dict[str, Facts] = {}  # also of nodes that only a pod or a report names
         self._hosts: set[str] = set()  # the nodes that exist
@@ -133,8 +134,9 @@ class Ledger:
     def distrust_history(self) -> None:
         """For after a list, which doesn't show who came and went while unreported pods were being placed."""
         for name, facts in self._facts.items():
-            if facts.tenants:
-                self._edit(name).adrift = set(facts.tenants)
+            facts.adrift = set(facts.tenants)
+            if name in self.states and any(pool.unreported for pool in self.states[name].pools.values()):
+                self._edit(name)
 
     # Reading.
 
@@ -185,6 +187,8 @@ class Ledger:
         return self._facts[node].tenants.values() if node in self._facts else ()
 
     def _edit(self, node: str) -> Facts:
+        if not self._dirty:
+            self.on_edit()
         self._dirty.add(node)
         if node not in self._facts:
             self._facts[node] = Facts(Host(node))

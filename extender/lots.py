@@ -21,7 +21,8 @@ WHOLE = 1000  # shares of a card are in thousandths
 PLENTY = 2**40  # stands for no limit, and keeps whatever a cluster says within 64 bits
 CLAIMS, PINNED = 1, 2  # what a lot takes
 
-_AS_GOOD_AS_EMPTY = 950
+_AS_GOOD_AS_EMPTY = 950  # a driver or a desktop may hold a little of an unshared card
+_MOST_LOAD = 10_000
 _UNKNOWN_LOAD = 50  # not idle, but not so busy that nothing would pack where utilization can't be read
 
 
@@ -112,7 +113,7 @@ def lots(
                 takes=takes,
                 free=free,
                 slots=min(card.replicas - seat.in_use, WHOLE) if card.replicas > 1 else WHOLE,
-                load=_bounded(max(each.load for each in (seat, *peers))),
+                load=min(max(0, *(each.load for each in (seat, *peers))), _MOST_LOAD),
                 peers=len(peers),
                 peers_free=_share(peers[0].free) if peers and card.replicas > 1 else WHOLE,
                 behind=len(behind),

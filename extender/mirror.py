@@ -3,6 +3,7 @@
 import asyncio
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
 
 from cluster.api import Api
@@ -15,8 +16,7 @@ from extender.ledger import Ledger
 from extender.reasons import Reason
 from extender.tenant import Tenant, is_holder
 
-# The verbs refresh the ledger too. This leaves them little to do, and wakes its observers between them.
-_REFRESH_SECONDS = 0.1
+_REFRESH_SECONDS = 0.1  # readings go stale without any event
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,10 +62,15 @@ class Mirror:
         for watch in self._watches.values():
             await watch.synced.wait()
         self._ledger.distrust_history()
+        # The verbs refresh the ledger too. Doing so after each change leaves them nothing to catch up on.
+        self._ledger.on_edit = partial(asyncio.get_running_loop().call_soon, self._refresh)
         while True:
-            self._ledger.refresh(time.time())
+            self._refresh()
             self.synced.set()
             await asyncio.sleep(_REFRESH_SECONDS)
+
+    def _refresh(self) -> None:
+        self._ledger.refresh(time.time())
 
     def _put_node(self, node: Node) -> None:
         self._ledger.put_host(Host.of(node, self._settings))

@@ -65,6 +65,7 @@ class Placer:
         self._priced_for = 0, 0  # kinds and cards
         self._sheets: dict[Ask, _Sheet] = {}  # the last used comes last
         self._forecasts: dict[str, _Forecast] = {}  # by the pod's key
+        self._last_order: tuple[object, tuple[Ints, Floats]] | None = None  # prioritize follows filter
         self._changed = set(ledger.states)
         ledger.observers.append(self._forget)
 
@@ -122,18 +123,13 @@ class Placer:
         """Which card of this node a pinned pod should have."""
         if len(options) == 1:
             return options[0]
-        found = list(
-            lots(node, 0, (), self._ledger.settings.placement.allocation_policy, self._stock.kind_number)
-        )
-        # The scheduler has counted its CPU and memory, and the choice of a card must not hinge on ours.
+        rule = self._ledger.settings.placement.allocation_policy
+        found = list(lots(node, 0, (), rule, self._stock.kind_number))
         table = np.array([lot for lot, _ in found], dtype=np.int64).reshape(-1, len(Lot._fields)).T
-        places, cost = self._costs(
-            replace(ask, cpu=min(ask.cpu, node.cpu), memory=min(ask.memory, node.memory)), table
-        )
-        by_holder = {
-            found[place][1]: each for place, each in zip(places.tolist(), cost.tolist(), strict=True)
-        }
-        return min(options, key=lambda option: (by_holder.get(option.holder, CROWDED), option.spare))
+        # Whether the node has the CPU and memory is the scheduler's business, and it has said yes.
+        ask = replace(ask, cpu=max(min(ask.cpu, node.cpu), 0), memory=max(min(ask.memory, node.memory), 0))
+        cost = {found[place][1]: each for place, each in zip(*self._costs(ask, table), strict=True)}
+        return min(options, key=lambda option: (cost.get(option.holder, CROWDED), option.spare))
 
     def foresee(self, tenant: Tenant, node: str, now: float) -> None:
         """The scheduler goes on to the next pod before it binds this one. Rank as if it were there."""
@@ -147,7 +143,21 @@ class Placer:
         for key, forecast in list(self._forecasts.items()):
             if key == deciding or now > forecast.until or ledger.bound(key) or ledger.reserved_on(key):
                 self._changed.add(self._forecasts.pop(key).node)
-        self._restock()
+        self.restock()
+
+    def restock(self) -> None:
+        """Brings the ranking up to date with the ledger's states. Whatever needs that calls it."""
+        if not self._changed:
+            return
+        foreseen: dict[str, list[Ask]] = {}
+        for forecast in self._forecasts.values():
+            foreseen.setdefault(forecast.node, []).append(forecast.ask)
+        for node in sorted(self._changed):  # ties go to the lowest number, so number them in a fixed order
+            if (state := self._ledger.states.get(node)) is None:
+                self._stock.drop(node)
+            else:
+                self._stock.put(state, foreseen.get(node, ()))
+        self._changed.clear()
 
     def recall(self) -> None:
         """Fills the mix from the newest pods in the ledger, as after a restart."""
@@ -157,7 +167,7 @@ class Placer:
 
     def lesson(self) -> Callable[[], Prices] | None:
         """If the mix or the cluster has changed enough, a job for any thread that gives new `prices`."""
-        self._restock()
+        self.restock()
         kinds, supply = list(self._stock.kinds), self._stock.supply
         cards, (kinds_then, cards_then) = supply.total(), self._priced_for
         same_cluster = len(kinds) == kinds_then and cards / _GROWTH <= cards_then <= cards * _GROWTH
@@ -171,20 +181,15 @@ class Placer:
         for sheet in self._sheets.values():
             sheet.verdicts.pop(node, None)
 
-    def _restock(self) -> None:
-        foreseen: dict[str, list[Ask]] = {}
-        for forecast in self._forecasts.values() if self._changed else ():
-            foreseen.setdefault(forecast.node, []).append(forecast.ask)
-        for node in sorted(self._changed):  # ties go to the lowest number, so number them in a fixed order
-            if (state := self._ledger.states.get(node)) is None:
-                self._stock.drop(node)
-            else:
-                self._stock.put(state, foreseen.get(node, ()))
-        self._changed.clear()
-
     def _order(self, ask: Ask) -> tuple[Ints, Floats]:
         """The nodes' numbers, best first, and the cost by number."""
-        self._restock()
+        self.restock()
+        stock = self._stock
+        if self._last_order is None or self._last_order[0] != (ask, stock.version, self.prices):
+            self._last_order = (ask, stock.version, self.prices), self._sort(ask)
+        return self._last_order[1]
+
+    def _sort(self, ask: Ask) -> tuple[Ints, Floats]:
         stock = self._stock
         places, lot_costs = self._costs(ask, stock.table)
         # A pod with no GPU does no harm on a node with none to spare.

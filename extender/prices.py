@@ -29,7 +29,7 @@ _APPETITES = 16
 
 # Best fit: a gap's worth grows faster than its size, and an empty card is worth more again.
 _SHARES = np.arange(WHOLE + 1) / WHOLE
-_BEST_FIT = np.where(_SHARES < 1, _SHARES * (0.7 + 0.2 * _SHARES), 1.0)
+BEST_FIT = np.where(_SHARES < 1, _SHARES * (0.7 + 0.2 * _SHARES), 1.0)
 
 
 class Take(NamedTuple):
@@ -60,7 +60,7 @@ class Gangs(NamedTuple):
     premium: Floats  # by kind: for each one that a node has room for
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Prices:
     """Tables by the number of the kind. Their last row is for kinds that have appeared since."""
 
@@ -90,11 +90,11 @@ def price(mix: Sequence[tuple[Ask, int]], kinds: Sequence[Kind], supply: Sequenc
     evidence = min(sum(shape.pods for shape in shapes), cards.sum())
     trust = float(_MOST_TRUST * evidence**2 / (evidence**2 + _HALF_TRUSTED_AT**2))
 
-    worth, per_slot = np.tile(_BEST_FIT, (len(kinds) + 1, 1)), np.ones(len(kinds) + 1)
+    worth, per_slot = np.tile(BEST_FIT, (len(kinds) + 1, 1)), np.ones(len(kinds) + 1)
     for number, sizes in enumerate(_sizes(shapes, len(kinds))):
         if sizes and cards[number]:
             learned = gap_worth(tuple(sorted(sizes.items())))[np.arange(WHOLE + 1) * STEPS // WHOLE]
-            worth[number] += trust * (learned - _BEST_FIT)
+            worth[number] += trust * (learned - BEST_FIT)
             per_slot[number] = _quantiles(list(sizes), list(sizes.values()), np.array([0.9]))[0] / STEPS
 
     demand = np.array([shape.pods * shape.cards for shape in shapes])

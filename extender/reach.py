@@ -6,11 +6,20 @@ order, so what follows bounds how many of their replicas a card can get, and nev
 """
 
 from collections.abc import Sequence
-from typing import Literal
+from functools import lru_cache
+from typing import Literal, NamedTuple
 
 from extender.state import Card
 
 Rule = Literal["distributed", "packed"]
+
+
+class _Counts(NamedTuple):
+    """All that the plugin's choice depends on. Across a cluster, the same few come up again and again."""
+
+    fewest_in_use: int
+    most_in_use: int
+    replicas: int
 
 
 def reach(cards: Sequence[Card], rule: Rule, wanted: int, adrift: int) -> list[int]:
@@ -18,15 +27,23 @@ def reach(cards: Sequence[Card], rule: Rule, wanted: int, adrift: int) -> list[i
 
     `adrift` more replicas may be in use already, on whichever cards would be the worst for the answer.
     """
+    counts = [(c.fewest_in_use, c.most_in_use, c.replicas) if c.offered else None for c in cards]
+    return list(_reach(tuple(counts), rule, wanted, adrift))
+
+
+@lru_cache(maxsize=4096)
+def _reach(
+    counts: tuple[tuple[int, int, int] | None, ...], rule: Rule, wanted: int, adrift: int
+) -> tuple[int, ...]:
     most = _distributed if rule == "distributed" else _packed
-    on_offer = [card for card in cards if card.offered]
-    return [
-        most(card, [other for other in on_offer if other is not card], wanted, adrift) if card.offered else 0
+    cards = [each and _Counts(*each) for each in counts]
+    return tuple(
+        most(card, [other for other in cards if other and other is not card], wanted, adrift) if card else 0
         for card in cards
-    ]
+    )
 
 
-def _distributed(card: Card, others: list[Card], wanted: int, adrift: int) -> int:
+def _distributed(card: _Counts, others: list[_Counts], wanted: int, adrift: int) -> int:
     """A card's turn comes when every other card has as many in use, or is full."""
     got = 0
     while got < wanted and (level := card.fewest_in_use + got) < card.replicas:
@@ -37,7 +54,7 @@ def _distributed(card: Card, others: list[Card], wanted: int, adrift: int) -> in
     return got
 
 
-def _packed(card: Card, others: list[Card], wanted: int, adrift: int) -> int:
+def _packed(card: _Counts, others: list[_Counts], wanted: int, adrift: int) -> int:
     """A card's turn comes when every fuller card is full, and lasts until it is full itself."""
     level = card.most_in_use + adrift
     ahead = sum(max(other.replicas - other.most_in_use, 0) for other in others if other.fewest_in_use > level)

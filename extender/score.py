@@ -9,14 +9,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from extender.lots import CLAIMS, PINNED, PLENTY, WHOLE, Kind, Lot
-from extender.prices import Appetite, Prices, Take
+from extender.prices import BEST_FIT, Appetite, Prices, Take
 from extender.stock import Ints
 from extender.tenant import Ask
 from extender.worth import Floats
 
 Lots = Lot[Ints]
+Mask = NDArray[np.bool_]
 
 # Each of these outweighs all that comes after it.
 BLIND = 1e7  # the node's readings are old or missing
@@ -29,15 +31,16 @@ _ROOMINESS = 4  # for each card's memory, to a pod whose use is a guess
 _LITTER = 10  # for each card's memory that others hold, to a pod that expects all of it
 _OVERLOAD = 2  # for each card's utilization beyond 100%
 _COMPANY = 0.05  # short of that, the quieter card is the better one
-_BREAKING_IN = 0.02  # for each empty card on the node, until the mix can say what they are worth
-_USUAL_COMPUTE = 30
+_BREAKING_IN = 0.02  # for each empty card that is left on the node
+_ELBOW_ROOM = 0.05  # for a node of empty cards, to a pod that spreads
+_USUAL_COMPUTE = 30  # percent, for a pod that doesn't say
 
 
 class Hardware(NamedTuple):
     """The kinds as columns."""
 
-    shared: Ints
-    whole: Ints  # a card that is neither shared nor a slice
+    shared: Mask
+    whole: Mask  # a card that is neither shared nor a slice
     size: Floats  # against the largest
     cards: Ints
 
@@ -45,53 +48,64 @@ class Hardware(NamedTuple):
     def of(cls, kinds: Sequence[Kind]) -> "Hardware":
         rows = [(kind.replicas > 1, kind.sharing == "none", kind.mib, kind.cards) for kind in kinds]
         shared, whole, mib, cards = np.array(rows, dtype=np.int64).reshape(-1, 4).T
-        return cls(shared, whole, np.where(mib, mib / mib.max(initial=1), 1), cards)
+        return cls(shared > 0, whole > 0, np.where(mib, mib / mib.max(initial=1), 1), cards)
 
 
 def costs(ask: Ask, take: Take, table: Ints, hardware: Hardware, prices: Prices) -> tuple[Ints, Floats]:
     """The lots of `table` that have room for the pod, and what it would cost on each."""
     every = Lot(*table)
-    worth = _worth(every, prices)
-    node_worth = np.bincount(every.node, worth)
-    cpu, memory = min(ask.cpu, PLENTY), min(ask.memory, PLENTY)
-
-    roomy = (every.cpu >= cpu) & (every.memory >= memory) & (every.free > 0)
-    if ask.gpus:
-        share = take.share[every.kind]
-        roomy &= (share > 0) & (every.takes & (PINNED if ask.gpus.pinned else CLAIMS) > 0)
-        if ask.policy.sized:  # it may get an unshared card that has less free than all, but enough
-            roomy &= (every.free >= share) | (
-                (share == WHOLE) & (every.slots == WHOLE) & (not ask.gpus.pinned)
-            )
-    places = np.flatnonzero(roomy)
-    lots = Lot(*table.take(places, axis=1))
-    worth, node_worth = worth[places], node_worth[lots.node]
+    places = np.flatnonzero(_has_room(ask, take, every, hardware))
+    lots, worth = Lot(*table.take(places, axis=1)), _worth(every, prices)
+    node_worth = np.bincount(every.node, worth)[lots.node]
     if not ask.gpus:
-        return places, _side_effects(lots, prices, node_worth, node_worth, lots.empty, cpu, memory)
+        return places, _side_effects(ask, lots, prices, node_worth, node_worth, lots.empty)
 
-    shared, wanted = hardware.shared[lots.kind], take.cards[lots.kind]
-    cards = np.minimum(wanted, lots.peers + 1)
     if ask.policy.strategy == "spread":
-        cost = -lots.free / WHOLE - 0.05 * lots.empty / hardware.cards[lots.kind]
+        cost = -(lots.free / WHOLE + _ELBOW_ROOM * lots.empty / hardware.cards[lots.kind])
     else:
-        lost = worth - _worth_after(lots, prices, take.share[lots.kind], cards)
-        empty = lots.empty - cards * lots.untouched
-        cost = lost * prices.weight[_row(lots, prices)]
-        cost += _side_effects(lots, prices, node_worth, node_worth - lost, empty, cpu, memory)
-        cost += _BREAKING_IN * (1 - prices.trust) ** 2 * empty
+        cost = _packing(ask, take, lots, prices, worth[places], node_worth)
 
+    shared = hardware.shared[lots.kind]
     if not ask.gpus.pinned:
-        cost += _LITTER * (1 - shared) * (1 - lots.free / WHOLE)
+        cost += _LITTER * ~shared * (1 - lots.free / WHOLE)
         if ask.policy.sized:
             cost += _WRONG_SORT * hardware.whole[lots.kind]
         else:  # pack what is declared, and give room to what is guessed
-            room = lots.free / WHOLE * hardware.size[lots.kind]
-            cost = np.where(shared, _WRONG_SORT - _ROOMINESS * room - 1e-4 * lots.empty, cost)
-        if (widest := max(claim.widest for claim in ask.gpus.claims)) > 1 or wanted.max(initial=0) > 1:
-            cost += np.where(
-                shared, _DOUBLED * (lots.peers + 1 < min(widest, WHOLE)), CROWDED * (cards < wanted)
-            )
-    return places, cost + _contention(ask, lots, shared | ask.gpus.pinned)
+            room = _ROOMINESS * lots.free / WHOLE * hardware.size[lots.kind]
+            cost = np.where(shared, _WRONG_SORT - room - 1e-4 * lots.empty, cost)
+        if (widest := max(claim.widest for claim in ask.gpus.claims)) > 1:
+            cost += _DOUBLED * (lots.peers + 1 < min(widest, WHOLE))
+    return places, cost + _contention(ask, lots.load / 100, shared | ask.gpus.pinned)
+
+
+def _has_room(ask: Ask, take: Take, lots: Lots, hardware: Hardware) -> Mask:
+    room: Mask = (lots.cpu >= min(ask.cpu, PLENTY)) & (lots.memory >= min(ask.memory, PLENTY))
+    if not ask.gpus:
+        return room & (lots.free > 0)
+    share = take.share[lots.kind]
+    if ask.gpus.pinned:
+        enough = (lots.takes & PINNED > 0) & (lots.free >= share)
+    else:
+        replicas = lots.free >= (share if ask.policy.sized else 1)
+        unshared = lots.peers + 1 >= take.cards[lots.kind]
+        enough = (lots.takes & CLAIMS > 0) & np.where(hardware.shared[lots.kind], replicas, unshared)
+    room &= enough & (share > 0)
+    return room
+
+
+def _packing(ask: Ask, take: Take, lots: Lots, prices: Prices, worth: Floats, node_worth: Floats) -> Floats:
+    share: Ints = take.share[lots.kind]
+    cards: Ints = np.minimum(take.cards[lots.kind], lots.peers + 1)
+    empty = lots.empty - cards * lots.untouched
+    lost = worth - _worth_after(lots, prices, share, cards)
+    priced = lost * prices.weight[_row(lots, prices)]
+
+    # With little to go on, do as people expect: the tightest card, on the node with the fewest empty ones.
+    gap, gap_after = BEST_FIT[lots.free], BEST_FIT[np.maximum(lots.free - share, 0)]
+    plain = cards * (gap - gap_after) + _BREAKING_IN * empty
+    doubt = (1 - prices.trust) ** 2
+    cost: Floats = priced + doubt * (plain - priced)
+    return cost + _side_effects(ask, lots, prices, node_worth, node_worth - lost, empty)
 
 
 def _row(lots: Lots, prices: Prices) -> Ints:
@@ -122,10 +136,10 @@ def _gap(lots: Lots, prices: Prices, free: Ints, slots: Ints) -> Floats:
 
 
 def _side_effects(
-    lots: Lots, prices: Prices, worth: Floats, worth_after: Floats, empty_after: Ints, cpu: int, memory: int
+    ask: Ask, lots: Lots, prices: Prices, worth: Floats, worth_after: Floats, empty_after: Ints
 ) -> Floats:
     """What the rest of the node loses: GPUs that it can no longer feed, and room for multi-GPU pods."""
-    cpu_after, memory_after = lots.cpu - cpu, lots.memory - memory
+    cpu_after, memory_after = lots.cpu - min(ask.cpu, PLENTY), lots.memory - min(ask.memory, PLENTY)
     cost = _STRANDING * (
         _stranded(prices, worth_after, cpu_after, memory_after)
         - _stranded(prices, worth, lots.cpu, lots.memory)
@@ -156,9 +170,9 @@ def _stranded(prices: Prices, worth: Floats, cpu: Ints, memory: Ints) -> Floats:
     return worth * np.maximum(unfed(prices.cpu, cpu), unfed(prices.memory, memory))
 
 
-def _contention(ask: Ask, lots: Lots, shares: Ints) -> Floats:
+def _contention(ask: Ask, load: Floats, has_company: Mask) -> Floats:
     """Busy pods avoid each other. A pod that does nothing, or that fits in the idle time, still packs."""
     compute = (_USUAL_COMPUTE if ask.policy.compute is None else ask.policy.compute) / 100
-    load = lots.load / 100
-    cost: Floats = _OVERLOAD * compute * np.maximum(load + compute - 1, 0) / max(compute, 0.3)
-    return cost + _COMPANY * compute * load * shares
+    excess = np.clip(load + compute - 1, 0, compute) + compute * np.maximum(load - 1, 0)
+    cost: Floats = _OVERLOAD * excess + _COMPANY * compute * load * has_company
+    return cost

@@ -30,6 +30,7 @@ from extender.verbs import Verbs
 log = logging.getLogger(__name__)
 
 _STUDY_SECONDS = 0.1
+_COLLECT_SECONDS = 0.1
 
 
 class Extender:
@@ -66,7 +67,8 @@ class Extender:
     async def _study(self) -> NoReturn:
         """Keeps the ranking and its prices up to date, so that no request has to."""
         await self.mirror.synced.wait()
-        placer, was_active = self.placer, False
+        placer, was_active, loop = self.placer, False, asyncio.get_running_loop()
+        self.ledger.observers.append(lambda _: loop.call_soon(placer.restock))
         while True:
             placer.refresh(time.time())
             if self._leadership.active and not was_active:
@@ -79,8 +81,15 @@ class Extender:
                     log.exception("can't price the mix of pods")
             await asyncio.sleep(_STUDY_SECONDS)
 
-    async def _spare_the_collector(self) -> None:
-        """A full collection walks the whole ledger, which has no cycles, while the scheduler waits."""
-        await self.mirror.synced.wait()
-        gc.collect()
-        gc.freeze()
+    async def _spare_the_collector(self) -> NoReturn:
+        """Keeps the garbage collector's pauses short, for the scheduler waits through them.
+
+        It counts allocations less frees. The ledger frees as much as it allocates, so young objects would
+        pile up until one collection had to walk most of it. A full collection does walk it all, and finds
+        nothing there, so those are put off for about an hour at a time.
+        """
+        young, middle, _ = gc.get_threshold()
+        gc.set_threshold(young, middle, int(3600 / _COLLECT_SECONDS))
+        while True:
+            gc.collect(1)
+            await asyncio.sleep(_COLLECT_SECONDS)

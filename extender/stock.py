@@ -18,6 +18,7 @@ class Stock:
     """Nodes and lots are numbered, and a number is used again once its owner has gone."""
 
     def __init__(self, rule: Rule) -> None:
+        self.version = 0  # goes up with every change
         self.kinds: dict[Kind, int] = {}  # numbered in order, and never forgotten
         self.supply: Counter[int] = Counter()  # how many cards there are, by the number of their kind
         self.names: list[str] = []  # by node number; "" if that is not in use
@@ -71,6 +72,7 @@ class Stock:
         return self._numbers[name]
 
     def _clear(self, name: str) -> None:
+        self.version += 1
         for kind, cards in self._supplied.pop(name, ()):
             self.supply[kind] -= cards
         for place in reversed(self._owned.pop(name, ())):

@@ -1,8 +1,8 @@
 """Filter plus prioritize inside the extender, from the request's bytes to the reply's.
 
 The cluster is half full. Before each pod, the last one is bound, another leaves, and readings arrive: as
-many as if every node reported every 10 s while 50 pods came a second. The request pays for entering all of
-that in the ledger, which a running extender does mostly between requests. Both verbs are sent every node.
+many as if every node reported every 10 s while 50 pods came a second. The extender enters each change as it
+comes, so that is timed apart, but a request might have to wait for all of it. Both verbs get every node.
 """
 
 import asyncio
@@ -72,8 +72,8 @@ class Rig:
         status = workload.reading(self.nodes[node], [(uid, uid) for uid in self.pods[node]], self.rng)
         self.ledger.put_report(node, GpuNodeStatus.model_validate(status))
 
-    async def schedule(self, *, choosy: bool) -> float:
-        """Returns the milliseconds that the two verbs took."""
+    async def schedule(self, *, choosy: bool) -> tuple[float, float]:
+        """Returns the milliseconds that the two verbs took, and that the changes before them took."""
         if lesson := self.placer.lesson():
             self.placer.prices = lesson()
         if self.pods[node := self.rng.choice(self.names)]:
@@ -84,15 +84,18 @@ class Rig:
         body = orjson.dumps({"Pod": pod, "Nodes": None, "NodeNames": self.names})
 
         started = time.perf_counter()
+        self.placer.refresh(time.time())
+        caught_up = time.perf_counter()
         await _call(self.app, "/filter", body)
         scores = await _call(self.app, "/prioritize", body)
-        took = time.perf_counter() - started
+        answered = time.perf_counter()
 
         best = max(orjson.loads(scores), key=lambda each: each["Score"])
         assert best["Score"] == 10
         self.bind(pod, best["Host"])
         self.report(best["Host"])
-        return 1000 * took
+        gc.collect(1)  # as the service does between requests
+        return 1000 * (answered - caught_up), 1000 * (caught_up - started)
 
 
 async def _call(app: Starlette, path: str, body: bytes) -> bytes:
@@ -112,13 +115,14 @@ async def _call(app: Starlette, path: str, body: bytes) -> bytes:
 async def measure(nodes: int, pods: int) -> None:
     rig = Rig(nodes)
     gc.collect()
-    gc.freeze()  # as the service does once it is ready
     for choosy in (False, True):
-        times = [await rig.schedule(choosy=choosy) for _ in range(pods)]
-        p50, p99, most = np.percentile(times, [50, 99, 100])
-        kind = "a preferred affinity" if choosy else "no preferences"
-        print(f"{nodes:6} nodes, {kind:20}  p50 {p50:6.2f}  p99 {p99:6.2f}  max {most:6.1f} ms", flush=True)
-    gc.unfreeze()
+        verbs, changes = np.array([await rig.schedule(choosy=choosy) for _ in range(pods)]).T
+        print(
+            f"{nodes:6} nodes, {'preferred affinity' if choosy else 'no preferences':18}"
+            f"  p50 {np.median(verbs):5.2f}  p99 {np.percentile(verbs, 99):6.2f} ms;"
+            f" with the changes, p99 {np.percentile(verbs + changes, 99):6.2f} ms",
+            flush=True,
+        )
 
 
 def main(size: float) -> None:

@@ -6,14 +6,12 @@ from random import Random
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cluster.policy import Policy
+from extender.score import Mask
 from extender.stock import Ints
 from gpupack.replay.trace import CARD, Machine, Shape
 from lab import plugin
-
-Mask = NDArray[np.bool_]
 
 
 class Choice(NamedTuple):
