@@ -1,0 +1,73 @@
+"""A trace's GPU pods through the webhook, the real kube-scheduler and the extender, and through replay.
+
+Fractions are pinned, so each card's first one waits for a holder and for the agent's report. The GPUs and
+the kubelets are simulated.
+"""
+
+import time
+from collections.abc import Sequence
+from random import Random
+
+from gpupack.replay.run import FULL_LOAD, Rules, run
+from gpupack.replay.trace import CARD, Job, Machine, Shape, arrivals
+from lab import manifests
+from lab.control_plane import ControlPlane
+from lab.hardware import CardModel, NodeSpec
+from lab.install import Install
+from lab.kube import Kube, Object
+from lab.wait import eventually
+
+NODES = 100
+PODS_A_SECOND = 10
+
+_CARD_MIB = 20 * CARD
+_SETTLED_SECONDS = 30  # longer than the scheduler's back-off and a holder's linger together
+
+
+def compare(machines: Sequence[Machine], jobs: Sequence[Job], seed: int) -> None:
+    rng = Random(seed)
+    machines = sorted(rng.sample(machines, NODES))
+    capacity = CARD * sum(machine.cards for machine in machines)
+    jobs = arrivals([job for job in jobs if job.shape.cards], capacity * FULL_LOAD / 100, rng)
+    replayed = run(machines, jobs, "pack", Rules(seed=None)).allocated[-1]
+
+    with (
+        ControlPlane() as plane,
+        Install(plane, {"settings": {"pinning": "env"}}) as installed,
+        installed.fleet(seed) as fleet,
+    ):
+        fleet.add_all(map(_node, machines))
+        eventually(lambda: all(fleet.reported(machine.name) for machine in machines), what="readings")
+        started = time.monotonic()
+        for number, job in enumerate(jobs):
+            time.sleep(max(started + number / PODS_A_SECOND - time.monotonic(), 0))
+            plane.kube.create(_pod(f"pod-{number}", job.shape))
+        running = _settle(plane.kube)
+    allocated = 100 * sum(job.shape.gpu for n, job in enumerate(jobs) if f"pod-{n}" in running) / capacity
+    print(f"seed {seed}, {len(jobs)} pods: scheduler {allocated:.2f}, replay {replayed:.2f}", flush=True)
+
+
+def _settle(kube: Kube) -> set[str]:
+    """The pods that run, once no more have started for a while."""
+    running, since = set[str](), time.monotonic()
+    while time.monotonic() - since < _SETTLED_SECONDS:
+        time.sleep(3)
+        pods = kube.list("Pod", "default")
+        if running != (now := {p["metadata"]["name"] for p in pods if p["status"]["phase"] == "Running"}):
+            running, since = now, time.monotonic()
+    return running
+
+
+def _node(machine: Machine) -> NodeSpec:
+    model = CardModel(machine.model, _CARD_MIB)
+    return NodeSpec(machine.name, model, machine.cards, cpu=f"{machine.cpu}m", memory=f"{machine.memory}Mi")
+
+
+def _pod(name: str, shape: Shape) -> Object:
+    policy = {"fraction": f"{shape.share / CARD:g}"} if shape.is_fraction else {}
+    pod = manifests.pod(
+        name, 0 if shape.is_fraction else shape.cards, policy=policy, uses_mib=100, utilization=0
+    )
+    resources = pod["spec"]["containers"][0].setdefault("resources", {})
+    resources["requests"] = {"cpu": f"{shape.cpu}m", "memory": f"{shape.memory}Mi"}
+    return pod

@@ -1,0 +1,114 @@
+"""What the score learns from the pods that it sees, on clusters large enough to trust them."""
+
+from dataclasses import replace
+from random import Random
+
+import numpy as np
+import pytest
+
+from extender.mix import WINDOW, Mix
+from extender.worth import gap_worth
+from tests.extender.builders import pinned, tenant
+from tests.packing.town import Town, needing
+
+
+def many(pod, count):
+    return [replace(pod, uid=f"{pod.uid}-{n}") for n in range(count)]
+
+
+def spare(count):
+    return [f"spare-{n:03}" for n in range(count)]
+
+
+def test_a_gap_is_worth_what_will_fill_it():
+    worth = gap_worth(((30, 1), (70, 1)))
+    assert (worth[0], worth[29], worth[100]) == (0, 0, 1)
+    assert worth[30] == worth[59] > 0.1
+    assert worth[30] + worth[70] == pytest.approx(1, abs=0.03)
+
+
+def test_gaps_for_a_rare_size_are_cheap():
+    assert gap_worth(((20, 1), (80, 9)))[20] < 0.05 < gap_worth(((20, 9), (80, 1)))[20]
+
+
+def test_worth_is_finite_and_rises_for_any_mix():
+    rng = Random(0)
+    mixes = [((1, 1),), ((100, 1),), ((51, 1),), ((1, 10**6), (100, 1)), tuple((n, 1) for n in range(1, 101))]
+    for _ in range(20):
+        sizes = sorted(rng.sample(range(1, 101), rng.randint(1, 12)))
+        mixes.append(tuple((size, 10 ** rng.randint(0, 6)) for size in sizes))
+    for mix in mixes:
+        worth = gap_worth(mix)
+        assert (worth[0], worth[-1]) == (0, 1), mix
+        assert (np.diff(worth) >= 0).all(), mix
+
+
+def test_it_keeps_a_gap_that_pods_will_fill_where_best_fit_would_spoil_it():
+    town = Town().add("a", "b", *spare(100), replicas=8)
+    town.place(tenant("on-a", fraction="0.5"), "a")
+    town.place(tenant("on-b", fraction="0.35"), "b")
+    small = tenant("small", fraction="0.15")
+    assert town.ranking(small)[0] == "a"
+    town.learn([*many(tenant("half", fraction="0.5"), 400), *many(small, 10)])
+    assert town.ranking(small)[0] == "b"
+
+
+def test_it_keeps_a_model_for_the_pods_that_need_it():
+    town = Town().add("a-rare", model="NVIDIA A100", replicas=1).add(*spare(100), replicas=1)
+    assert town.ranking(tenant("any"))[0] == "a-rare"
+    town.learn([*many(tenant("any"), 100), *many(tenant("choosy", models="A100"), 5)])
+    assert town.ranking(tenant("any"))[-1] == "a-rare"
+
+
+def test_it_keeps_the_only_node_that_a_large_pod_could_use():
+    town = Town().add("a-big", cards=8, replicas=1, cpu=128).add(*spare(20), cards=8, replicas=1, cpu=96)
+    usual = needing(pinned("usual", 0.5), cpu=4)
+    town.learn([*many(usual, 100), needing(tenant("large", 8), cpu=120)])
+    assert town.ranking(usual)[-1] == "a-big"
+
+
+def test_it_lets_a_nearly_empty_node_drain_for_multi_gpu_pods():
+    town = Town().add("a", "b", *spare(20), cards=8, replicas=1)
+    town.place(tenant("on-a"), "a")
+    town.place(tenant("on-b", 4), "b")
+    town.learn([*many(tenant("one"), 200), *many(tenant("eight", 8), 10)])
+    assert town.ranking(tenant("p"))[:2] == ["b", "a"]
+
+
+def test_it_keeps_a_roomy_card_s_last_replica_for_a_large_pod():
+    town = Town().add("a", *spare(100), replicas=2)
+    small, large = tenant("small", fraction="0.1"), tenant("large", fraction="0.8")
+    town.place(tenant("first", fraction="0.1"), "a")
+    town.learn([*many(small, 200), *many(large, 200)])
+    assert town.ranking(small)[0] != "a"
+    assert town.ranking(large)[0] == "a"
+
+
+def test_the_mix_counts_a_pod_once_and_forgets_the_oldest():
+    mix, old, new = Mix(), tenant("old", memory="1Gi"), tenant("new", memory="2Gi")
+    for pod in (old, old, tenant("cpu", 0), tenant("bad", memory="lots")):
+        mix.see(pod)
+    assert mix.summary() == [(old.ask, 1)]
+    for pod in many(new, WINDOW):
+        mix.see(pod)
+    assert mix.summary() == [(new.ask, WINDOW)]
+
+
+def test_after_a_restart_the_mix_comes_back_from_the_ledger():
+    town = Town().add("a", "b", replicas=8)
+    for pod in [*many(tenant("p", memory="2Gi", node="a"), 3), tenant("q", node="b")]:
+        town.ledger.put_tenant(pod)
+    town.placer.refresh(town.now)
+    town.placer.recall()
+    assert [(ask.policy.memory, pods) for ask, pods in town.placer.mix.summary()] == [(2048, 3), (None, 1)]
+
+
+def test_prices_are_worked_out_again_only_when_much_has_changed():
+    town = Town().add(*spare(10))
+    town.learn(many(tenant("p"), 100))
+    for pod in many(tenant("q"), 10):
+        town.placer.mix.see(pod)
+    assert town.placer.lesson() is None
+    town.add("other", model="Tesla T4")
+    assert town.ranking(tenant("r", models="T4")) == ["other"], "it ranks a kind that has no prices yet"
+    assert town.placer.lesson() is not None

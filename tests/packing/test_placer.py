@@ -1,0 +1,90 @@
+"""The placer keeps tables and caches. None of them may change an answer."""
+
+from random import Random
+
+import numpy as np
+import pytest
+
+from extender.fit import fit
+from extender.placer import Placer
+from extender.reasons import Reason
+from tests.extender.builders import pinned, tenant
+from tests.packing.town import Town, needing
+
+
+def any_pod(name, rng):
+    policy = rng.choice([{}, {}, {"strategy": "spread"}, {"compute": "60"}, {"models": "A10"}])
+    pod = rng.choice(
+        [
+            lambda: pinned(name, rng.choice([0.001, 0.3, 0.5, 1]), **policy),
+            lambda: tenant(name, rng.choice([1, 1, 2, 4]), **policy),
+            lambda: tenant(
+                name, rng.choice([1, 1, 2]), memory=rng.choice(["1Mi", "3Gi", "9Gi", "30Gi"]), **policy
+            ),
+        ]
+    )()
+    return needing(pod, cpu=rng.choice([0, 1, 8, 10**30]), memory=rng.choice([0, 16]))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(6))
+def test_it_ranks_exactly_the_nodes_that_fit_and_as_a_new_placer_would(seed):
+    rng = Random(seed)
+    town, running = Town(rng.choice(["distributed", "packed"])), []
+    for step in range(150):
+        if rng.random() < 0.15:
+            card = {"memory": rng.choice([None, 20000, 40000]), "model": rng.choice(["", "L4", "A10"])}
+            card |= {"replicas": rng.choice([1, 1, 4]), "stray": rng.choice([0, 0, 7000, 50000])}
+            town.add(f"n{step:03}", cards=rng.choice([1, 2, 4]), cpu=rng.choice([0, 32]), ram=256, **card)
+        if town.devices and rng.random() < 0.04:
+            town.ledger.drop_host(gone := rng.choice(list(town.devices)))
+            del town.devices[gone]
+        if running and rng.random() < 0.3:
+            town.ledger.drop_tenant(running.pop(rng.randrange(len(running))))
+
+        pod = any_pod(f"p{step}", rng)
+        town.learn([pod])
+        ranking, states, settings = town.ranking(pod), town.ledger.states, town.ledger.settings
+        fitting = [n for n in town.devices if not isinstance(fit(pod.ask, states[n], settings), Reason)]
+        assert sorted(ranking) == fitting == town.placer.sift(pod.ask, list(town.devices))[0]
+
+        fresh = Placer(town.ledger)
+        fresh._stock.kinds, fresh.prices = dict(town.placer._stock.kinds), town.placer.prices
+        assert _costs(fresh, pod, fitting) == pytest.approx(_costs(town.placer, pod, fitting))
+        town.ledger.observers.pop()
+
+        scores = town.scores(pod)
+        assert all(type(score) is int and 0 <= score <= 10 for score in scores.values())
+        assert [node for node, score in scores.items() if score == 10] == ranking[:1]
+        if ranking:
+            town.book(pod, ranking[0])
+            running.append(pod.key)
+
+
+def _costs(placer, pod, nodes):
+    _, cost = placer._order(pod.ask)
+    assert np.isfinite(cost).all()
+    return [cost[placer._stock.names.index(node)] for node in nodes]
+
+
+def test_scores_fall_with_rank_and_only_the_best_has_ten():
+    town = Town().add(*(f"n{n:03}" for n in range(300)))
+    scores = list(town.scores(tenant("p", memory="1Gi")).values())
+    assert scores[:6] == [10, 9, 8, 7, 6, 5]
+    assert scores == sorted(scores, reverse=True)
+    assert scores[-1] > 0
+
+
+def test_the_short_list_is_the_best_candidate_that_fits():
+    town, pod = Town().add("a", stray=19000).add("b", stray=9000).add("c", "d"), tenant("p", memory="4Gi")
+    town.placer.refresh(town.now)
+    assert town.placer.short_list(pod.ask, set("abcd")) == ["b"]
+    assert town.placer.short_list(pod.ask, {"a", "d", "unknown"}) == ["d"]
+    assert town.placer.short_list(pod.ask, {"a"}) == []
+
+
+def test_the_short_list_leaves_a_prefer_no_schedule_taint_to_the_scheduler():
+    town, pod = Town().add("a", "b", stray=9000, shunned=True).add("c", "d"), tenant("p", memory="4Gi")
+    town.placer.refresh(town.now)
+    assert town.placer.short_list(pod.ask, set("abcd")) == ["a", "c"]
+    assert town.placer.short_list(pod.ask, set("ab")) == ["a"]

@@ -1,0 +1,79 @@
+"""A few nodes, a real ledger and placer, and pods that are placed as the scheduler would place them."""
+
+from dataclasses import replace
+
+from cluster.names import GPU
+from cluster.settings import Placement, Settings
+from extender.booking import pin
+from extender.host import Host
+from lab.plugin import candidates
+from tests.extender.builders import Books, device, use
+
+
+def needing(pod, cpu=0, memory=0):
+    return replace(pod, ask=replace(pod.ask, cpu=1000 * cpu, memory=1024 * memory))
+
+
+class Town(Books):
+    """Cards have 20,000 MiB unless told otherwise, and a placed pod is reported at once."""
+
+    def __init__(self, rule="distributed"):
+        super().__init__(Settings(pinning="env", placement=Placement(allocation_policy=rule)))
+        self.devices = {}
+
+    def add(self, *names, cards=1, cpu=0, ram=0, shunned=False, **card):
+        for name in names:
+            self.devices[name] = [device(f"{name}{number}", **card) for number in range(cards)]
+            self.node(*self.devices[name], name=name)
+            offers = self.state(name).host.offers
+            self.ledger.put_host(Host(name, offers, 1000 * cpu, 1024 * ram, shunned=shunned))
+        return self
+
+    def change(self, node, card=0, **fields):
+        self.devices[node][card] = self.devices[node][card].model_copy(update=fields)
+        self.report(*self.devices[node], name=node)
+
+    def learn(self, pods):
+        for pod in pods:
+            self.placer.mix.see(pod)
+        self.placer.refresh(self.now)
+        if lesson := self.placer.lesson():
+            self.placer.prices = lesson()
+
+    def ranking(self, pod):
+        self.placer.refresh(self.now, deciding=pod.key)
+        return [node for node, _ in self.placer.rank(self.ledger.informed(pod), self.devices)]
+
+    def scores(self, pod):
+        self.placer.refresh(self.now, deciding=pod.key)
+        return self.placer.scores(self.ledger.informed(pod), self.devices)
+
+    def place(self, pod, node=None, **reading):
+        """Returns the node, which is the best one unless it is given."""
+        self.learn([pod])
+        node = node or self.ranking(pod)[0]
+        booking = self.book(pod, node)
+        if booking.new_holder:
+            self._hand_out(booking.new_holder)
+        if pod.ask.gpus.pinned:
+            self.ledger.put_tenant(pin(self.ledger, booking.tenant, self.now))
+        else:
+            self._hand_out(booking.tenant, **reading)
+        return node
+
+    def held(self):
+        return sum(bool(card.holder) for node in self.devices for card in self.state(node).cards)
+
+    def _hand_out(self, pod, used=0, utilization=0):
+        self.ledger.put_tenant(pod)
+        cards, rule = self.devices[pod.node], self.ledger.settings.placement.allocation_policy
+        for _ in range(sum(claim.count for claim in pod.ask.gpus.claims if claim.resource == GPU)):
+            number = candidates(dict(enumerate(len(c.pods) for c in cards)), cards[0].replicas, rule)[0]
+            card = cards[number]
+            self.change(
+                pod.node,
+                number,
+                pods=[*card.pods, use(pod.name, used, utilization=utilization)],
+                used_mib=card.used_mib + used,
+                utilization=None if card.utilization is None else min(card.utilization + utilization, 100),
+            )
