@@ -48,7 +48,7 @@ def read_rows(path: Path, required: Collection[str]) -> Iterator[Row]:
     """The rows under the first line that names all the required columns, without blanks and comments."""
     lines = io.StringIO(_decode(path), newline=None).readlines()
     start, delimiter, header = _find_header(path, lines, required)
-    reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=False)
+    reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for raw in reader:
             cells = [cell.strip() for cell in raw]
@@ -61,7 +61,7 @@ def read_rows(path: Path, required: Collection[str]) -> Iterator[Row]:
                 raise row.error(f"it ends before the column {missing[0]}")
             yield row
     except csv.Error as error:
-        raise GpupackError(f"{path}, line {start + 1 + reader.line_num}: {error}") from None
+        raise GpupackError(f"{path}, line {start + 1 + reader.line_num}: check the quotes: {error}") from None
 
 
 def _decode(path: Path) -> str:

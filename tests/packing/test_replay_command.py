@@ -1,0 +1,148 @@
+"""`gpupack replay`, on files as people write them."""
+
+import json
+import sys
+
+import pytest
+
+from cluster.errors import GpupackError
+from gpupack import cli
+from gpupack.replay.trace import Job, Machine, Shape, read_jobs, read_machines
+
+NODES = (
+    "sn,cpu_milli,memory_mib,gpu,model\nsmall,16000,65536,1,T4\nlarge,64000,262144,2,A10\ncpu,8000,8192,0,\n"
+)
+HEADER = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\n"
+PODS = (
+    HEADER + "pair,1000,1024,2,1000,\nhalf,1000,1024,1,500,T4|L4\nweb,500,512,0,0,\nlate,1000,1024,1,600,\n"
+)
+
+
+@pytest.fixture
+def replay(tmp_path, monkeypatch, capsys):
+    """Runs the command in a folder that has the two files. Returns its exit code and what it printed."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "nodes.csv").write_text(NODES)
+    (tmp_path / "pods.csv").write_text(PODS)
+
+    def run(*flags):
+        monkeypatch.setattr(
+            sys, "argv", ["gpupack", "replay", "--nodes=nodes.csv", "--pods=pods.csv", *flags]
+        )
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        return ended.value.code, capsys.readouterr().out
+
+    return run
+
+
+def test_in_order_it_writes_a_row_for_each_pod(replay, tmp_path):
+    code, out = replay("--in-order", "--placements=out.csv")
+    assert code == 0
+    assert [line.split()[:3] for line in out.splitlines()[-4:]] == [
+        [policy, "83.33", "1"] for policy in ("random", "best-fit", "fgd", "pack")
+    ]
+    expected = "name,node,cards\npair,large,0|1\nhalf,small,0\nweb,large,\nlate,,\n"
+    assert (tmp_path / "out.csv").read_text() == expected
+    assert replay("--in-order", "--policy=gpupack", "--placements=-") == (0, expected)
+
+
+def test_it_writes_json_and_a_plot(replay, tmp_path):
+    code, out = replay("--seed=7", "--runs=2", "--policy=Best_Fit,pack", "--json=-", "--plot=plot.svg")
+    policies = json.loads(out)["policies"]
+    assert (code, list(policies)) == (0, ["best-fit", "pack"])
+    runs = policies["pack"]["runs"]
+    assert [each["seed"] for each in runs] == [7, 8]
+    assert policies["pack"]["at130"] == pytest.approx((runs[0]["at130"] + runs[1]["at130"]) / 2)
+    assert runs[0]["load"][-1] >= 130 > 100 >= runs[0]["allocated"][-1]
+    assert "GPUs allocated" in (tmp_path / "plot.svg").read_text()
+
+
+def test_its_options_reach_the_run(replay):
+    found = json.loads(replay("--churn", "--replicas=4", "--cpu-pods=kube-scheduler", "--json=-")[1])
+    assert (found["churn"], found["replicas"], found["cpuPods"]) == (True, 4, "kube-scheduler")
+    assert 0 < found["policies"]["pack"]["steady"] <= 100
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--policy=best", "there is no policy 'best'. Choose from random, best-fit"),
+        ("--seed=1 --in-order", "neither --seed nor --runs"),
+        ("--placements=out.csv --runs=2", "describes one run"),
+        ("--placements=pods.csv", "would be overwritten"),
+        ("--json=missing/out.json", "there is no folder missing"),
+        ("--json=.", "it is a folder"),
+        ("--plot=plot.txt", "ends in one of .png"),
+        ("--pods=absent.csv", "can't read absent.csv: No such file"),
+        ("--pods=nodes.csv", "nodes.csv has no column name, num_gpu, gpu_milli"),
+    ],
+)
+def test_bad_flags_are_refused_before_any_work(replay, tmp_path, flags, message):
+    code, out = replay(*flags.split())
+    assert message in code
+    assert (out, (tmp_path / "pods.csv").read_text()) == ("", PODS)
+
+
+def test_a_trace_with_no_gpu_pods_cannot_fill_a_cluster(replay, tmp_path):
+    (tmp_path / "pods.csv").write_text(HEADER + "web,500,512,0,0,\n")
+    assert "no pod asks for a GPU" in replay()[0]
+    assert replay("--in-order")[0] == 0
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"\xef\xbb\xbf"
+        + HEADER.encode().replace(b"\n", b"\r\n")
+        + b"\r\np,12000,1024,1,500,T4|L4\r\n,,,,,\r\n",
+        (HEADER + "p,12000,1024,1,500,T4|L4").replace(",", "\t").encode("utf-16"),
+        b"sep=;\nMy pods\n\nGPU Spec;Name;cpuMilli;Memory-MiB;Num GPU;gpu_milli;qos\n"
+        b"L4 | T4|T4; p ;12 000;1024,0;1;500;LS",
+        (
+            HEADER + '# note\np,"12,000",1.024e3,1.0,+500,"T4,L4"\n' + HEADER + "Total,12000,1024,1,500,\n"
+        ).encode(),
+    ],
+)
+def test_files_are_read_as_spreadsheets_save_them(tmp_path, content):
+    (path := tmp_path / "pods.csv").write_bytes(content)
+    assert read_jobs(path) == [Job("p", Shape(12000, 1024, 1, 500, ("L4", "T4")))]
+
+
+def test_models_are_optional(tmp_path):
+    (path := tmp_path / "nodes.csv").write_text("sn,cpu_milli,memory_mib,gpu\nn,1000,2048,4\n")
+    assert read_machines(path) == [Machine("n", 1000, 2048, 4, "")]
+
+
+@pytest.mark.parametrize(
+    ("read", "content", "message"),
+    [
+        (read_jobs, "", "is empty"),
+        (read_jobs, HEADER, "lists no pods"),
+        (read_jobs, "PK\x03\x04", "workbook or an archive"),
+        (read_jobs, HEADER + "p,1,1,1,0.5,", "line 2: gpu_milli is '0.5', which is not a whole number"),
+        (
+            read_jobs,
+            HEADER + "\np,12.000,1,1,500,",
+            "line 3: cpu_milli is '12.000', which could mean thousands",
+        ),
+        (read_jobs, HEADER + "p,-1,1,1,500,", "is negative"),
+        (read_jobs, HEADER + "p,NaN,1,1,500,", "cpu_milli is 'NaN'"),
+        (read_jobs, HEADER + "p,1,16Gi,1,500,", "memory_mib is '16Gi', which is not a plain number"),
+        (read_jobs, HEADER + "p,1e30,1,1,500,", "too large"),
+        (read_jobs, HEADER + "p,1,1,1,1500,", "from 1 to 1000"),
+        (read_jobs, HEADER + "p,1,1,2,500,", "takes whole ones"),
+        (read_jobs, HEADER + "p,1,1,0,500,", "needs num_gpu 1"),
+        (read_jobs, HEADER + "p,1,1", "ends before the column num_gpu"),
+        (read_jobs, HEADER + "p,12,000,1,1,500,T4", "7 fields, and the header only 6"),
+        (read_jobs, HEADER + 'p,1,1,1,500,"T4\nq,1,1,1,500,\n', "quote"),
+        (read_machines, NODES + "small,1,1,1,T4", "line 5: the node small is listed twice"),
+        (read_machines, NODES + "milli,1,1,8000,T4", "counts a node's cards"),
+        (read_machines, "sn,cpu_milli,memory_mib,gpu\nn,1,1,0", "no node with a GPU"),
+    ],
+)
+def test_a_bad_file_is_refused_with_the_line_and_the_cause(tmp_path, read, content, message):
+    (path := tmp_path / "trace.csv").write_text(content)
+    with pytest.raises(GpupackError) as error:
+        read(path)
+    assert message in str(error.value)
