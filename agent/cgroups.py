@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 
 from agent.sources import NO_POD, Owner
@@ -32,22 +33,25 @@ def owner_of(cgroup: str) -> Owner:
 class Cgroups:
     def __init__(self, proc_root: Path = Path("/proc")) -> None:
         self._root = proc_root
-        self._known: dict[int, Owner] = {}
+        self._known: dict[int, tuple[bytes, Owner]] = {}  # with the text that it was read from
 
     def owners(self, pids: Collection[int]) -> Mapping[int, Owner]:
-        # A pod's process stays in its container, and a PID isn't reused while NVML lists it.
-        owners = {pid: owner for pid in pids if (owner := self._known.get(pid) or self._read(pid))}
-        self._known = {pid: owner for pid, owner in owners.items() if owner.container_id}
-        return owners
+        self._known = {pid: found for pid in pids if (found := self._trace(pid))}
+        return {pid: owner for pid, (_, owner) in self._known.items()}
 
     def name(self, pid: int) -> str:
-        with suppress(OSError):
-            return (self._root / f"{pid}/comm").read_text(errors="replace").strip()
-        return ""
+        return (self._read(pid, "comm") or b"").decode(errors="replace").strip()
 
-    def _read(self, pid: int) -> Owner | None:
-        try:
-            owner = owner_of((self._root / f"{pid}/cgroup").read_text(errors="replace"))
-        except OSError:
-            return None
-        return NO_POD if owner.pod_uid and self.name(pid).startswith(_MPS_SERVER) else owner
+    def _trace(self, pid: int) -> tuple[bytes, Owner] | None:
+        """Reads every time, since a PID can pass to another pod between two samples."""
+        known, cgroup = self._known.get(pid), self._read(pid, "cgroup")
+        if cgroup is None or (known and known[0] == cgroup):  # NVML lists a process a little past its exit
+            return known
+        owner = owner_of(cgroup.decode(errors="replace"))
+        return cgroup, NO_POD if owner.pod_uid and self.name(pid).startswith(_MPS_SERVER) else owner
+
+    def _read(self, pid: int, name: str) -> bytes | None:
+        # Building a Path would cost more than the read.
+        with suppress(OSError), FileIO(f"{self._root}/{pid}/{name}") as file:
+            return file.readall()
+        return None

@@ -11,7 +11,7 @@ Reason = Literal["change", "reading", "settled", "heartbeat"]
 CHARGE_MIB = 128  # a peak, or use that belongs to no pod: the extender books these
 USED_MIB = 512  # a pod's use below its peak, which is only shown to people
 UTILIZATION = 30
-SPACING = 5.0  # seconds between writes for the last two
+SPACING = 5.0  # seconds between writes for the last two, and for a charge that falls
 
 
 def reason_to_write(
@@ -21,11 +21,14 @@ def reason_to_write(
     if _facts(old) != _facts(new):
         return "change"
     pairs = list(zip(old.devices, new.devices, strict=True))
-    charge = max((move for pair in pairs for move in _charge_moves(*pair)), default=0)
+    charges = [0, *(rise for pair in pairs for rise in _charge_rises(*pair))]
+    charge = max(map(abs, charges))
     pods = [pair for before, after in pairs for pair in zip(before.pods, after.pods, strict=True)]
     used = max((_move(before.used_mib, after.used_mib) for before, after in pods), default=0)
     busy = max((_move(before.utilization, after.utilization) for before, after in pairs), default=0)
-    if charge >= CHARGE_MIB or (age >= SPACING and (used >= USED_MIB or busy >= UTILIZATION)):
+    # Only a rise is urgent. Otherwise use that swings to and fro would be written with every sample.
+    moved = charge >= CHARGE_MIB or used >= USED_MIB or busy >= UTILIZATION
+    if max(charges) >= CHARGE_MIB or (moved and age >= SPACING):
         return "reading"
     if age >= heartbeat:
         return "heartbeat"
@@ -50,10 +53,10 @@ def _facts(status: GpuNodeStatus) -> object:
     return status.error, status.warnings, status.driver_version, devices
 
 
-def _charge_moves(old: Device, new: Device) -> Iterator[int]:
-    yield abs(_stray(new) - _stray(old))
+def _charge_rises(old: Device, new: Device) -> Iterator[int]:
+    yield _stray(new) - _stray(old)
     for before, after in zip(old.pods, new.pods, strict=True):
-        yield _move(before.peak_mib, after.peak_mib)
+        yield (after.peak_mib or 0) - (before.peak_mib or 0)
 
 
 def _stray(device: Device) -> int:

@@ -44,14 +44,16 @@ class Inventory:
     def update(self, sample: Sample, offered: Iterable[str] = ()) -> list[Gpu]:
         """The sample's cards and slices, with those in trouble as last known.
 
-        `offered` are the UUIDs that the kubelet lists, to name a card that has never been readable.
+        `offered` are the UUIDs that the kubelet lists. They name a card that has never been readable, and
+        keep one listed that is gone while pods could still be given it.
         """
         gpus = list(sample.gpus)
         present = {gpu.uuid for gpu in gpus}
         missing = [gpu for gpu in self._known.values() if not gpu.parent and gpu.uuid not in present]
-        strangers = (
-            uuid for uuid in offered if uuid.startswith("GPU-") and uuid not in present | {*self._known}
-        )
+        # There can be thousands of replicas, so they are read only when a card is in trouble.
+        on_offer = dict.fromkeys(offered if missing or "" in present else ())
+        named = present | self._known.keys()
+        strangers = (uuid for uuid in on_offer if uuid.startswith("GPU-") and uuid not in named)
         for position, gpu in enumerate(gpus):
             if not gpu.uuid:
                 if old := next((card for card in missing if card.index == gpu.index), None):
@@ -60,7 +62,11 @@ class Inventory:
                 gpus[position] = replace(gpu, uuid=uuid)
         cards = sum(not gpu.parent for gpu in gpus)
         self._expected = max(self._expected, cards)
-        gpus += [card.unread(_VANISHED) for card in missing[: self._expected - cards]]
+        gpus += [
+            card.unread(_VANISHED)
+            for position, card in enumerate(missing)
+            if cards + position < self._expected or card.uuid in on_offer
+        ]
 
         self._known = {
             each.uuid: each for gpu in gpus for each in (self._as_last_known(gpu) if gpu.fault else [gpu])

@@ -1,7 +1,7 @@
 """Turns each round of readings into a report. It does no I/O, and the clock is passed in."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 from agent.history import Peak, PodHistory, Smoothed
@@ -23,6 +23,7 @@ class Observer:
         self._patterns = settings.resource_names
         self._window = settings.agent.peak_window_seconds
         self._pods: dict[tuple[str, str], PodHistory] = {}  # by the device's UUID and the pod's UID
+        self._listed: set[tuple[str, str]] = set()  # those of them in the last report
         self._utilization: dict[str, Smoothed] = defaultdict(Smoothed)
         self._offers: dict[str, Offer] = {}
         self._offers_from: object = None
@@ -33,6 +34,7 @@ class Observer:
         self.inventory.restore(status.devices, same_boot=written > booted_at)
         for device in status.devices:
             for pod in device.pods:
+                self._listed.add((device.uuid, pod.uid))
                 history = self._history(device.uuid, pod.uid)
                 history.first_used_at = _seconds(pod.first_used_at)
                 history.idle_since = _seconds(pod.idle_since)
@@ -46,17 +48,14 @@ class Observer:
         if sample.error:
             return Report(now, error=sample.error, hardware=sample.hardware, kubelet_error=kubelet.error)
 
-        ids = DeviceIds(sample.gpus)
-        offered = (
-            ids.split(each)[0] for listed in (kubelet.offered or {}).values() for each in sorted(listed)
-        )
-        gpus = self.inventory.update(sample, offered)
+        gpus = self.inventory.update(sample, _offered(sample, kubelet))
         devices = [gpu for gpu in gpus if not gpu.mig_enabled]
         self._update_offers(devices, kubelet, node)
         problems = self.inventory.problems(devices, self._offers)
 
         tenants = self._tenants.by_node_uid()
-        uses = attribute(devices, owners, tenants, allocations)
+        uses = attribute(devices, owners, tenants, allocations, self._listed)
+        self._listed = {(use.gpu.uuid, uid) for use in uses for uid in use.pods}
         reports = tuple(self._device(use, problems[use.gpu.uuid], now) for use in uses)
         # Kept while the pod lives, so that a container that crashes and comes back has its peak still.
         living = {tenant.uid for tenant in tenants.values()}
@@ -91,7 +90,7 @@ class Observer:
         if used and history.first_used_at is None:
             history.first_used_at = now
 
-        idle = device.utilization(processes) == 0 or not (processes or device.blind)
+        idle = device.utilization(processes) == 0 or not (processes or device.may_hide_a_pod)
         history.idle_since = (history.idle_since or now) if idle and not tenant.holder else None
 
         history.utilization = {name: history.utilization.get(name) or Smoothed() for name in use.containers}
@@ -118,6 +117,12 @@ class Observer:
         if (history := self._pods.get((uuid, uid))) is None:
             history = self._pods[uuid, uid] = PodHistory(Peak(self._window))
         return history
+
+
+def _offered(sample: Sample, kubelet: PodResources) -> Iterator[str]:
+    ids = DeviceIds(sample.gpus)
+    for listed in (kubelet.offered or {}).values():
+        yield from (ids.split(each)[0] for each in sorted(listed))
 
 
 def _seconds(time: datetime | None) -> float | None:

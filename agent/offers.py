@@ -55,8 +55,8 @@ def find_offers(
             if is_healthy:
                 healthy[uuid].add(number)
 
-    capacity = offered(node.status.capacity, patterns)
     allocatable = offered(node.status.allocatable, patterns)
+    capacity = allocatable | offered(node.status.capacity, patterns)
     unlisted: dict[str, list[Gpu]] = defaultdict(list)
     for gpu in devices:
         if not any(gpu.uuid in known for known in seen.values()):
@@ -75,9 +75,11 @@ def find_offers(
         label = None if working else labelled(node.metadata.labels, resource).replicas
         replicas = max(least, _replicas(total, len(members), label))
         # The Node lags the kubelet by some seconds, so fewer IDs than it says may only be a new setting.
-        agreed = allocatable.get(resource, 0) == sum(len(healthy.get(uuid, ())) for uuid in known)
-        expected = replicas if agreed else least
+        count = sum(len(healthy.get(uuid, ())) for uuid in known)
+        expected = replicas if allocatable.get(resource, 0) == count else least
         for uuid in members:
+            if working and total in (0, count):  # the Node knows of no more IDs, so cards may really differ
+                replicas = expected = known.get(uuid, 1)
             withdrawn = kubelet.offered is not None and len(healthy.get(uuid, ())) < expected
             offers[uuid] = Offer(resource, replicas, withdrawn, plugin_down=withdrawn and not working)
     return offers

@@ -28,6 +28,7 @@ class Gpu:
     used_bytes: int | None = None
     utilization: float | None = None  # percent
     processes: tuple[Process, ...] | None = ()
+    partial: bool = False  # its graphics processes or its MPS clients can't be listed
     temperature: float | None = None  # degrees Celsius
     memory_temperature: float | None = None
     power_watts: float | None = None

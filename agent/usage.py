@@ -11,6 +11,7 @@ from agent.sources import MIB, Allocation, Gpu, Owner, Process
 
 # More than any driver keeps for itself: with this much in use, a process is there even if none is listed.
 _UNEXPLAINED = 1024 * MIB
+_SMALLEST_PROCESS = 128 * MIB  # a CUDA context alone takes more
 
 N = TypeVar("N", int, float)
 
@@ -39,16 +40,28 @@ class DeviceUse:
             use = self.pods[tenant.uid] = Use(tenant)
         return use
 
+    @property
+    def may_hide_a_pod(self) -> bool:
+        """Whether a pod with no process in sight may have one all the same."""
+        gpu = self.gpu
+        if self.blind or not gpu.partial:
+            return self.blind
+        listed = sum(process.used_bytes or 0 for process in gpu.processes or ())
+        return (gpu.used_bytes or 0) - listed > _SMALLEST_PROCESS
+
     def used_bytes(self, processes: Sequence[Process]) -> int | None:
-        if self.blind or (not processes and self.gpu.memory_bytes is None):
+        if self._unknown(processes, self.gpu.memory_bytes):
             return None
         return _sum([process.used_bytes for process in processes])
 
     def utilization(self, processes: Sequence[Process]) -> float | None:
-        if self.blind or (not processes and self.gpu.utilization is None):
+        if self._unknown(processes, self.gpu.utilization):
             return None
         total = _sum([process.utilization for process in processes])
         return None if total is None else min(100.0, total)
+
+    def _unknown(self, processes: Sequence[Process], cards_own: float | None) -> bool:
+        return self.blind if processes else cards_own is None or self.may_hide_a_pod
 
 
 def attribute(
@@ -56,8 +69,12 @@ def attribute(
     owners: Mapping[int, Owner],
     tenants: Mapping[str, Tenant],
     allocations: Iterable[tuple[Tenant, Allocation]] | None,
+    listed: Iterable[tuple[str, str]],
 ) -> list[DeviceUse]:
-    """`tenants` are keyed by the UID in their cgroups. `allocations` is None without the kubelet."""
+    """`tenants` are keyed by the UID in their cgroups. `allocations` is None without the kubelet.
+
+    `listed` says where pods were last time, by the device's UUID and the pod's UID.
+    """
     # If one PID leads to a pod, they are the node's own PIDs, and one that leads nowhere has just exited.
     traceable = any(owner.pod_uid for owner in owners.values())
     uses = {gpu.uuid: DeviceUse(gpu, _blind(gpu, owners, traceable)) for gpu in devices}
@@ -86,6 +103,11 @@ def attribute(
                 use.containers.setdefault(name, []).extend(processes)
 
     if allocations is None:
+        # A pod has its devices for life, also while it runs nothing on them.
+        given = {tenant.uid: tenant for tenant in tenants.values() if tenant.requested}
+        for uuid, uid in listed:
+            if uuid in uses and uid in given and uid not in uses[uuid].pods:
+                uses[uuid].of(given[uid]).containers[given[uid].likely_container] = []
         _guess_replicas([use for device in uses.values() for use in device.pods.values()])
     return list(uses.values())
 

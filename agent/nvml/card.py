@@ -96,8 +96,8 @@ class Card:
         if mode and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
             return (replace(card, mig_enabled=True), *self._slices(handle))
         rates = ask(pynvml.nvmlDeviceGetUtilizationRates, handle)
-        processes = _processes(handle, self._busy(handle))
-        return (replace(card, utilization=rates.gpu if rates else None, processes=processes),)
+        card = replace(card, utilization=rates.gpu if rates else None)
+        return (_with_processes(card, handle, self._busy(handle)),)
 
     def _slices(self, card: Any) -> list[Gpu]:
         """Handles are fetched afresh each time, since a new layout makes old ones stale."""
@@ -108,18 +108,16 @@ class Card:
                 continue
             total, used = _memory(handle)
             _, named, profile = (ask(pynvml.nvmlDeviceGetName, handle) or "").rpartition(" MIG ")
-            slices.append(
-                replace(
-                    self.identity,
-                    uuid=uuid,
-                    parent=self.identity.uuid,
-                    profile=profile if named else "",
-                    instance=ask(pynvml.nvmlDeviceGetGpuInstanceId, handle),
-                    memory_bytes=total,
-                    used_bytes=used,
-                    processes=_processes(handle, None),
-                )
+            piece = replace(
+                self.identity,
+                uuid=uuid,
+                parent=self.identity.uuid,
+                profile=profile if named else "",
+                instance=ask(pynvml.nvmlDeviceGetGpuInstanceId, handle),
+                memory_bytes=total,
+                used_bytes=used,
             )
+            slices.append(_with_processes(piece, handle, None))
         return slices
 
     def _busy(self, handle: Any) -> dict[int, float] | None:
@@ -153,24 +151,25 @@ def _memory_temperature(handle: Any) -> float | None:
     return fields[0].value.uiVal or None  # cards without the sensor answer 0
 
 
-def _processes(handle: Any, busy: dict[int, float] | None) -> tuple[Process, ...] | None:
-    """The compute, graphics and MPS lists, merged by PID."""
+def _with_processes(gpu: Gpu, handle: Any, busy: dict[int, float] | None) -> Gpu:
+    """Adds the compute, graphics and MPS lists, merged by PID."""
     # By their versioned names: the plain ones raise something other than NVMLError on an old driver.
     compute = ask(pynvml.nvmlDeviceGetComputeRunningProcesses_v3, handle, idle=[])
     if compute is None:
-        return None
-    graphics = ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3, handle) or []
-    clients = ask(pynvml.nvmlDeviceGetMPSComputeRunningProcesses_v3, handle) or []
+        return replace(gpu, processes=None)
+    graphics = ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3, handle, idle=[])
+    clients = ask(pynvml.nvmlDeviceGetMPSComputeRunningProcesses_v3, handle, idle=[])
     used: dict[int, int | None] = {}
-    for entry in (*compute, *graphics, *clients):
+    for entry in (*compute, *(graphics or ()), *(clients or ())):
         known = [n for n in (used.get(entry.pid), entry.usedGpuMemory) if n is not None]
         used[entry.pid] = max(known, default=None)
 
     # Some drivers charge all MPS work to the server, and some number PIDs differently in the two
     # calls. Work that is charged to nobody we could name must not make everyone look idle.
-    workers = {entry.pid for entry in clients} or used.keys()
+    workers = {entry.pid for entry in clients or ()} or used.keys()
     if busy and any(busy.values()) and workers.isdisjoint(busy):
         busy = None
-    return tuple(
+    processes = tuple(
         Process(pid, size, None if busy is None else busy.get(pid, 0.0)) for pid, size in used.items()
     )
+    return replace(gpu, processes=processes, partial=graphics is None or clients is None)

@@ -28,7 +28,7 @@ class Nvml:
         self._child: asyncio.subprocess.Process | None = None
         self._killed: list[asyncio.subprocess.Process] = []
         self._request: asyncio.Task[Sample] | None = None
-        self._asked_at = 0.0
+        self._stale_at = 0.0
         self._kill_after = KILL_AFTER
         self._last: Sample | None = None
         self._trouble_since: float | None = None
@@ -38,7 +38,7 @@ class Nvml:
         if self._request is None:
             if self._last and self._last.error and time.monotonic() < self._retry_at:
                 return self._last
-            self._request, self._asked_at = asyncio.create_task(self._ask()), time.monotonic()
+            self._request, self._stale_at = asyncio.create_task(self._ask()), time.monotonic() + STALE
         request = self._request
         await asyncio.wait([request], timeout=PATIENCE if self._last else 2 * STALE)  # a start is slow
         if request.done():
@@ -46,7 +46,7 @@ class Nvml:
             sample = request.result()
             self._last = replace(sample, xids=())
             return sample
-        if self._last is None or time.monotonic() - self._asked_at >= STALE:
+        if self._last is None or time.monotonic() >= self._stale_at:
             self._last = Sample(error=_HUNG)
         return self._last
 
@@ -67,9 +67,12 @@ class Nvml:
 
     async def _ask(self) -> Sample:
         # A card that was lost or hung stays so for the process that saw it, even once it is reset.
-        if self._trouble_since is not None and time.monotonic() >= self._retry_at:
+        # But while the last such process is stuck, so is the card, and this one serves the other cards.
+        self._killed = [child for child in self._killed if child.returncode is None]
+        if self._trouble_since is not None and time.monotonic() >= self._retry_at and not self._killed:
             await self._stop()
-        restarted = self._child is None
+        if restarted := self._child is None:
+            self._stale_at += 2 * STALE  # a start is slow, and a hung card takes seconds to show itself
         sample = await self._exchange()
         if sample.error:
             await self._stop()
@@ -84,7 +87,6 @@ class Nvml:
         return sample
 
     async def _exchange(self) -> Sample:
-        self._killed = [child for child in self._killed if child.returncode is None]
         if self._child is None and len(self._killed) >= MOST_STUCK:
             return Sample(error=_HUNG)
         try:

@@ -56,6 +56,14 @@ def test_a_pid_that_is_used_again_is_looked_up_again(tmp_path):
     (tmp_path / "7/cgroup").write_text(f"0::{PATHS[0]}")
     cgroups = Cgroups(tmp_path)
     assert cgroups.owners({7, 8}) == {7: Owner(UID, CID)}
-    assert cgroups.owners(()) == {}
     (tmp_path / "7/cgroup").write_text("0::/init.scope")
     assert cgroups.owners({7}) == {7: NO_POD}
+
+
+def test_a_process_that_has_exited_keeps_its_owner_while_nvml_lists_it(tmp_path):
+    (tmp_path / "7").mkdir()
+    (tmp_path / "7/cgroup").write_text(f"0::{PATHS[0]}")
+    cgroups = Cgroups(tmp_path)
+    cgroups.owners({7})
+    (tmp_path / "7/cgroup").unlink()
+    assert [cgroups.owners(pids) for pids in ({7}, (), {7})] == [{7: Owner(UID, CID)}, {}, {}]

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import pickle
 import subprocess
 import sys
 
@@ -11,7 +12,7 @@ import pytest
 from agent.nvml import source
 from agent.nvml.causes import NO_HARDWARE, diagnose
 from agent.nvml.source import Nvml
-from agent.sources import MIB, Xid
+from agent.sources import MIB, Gpu, Sample, Xid
 from lab.nvml.state import HANG, Card, Process, StandIn
 
 
@@ -70,6 +71,7 @@ def test_any_one_call_may_be_missing(nvml):
     [card] = sampling(lambda until: until(lambda sample: sample.gpus)).gpus
     assert (card.uuid, card.fault, card.used_bytes, card.utilization) == ("GPU-a", "", 3000 * MIB, None)
     assert [(process.used_bytes, process.utilization) for process in card.processes] == [(3000 * MIB, None)]
+    assert card.partial
 
 
 def test_work_charged_to_the_mps_server_does_not_make_its_clients_idle(nvml):
@@ -124,6 +126,37 @@ def test_i1_a_card_that_hung_is_tried_again_in_a_new_process(nvml, monkeypatch):
         assert card.used_bytes == 3000 * MIB
 
     sampling(scenario)
+
+
+def test_i1_a_card_that_hangs_beyond_sigkill_never_costs_the_others_their_readings(monkeypatch):
+    sample = Sample((Gpu("GPU-a", fault="hangs"), Gpu("GPU-b")))
+    children = []
+
+    class Unkillable:
+        """Answers, and stays in the kernel for good."""
+
+        returncode = None
+        close = kill = lambda _: None
+
+        def __init__(self):
+            self.stdin, self.stdout = self, asyncio.StreamReader()
+            children.append(self)
+
+        def write(self, _):
+            data = pickle.dumps(sample)
+            self.stdout.feed_data(len(data).to_bytes(4) + data)
+
+        async def wait(self):
+            raise TimeoutError
+
+    monkeypatch.setattr(source, "_spawn", lambda: asyncio.sleep(0, Unkillable()))
+    monkeypatch.setattr(source, "RETRY_CARD", (0, 0))
+
+    async def scenario(until):
+        return [await until(lambda _: True) for _ in range(10)]
+
+    assert sampling(scenario) == [sample] * 10
+    assert len(children) == 2
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from agent.history import Peak
 from agent.observer import Observer
 from agent.pods import HANDOVER, NodePod, Tenants
 from agent.report import moment
-from agent.sources import MIB, Allocation, Gpu, Owner, PodResources, Process, Sample, Xid
+from agent.sources import MIB, NO_POD, Allocation, Gpu, Owner, PodResources, Process, Sample, Xid
 from cluster.gpunode import Device, GpuNodeStatus, PodUse
 from cluster.objects import Node
 from cluster.settings import Settings
@@ -32,9 +32,9 @@ class Bench:
         manifest["metadata"]["uid"] = uid
         self.tenants.put(NodePod.model_validate(manifest | {"status": {"phase": phase}}))
 
-    def see(self, now, *gpus, given=(), xids=(), offered=None):
+    def see(self, now, *gpus, given=(), xids=(), offered=None, error=""):
         kubelet = PodResources(
-            tuple(Allocation("default", "a", "main", GPU, each) for each in given), offered
+            tuple(Allocation("default", "a", "main", GPU, each) for each in given), offered, error
         )
         owners = {1: Owner("old")} if any(gpu.processes for gpu in gpus) else {}
         report = self.observer.observe(Sample(gpus, xids), kubelet, owners, Node(), now)
@@ -111,6 +111,20 @@ def test_a_recreated_pod_may_get_the_very_same_replica(bench, phase, now):
     assert uids(bench.see(now, card(), given=["GPU-a::0"])) == [[("new", 1)]]
 
 
+def test_without_the_kubelet_a_pod_keeps_its_card_and_its_peak_between_processes(bench):
+    bench.see(0, card("GPU-a", mib=9000), card("GPU-b"), error="no socket")
+    devices = bench.see(1, card("GPU-a"), card("GPU-b"), error="no socket")
+    assert uids(devices) == [[("old", 1)], []]
+    assert (devices[0].pods[0].used_mib, devices[0].pods[0].peak_mib) == (0, 9000)
+    bench.put("old", "Succeeded")
+    assert uids(bench.see(2, card("GPU-a"), error="no socket")) == [[], []]
+
+
+def test_a_pod_that_has_no_process_keeps_its_card_through_a_kubelet_restart(bench):
+    bench.see(0, card(), given=["GPU-a"])
+    assert uids(bench.see(10, card(), error="unavailable")) == [[("old", 1)]]
+
+
 def test_a_finished_pod_is_not_listed_and_a_static_pod_is(bench):
     bench.put("old", "Succeeded")
     assert uids(bench.see(0, card(mib=100), given=["GPU-a"])) == [[]]
@@ -125,12 +139,32 @@ def test_memory_in_use_with_no_process_in_sight_is_not_taken_for_an_idle_pod(ben
     assert (device.unmatched, device.pods[0].used_mib, device.pods[0].idle_since) == (True, None, None)
 
 
+@pytest.mark.parametrize(("mib", "used"), [(526, None), (28, 0)])
+def test_a_pod_is_not_idle_if_its_processes_may_be_on_a_list_that_cant_be_read(bench, mib, used):
+    server = Process(2, 28 * MIB, 0)
+    sample = Sample((card(used_bytes=mib * MIB, processes=(server,), partial=True),))
+    kubelet = PodResources((Allocation("default", "a", "main", GPU, "GPU-a::0"),))
+    [device] = bench.observer.observe(sample, kubelet, {2: NO_POD}, Node(), 100).devices
+    [use] = device.published().pods
+    assert (use.used_mib, use.utilization, use.idle_since is None) == (used, used, used is None)
+
+
 def test_i2_a_card_that_vanishes_stays_listed_but_one_that_is_replaced_does_not(bench):
     bench.see(0, card("GPU-a"), card("GPU-b", index=1))
     for now in (1, 2):
         found = [(each.uuid, each.healthy, each.memory_mib) for each in bench.see(now, card("GPU-b"))]
         assert found == [("GPU-b", True, 22500), ("GPU-a", False, 22500)]
     assert [each.uuid for each in bench.see(3, card("GPU-c"), card("GPU-b"))] == ["GPU-c", "GPU-b"]
+
+
+@pytest.mark.parametrize(("offered", "listed"), [(["GPU-a", "GPU-b"], 2), (["GPU-a"], 1)])
+def test_i2_a_vanished_card_outlasts_a_restart_while_a_pod_could_be_given_it(bench, offered, listed):
+    devices = bench.see(0, card("GPU-a"), card("GPU-b", index=1))
+    restarted = Bench()
+    restarted.observer.restore(GpuNodeStatus(devices=devices), now=1, booted_at=0)
+    for now in (1, 2):
+        found = restarted.see(now, card("GPU-a"), offered={GPU: offered})
+        assert [each.healthy for each in found] == [True, False][:listed]
 
 
 def test_i2_a_card_that_was_never_readable_is_named_by_the_kubelet(bench):
@@ -169,6 +203,8 @@ def status(used=4000, peak=5000, stray=0, busy=50, replicas=1, problem=""):
         (status(problem="lost"), 0, "change", "change"),
         (status(peak=5200), 0, "change", "reading"),
         (status(stray=200), 0, "change", "reading"),
+        (status(stray=-200), 1, "reading", None),
+        (status(stray=-200), 5, "reading", "reading"),
         (status(used=2000), 1, "change", None),
         (status(used=2000), 5, "change", "reading"),
         (status(busy=90), 5, "change", "reading"),

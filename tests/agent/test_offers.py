@@ -66,6 +66,11 @@ def test_a_withdrawn_card_is_told_from_one_that_was_never_offered():
     assert offers([A, B], replicas(A, 0, 1), 2) == [Offer(GPU, 2), Offer()]
 
 
+@pytest.mark.parametrize("capacity", [5, 0])
+def test_a_card_with_fewer_replicas_than_its_neighbour_is_not_withdrawn(capacity):
+    assert offers([A, B], [*replicas(A, 0, 1, 2, 3), B.uuid], capacity) == [Offer(GPU, 4), Offer(GPU)]
+
+
 def test_a_plugin_that_is_down_says_nothing_about_the_cards():
     assert offers([A, B], [], 8, 0) == [Offer(GPU, 4, withdrawn=True, plugin_down=True)] * 2
     assert offers([A, B], [], 0) == [Offer()] * 2
@@ -92,3 +97,9 @@ def test_a_renamed_resource_wins_over_what_running_pods_hold_under_the_old_name(
 def test_gkes_ids_name_cards_by_their_minor_number():
     cards = [replace(A, minor=1), replace(B, minor=0)]
     assert offers(cards, ["nvidia0/vgpu0", "nvidia0/vgpu1"], 2) == [Offer(), Offer(GPU, 2)]
+
+
+def test_a_node_that_states_only_what_is_allocatable_still_names_the_resource():
+    node = Node.model_validate({"status": {"allocatable": {GPU: 4}}})
+    found = find_offers([A], PodResources(error="no socket"), node, Settings().resource_names)
+    assert found == {A.uuid: Offer(GPU, 4)}
