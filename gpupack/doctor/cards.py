@@ -30,9 +30,16 @@ def check_books(node: str, survey: Survey) -> Iterator[Finding]:
             message = f"{which} is overbooked by {size(-card.free)}, so its pods may run out of memory."
             remedy = "See which use more than they asked for."
             yield warning("overbooked", message, remedy, f"gpupack top -A {node}")
-        if card.stray >= _NOTABLE_STRAY_MIB and not state.stale and not seat.device.unmatched:
-            message = f"{which} has {size(card.stray)} in use that belongs to no pod, and so is not free."
+        if state.stale:
+            continue
+        if (stray := seat.stray_mib or 0) >= _NOTABLE_STRAY_MIB:
+            message = f"{which} has {size(stray)} in use that belongs to no pod, and so is not free."
             yield note("stray", message, "nvidia-smi on the node names the process.")
+        if (taken := sum(use.used_mib or 0 for use in seat.guests)) >= _NOTABLE_STRAY_MIB:
+            message = f"{which} has {size(taken)} in use by pods that were not given it, and so is not free."
+            finding = note("unrequested", message, "Most often their image sets NVIDIA_VISIBLE_DEVICES=all.")
+            finding.pods = [f"{use.namespace}/{use.name}" for use in seat.guests]
+            yield finding
     if state.unheld and not state.stale:
         yield _unheld(state, survey)
 

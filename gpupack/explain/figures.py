@@ -8,8 +8,8 @@ from extender.reasons import Reason
 from extender.state import NodeState
 from extender.tenant import Ask
 from gpupack.explain.result import CardFigures
-from gpupack.survey.survey import Seat
-from gpupack.survey.words import count, some
+from gpupack.survey.survey import Seat, Survey
+from gpupack.survey.words import count, duration, some
 
 _MOST_CARDS = 4
 
@@ -83,6 +83,18 @@ def in_figures(reason: Reason, ask: Ask, state: NodeState, seats: Sequence[Seat]
             return reason.text.removeprefix("node(s) ")
 
 
+def staleness(node: str, survey: Survey) -> str:
+    """What is wrong with the readings of a node that is stale."""
+    if (age := survey.age_of_readings(node)) is not None:
+        return f"its readings are stale, {duration(age)} old"
+    report = survey.reports.get(node)
+    return (
+        "its readings are stale, since NVML can't be read"
+        if report and report.error
+        else "it has no readings"
+    )
+
+
 def replicas(ask: Ask, state: NodeState) -> str:
     said = []
     for resource, number in wanted(ask).items():
@@ -99,7 +111,14 @@ def _memory(ask: Ask, state: NodeState, seats: Sequence[Seat]) -> str:
     said = [f"needs {some(f'{needed(ask, seat)}Mi' for seat in known)}"]
     for seat in shown:
         card = seat.card
-        stray = f" ({card.stray}Mi is used outside any pod)" if card.stray else ""
+        where = "outside any pod"
+        if seat.guests:
+            where = (
+                f"with no booking, also by {some((f'{use.namespace}/{use.name}' for use in seat.guests), 2)}"
+            )
+        elif seat.stray_mib is None:
+            where = "beyond what is booked"
+        stray = f" ({card.stray}Mi is used {where})" if card.stray else ""
         said.append(f"{seat.name} has {max(card.free, 0)}Mi free of {card.memory}Mi{stray}")
     if len(shown) < len(known):
         said.append(f"{len(known) - len(shown)} more lie between")

@@ -4,7 +4,7 @@ from cluster import names
 from cluster.quantity import format_mib
 from cluster.request import gpu_request
 from extender.state import Basis, Charge
-from gpupack.explain.figures import card_figures
+from gpupack.explain.figures import card_figures, staleness
 from gpupack.explain.result import Answer
 from gpupack.explain.waiting import UNSEEN, recreate
 from gpupack.survey.admission import admission
@@ -51,6 +51,8 @@ def why_placed(pod: Pod, survey: Survey) -> Answer:
                 _add_stay(answer, seat, charge, survey)
     if not answer.cards and node in survey.nodes:
         answer.details.append("The agent has not said which card it has.")
+    if answer.cards and survey.ledger.states[node].stale:
+        answer.details.append(f"The node's figures may be wrong: {staleness(node, survey)}.")
     if container := pod.troubled:
         answer.details.append(sentence(f"Its container {container.name} is not running: {container.trouble}"))
     return answer

@@ -12,7 +12,7 @@ from gpupack.explain.result import Cause, Prospect
 from gpupack.survey.matching import CORDON, is_condition, taint_text, unselected, untolerated
 from gpupack.survey.objects import Node, Pod
 from gpupack.survey.survey import Seat, Survey
-from gpupack.survey.words import duration, some
+from gpupack.survey.words import some
 
 Obstacle = tuple[Cause, str, str]  # its kind, the facts, and the next step
 
@@ -47,16 +47,17 @@ def _prospect(pod: Pod, ask: Ask, node: Node, survey: Survey, with_cards: bool) 
 
 
 def _counted(ask: Ask, state: NodeState) -> Reason | None:
-    """The extender lets an ignored pod through, but kube-scheduler still counts its replicas."""
-    for claim in ask.gpus.claims if ask.policy.ignore else ():
-        if (pool := state.pools.get(claim.resource)) is None or pool.vacant < claim.count:
-            return Reason.NO_REPLICA if pool else Reason.NO_GPU
+    """kube-scheduler wants every resource there, and counts the replicas even of a pod that we ignore."""
+    claims = ask.gpus.claims
+    if any(claim.resource not in state.pools for claim in claims):
+        return Reason.MAINTENANCE if state.host.maintenance else Reason.NO_GPU
+    if ask.policy.ignore and any(state.pools[claim.resource].vacant < claim.count for claim in claims):
+        return Reason.NO_REPLICA
     return None
 
 
 def _gpus(verdict: Verdict, ask: Ask, state: NodeState, seats: list[Seat], survey: Survey) -> Obstacle:
-    age = survey.age_of_readings(state.name)
-    readings = "it has no readings" if age is None else f"its readings are {duration(age)} old"
+    readings = figures.staleness(state.name, survey)
     if not isinstance(verdict, Reason):
         spare = max(option.spare for option in verdict)
         room = f"has room, with {spare}Mi to spare" if spare else "has room"

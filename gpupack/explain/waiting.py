@@ -5,6 +5,7 @@ import shlex
 
 from cluster import names
 from cluster.policy import Policy, PolicyError
+from extender.reasons import Reason
 from gpupack.explain.prospects import prospects
 from gpupack.explain.result import Answer, Cause, Prospect
 from gpupack.survey.admission import Admission, admission
@@ -86,7 +87,7 @@ def _not_ours(pod: Pod, survey: Survey, among_nodes: Answer) -> Answer | None:
             command=command,
             details=[among_nodes.summary] if among_nodes.cause in _PLAIN_CAUSES else [],
         )
-    if named == ours:
+    if named == ours or _extender_spoke(pod):
         return None
     why = UNSEEN.get(seen, f"{ours} was not running when it was created")
     if among_nodes.cause in _PLAIN_CAUSES:
@@ -95,6 +96,12 @@ def _not_ours(pod: Pod, survey: Survey, among_nodes: Answer) -> Answer | None:
     step, command = recreate(pod) if seen == "admitted" else (f"See what {named} says of it.", "")
     summary = f"It belongs to another scheduler, {named}. {why}."
     return Answer(cause="other-scheduler", summary=summary, next_step=step, command=command)
+
+
+def _extender_spoke(pod: Pod) -> bool:
+    """Without the settings, this is the only sign that the extender serves the cluster's own scheduler."""
+    tried = pod.status.condition("PodScheduled")
+    return tried is not None and any(reason.text in tried.message for reason in Reason)
 
 
 def _unanswered(pod: Pod, survey: Survey) -> Answer | None:

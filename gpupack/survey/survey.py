@@ -44,6 +44,20 @@ class Seat:
                 return use
         return PodUse()
 
+    @property
+    def guests(self) -> list[PodUse]:
+        """Pods with memory here and no charge: they asked for no GPU, or are hidden from the survey."""
+        charged = [self.use(charge.tenant) for charge in self.card.charges]
+        return [use for use in self.device.pods if use.used_mib and use not in charged]
+
+    @property
+    def stray_mib(self) -> int | None:
+        """What the agent sees in use outside any pod. The ledger's figure also has the guests."""
+        device = self.device
+        if device.used_mib is None or device.unmatched or any(use.used_mib is None for use in device.pods):
+            return None
+        return max(device.used_mib - sum(use.used_mib or 0 for use in device.pods), 0)
+
 
 @dataclass(frozen=True)
 class Survey:

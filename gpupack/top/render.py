@@ -18,6 +18,7 @@ Row = list[Cell]
 _HEADER: Row = ["NAME", "MEMORY", "USED", "ASKED", "FREE", "UTIL", ""]
 _FIGURES = (2, 3, 4, 5)
 _SHORTEST_BAR, _LONGEST_BAR, _NARROWEST_NAMES, _ROOM_FOR_NOTES = 12, 32, 14, 11
+_DRIVERS_OWN_MIB = 16  # even an empty card has a little in use
 _USED, _OVER, _BOOKED, _FREE = ("█", "green"), ("▓", "red"), ("▒", "cyan"), ("·", "dim")
 
 
@@ -47,9 +48,7 @@ def render(usage: Usage, screen: Screen) -> None:
         screen.remedy("", f"gpupack explain {usage.waiting_pods[0]}", 2)
     screen.unchecked(usage.unchecked)
     if any(gap.what == PODS for gap in usage.unchecked):
-        screen.prose(
-            "What other pods use shows under (no pod), and less may be free than it seems.", lead="    "
-        )
+        screen.prose("What other pods asked for is unknown, so less may be free than it seems.", lead="    ")
 
 
 def _layout(usage: Usage, width: int) -> _Layout:
@@ -73,7 +72,7 @@ def _rows(usage: Usage, layout: _Layout) -> Iterator[Row]:
             yield _card_row(card, layout)
             for pod in card.pods:
                 yield from _named(layout.name(pod), _pod_cells(pod, card, layout), layout)
-            if card.stray_mib and card.memory_mib:
+            if card.stray_mib and card.stray_mib > _DRIVERS_OWN_MIB and card.memory_mib:
                 bar = _bar(layout.bar, card.memory_mib, (card.stray_mib, ("█", "yellow")))
                 yield [styled("    (no pod)", "yellow"), bar, size(card.stray_mib), ""]
         for key in node.unlocated_pods:
@@ -128,6 +127,8 @@ def _pod_cells(pod: PodUsage, card: CardUsage, layout: _Layout) -> Row:
     bar = _bar(layout.bar, card.memory_mib, *parts) if card.memory_mib else ""
     if pod.size_mib is not None:
         asked = size(pod.size_mib)
+    elif pod.charged_by == "use":
+        asked = "-"
     else:
         asked = "all" if card.replicas == 1 else f"~{size(pod.charged_mib)}" if card.memory_mib else "?"
     note = styled("over size", "red") if pod.over_size else styled("idle" * pod.idle, "yellow")

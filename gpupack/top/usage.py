@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 from pydantic import Field
 
@@ -31,7 +32,7 @@ class PodUsage(Model):
     replicas: int
     size_mib: int | None = Field(alias="sizeMiB")
     charged_mib: int = Field(alias="chargedMiB")
-    charged_by: Basis
+    charged_by: Basis | Literal["use"]  # the last for a pod that is known only from its processes
     used_mib: int | None = Field(alias="usedMiB")
     peak_mib: int | None = Field(alias="peakMiB")
     utilization: int | None
@@ -55,7 +56,7 @@ class CardUsage(Model):
     memory_mib: int | None = Field(alias="memoryMiB")
     used_mib: int | None = Field(alias="usedMiB")
     asked_mib: int = Field(alias="askedMiB")  # its pods' sizes, and the charges of those without one
-    stray_mib: int = Field(alias="strayMiB")
+    stray_mib: int | None = Field(alias="strayMiB")
     free_mib: int | None = Field(alias="freeMiB")  # negative if over-committed
     utilization: int | None
     pods: list[PodUsage]
@@ -141,14 +142,30 @@ def _node(name: str, survey: Survey, namespace: str | None) -> NodeUsage:
         stale=state.stale,
         readings_age_seconds=None if age is None else int(age),
         error=report.error if report else "",
-        cards=[_card(seat, survey, namespace) for seat in survey.seats(name)],
+        cards=[_card(seat, survey, namespace, state.stale) for seat in survey.seats(name)],
         unlocated_pods=sorted(key_of(tenant) for tenant in adrift if namespace in (None, tenant.namespace)),
     )
 
 
-def _card(seat: Seat, survey: Survey, namespace: str | None) -> CardUsage:
+def _guest(use: PodUse) -> PodUsage:
+    return PodUsage(
+        **use.model_dump(include={"namespace", "name", "replicas", "used_mib", "peak_mib", "utilization"}),
+        pinned=False,
+        size_mib=None,
+        charged_mib=use.used_mib or 0,
+        charged_by="use",
+        idle=False,
+        idle_seconds=None,
+        over_size=False,
+        suggested_mib=None,
+    )
+
+
+def _card(seat: Seat, survey: Survey, namespace: str | None, stale: bool) -> CardUsage:
     card, device = seat.card, seat.device
     pods = [pod_usage(seat, charge, survey) for charge in card.charges if not charge.tenant.is_holder]
+    asked = sum(pod.size_mib or pod.charged_mib for pod in pods)
+    pods += [] if stale else map(_guest, seat.guests)  # in old readings they are most likely pods that ended
     listed = [pod for pod in pods if namespace in (None, pod.namespace)]
     return CardUsage(
         name=seat.name,
@@ -163,8 +180,8 @@ def _card(seat: Seat, survey: Survey, namespace: str | None) -> CardUsage:
         replicas_taken=card.taken,
         memory_mib=card.memory,
         used_mib=device.used_mib,
-        asked_mib=sum(pod.size_mib or pod.charged_mib for pod in pods),
-        stray_mib=card.stray,
+        asked_mib=asked,
+        stray_mib=seat.stray_mib,
         free_mib=None if card.memory is None else card.free,
         utilization=device.utilization,
         pods=sorted(listed, key=lambda pod: (-pod.charged_mib, pod.namespace, pod.name)),

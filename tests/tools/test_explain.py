@@ -27,6 +27,12 @@ def hungry():
     return manifest
 
 
+def two_resources():
+    manifest = admitted("p", 2)
+    manifest["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/mig-1g.5gb"] = "1"
+    return manifest
+
+
 # The node, its card's readings, the pod; then the cause, and words that the text must have.
 CASES = {
     "gated": ({}, {}, admitted("p", schedulingGates=[{"name": "a.io/queue"}]), "gated", "a.io/queue"),
@@ -88,6 +94,7 @@ CASES = {
         "never-fits",
         "mode is time-slicing",
     ),
+    "two resources": ({}, {}, two_resources(), "never-fits", "offers nvidia.com/gpu"),
     "cpu": ({}, {}, hungry(), "never-fits", "needs 100000m of CPU"),
     "unhealthy": ({}, {"healthy": False, "problem": "Xid 79"}, admitted("p"), "unavailable", "Xid 79"),
     "maintenance": (
@@ -153,8 +160,10 @@ def test_stale_readings_are_the_cause_only_where_they_stand_in_the_way(plane, ku
         kube.create(admitted(name, policy={"memory": "8Gi"}, nodeSelector=selector, **options))
 
     assert [explain(name)["cause"] for name in ("on-full", "on-bare", "pinned")] == ["stale-readings"] * 3
-    assert explain("on-full")["nodes"][0]["detail"].startswith("its readings are 10m old")
+    assert explain("on-full")["nodes"][0]["detail"].startswith("its readings are stale, 10m old")
     assert explain("on-whole")["cause"] == "fits"
+    resident(kube, "placed", "whole", 100)
+    assert "stale" in explain("placed")["details"][-1]
 
 
 def test_a_scheduler_is_absent_unless_it_holds_its_lease_or_has_tried_the_pod(plane, kube, explain):
@@ -167,6 +176,14 @@ def test_a_scheduler_is_absent_unless_it_holds_its_lease_or_has_tried_the_pod(pl
 
     hold_lease(plane, renewed=600)
     assert explain("p")["cause"] == "scheduler-absent"
+
+
+def test_the_clusters_own_scheduler_is_ours_if_it_gives_the_extenders_reasons(kube, explain):
+    report(kube, add_node(kube, replicas=4), holding(stray=20000))
+    kube.create(admitted("p", policy={"memory": "8Gi"}, schedulerName="default-scheduler"))
+    message = f"0/1 nodes are available: 1 {Reason.NO_MEMORY.text}."
+    set_status(kube, "p", conditions=[{"type": "PodScheduled", "status": "False", "message": message}])
+    assert explain("p")["cause"] == "no-memory"
 
 
 def test_a_pod_that_the_kubelet_turned_away(kube, explain, doctor):

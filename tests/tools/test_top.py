@@ -13,7 +13,7 @@ import pytest
 from lab.hardware import A100
 from lab.proxy import FaultProxy
 from lab.wait import eventually
-from tests.tools.scenes import add_node, admitted, ago, holding, report, resident
+from tests.tools.scenes import add_node, admitted, ago, hold_lease, holding, report, resident
 
 LONG = "a-notebook-with-a-very-long-name-7d9f8c6b5-x2x9k"
 
@@ -47,7 +47,7 @@ def test_it_shows_asked_against_used_and_who_is_idle_or_over_size(busy_cluster, 
         [card[f"{key}MiB"] for key in ("used", "asked", "stray", "free")]
         for card in usage["nodes"][0]["cards"]
     ]
-    assert figures == [[8000, 16384, 0, 22500 - 6000 - 12288], [4664, 8192 + 1650, 3000, 22500 - 9842 - 3000]]
+    assert figures == [[8000, 16384, 0, 22500 - 6000 - 12288], [4664, 8192 + 1650, 3064, 22500 - 9842 - 3000]]
     assert {name: (p["overSize"], p["idle"], p["suggestedMiB"]) for name, p in pods_of(usage).items()} == {
         "over": (True, False, 6656),
         "roomy": (False, False, 2304),
@@ -95,10 +95,26 @@ def test_unknown_is_never_zero_or_idle(kube, gpupack):
     usage, text = gpupack("top", "-o", "json").json, gpupack("top").out
 
     [card] = usage["nodes"][1]["cards"]
-    assert [card[key] for key in ("memoryMiB", "usedMiB", "freeMiB", "utilization")] == [None] * 4
+    assert {card[key] for key in ("memoryMiB", "usedMiB", "freeMiB", "strayMiB", "utilization")} == {None}
     assert usage["nodes"][0]["unlocatedPods"] == ["default/new"]
     assert "stale: readings are 10m old" in text
     assert "idle" not in text
+
+
+def test_e1_a_pod_that_asked_for_no_gpu_is_named_and_all_adds_up_to_the_card(plane, kube, gpupack, doctor):
+    hold_lease(plane)
+    spec = add_node(kube, replicas=4)
+    uses = resident(kube, "fair", "n1", 1000), resident(kube, "sly", "n1", 9000, gpus=0, use={"replicas": 0})
+    report(kube, spec, holding(*uses, stray=28))
+    kube.create(admitted("big", policy={"memory": "20Gi"}))
+
+    usage, found = gpupack("top", "-o", "json").json, doctor()
+
+    assert {name: pod["usedMiB"] for name, pod in pods_of(usage).items()} == {"fair": 1000, "sly": 9000}
+    [card] = usage["nodes"][0]["cards"]
+    assert (card["usedMiB"], card["strayMiB"], card["askedMiB"]) == (10028, 28, 5625)
+    assert (found["unrequested"]["pods"], "stray" in found) == (["default/sly"], False)
+    assert "also by default/sly" in gpupack("explain", "big").out
 
 
 def test_watch_follows_changes_and_outlives_an_outage(plane, kube, spawn):
