@@ -66,6 +66,8 @@ class Keeper:
         for card in state.cards:
             if card.holder and not card.pinned and lasted(card.holder, "idle") >= self._rules.linger_seconds:
                 self._ledger.retire(card.holder)
+        if state.unheld.difference(card.uuid for card in state.cards):
+            return  # a pinned card is out of sight, as when the plugin is away, and any of these may have it
         for hold in state.holds:
             if lasted(hold.holder, "starting") >= self._rules.start_timeout_seconds:
                 self._ledger.retire(hold.holder)
@@ -74,9 +76,10 @@ class Keeper:
     def _end_pauses(self, now: float) -> None:
         for node, (until, _) in list(self._pauses.items()):
             state = self._ledger.states.get(node)
-            if now >= until and state is not None and state.holder_failed:
+            forgiven = now >= until + _FORGIVEN_AFTER
+            if forgiven or (now >= until and state is not None and state.holder_failed):
                 self._ledger.set_holder_failed(node, False)
-            if now >= until + _FORGIVEN_AFTER:
+            if forgiven:
                 del self._pauses[node]
 
 

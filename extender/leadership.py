@@ -23,7 +23,8 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.05
 _CATCH_UP_SECONDS = 4  # how long a bind waits for it; the scheduler retries after that
 
-Term = tuple[str, datetime | None]  # one unbroken spell of holding the Lease
+# One unbroken spell of holding the Lease: the changes of holder seen, and the time, which is optional.
+Term = tuple[int, datetime | None]
 
 
 class Leadership:
@@ -35,6 +36,7 @@ class Leadership:
         self._api, self._name, self._catch_up = api, lease, catch_up
         self._host = socket.gethostname()
         self._lease = Lease()
+        self._handovers = 0
         self._caught_up_for: Term | None = None
 
     @property
@@ -68,12 +70,13 @@ class Leadership:
             await together(watch.run(), self._take_over())
 
     def _put(self, lease: Lease) -> None:
+        self._handovers += lease.spec.holder_identity != self._lease.spec.holder_identity
         self._lease = lease
 
     def _term(self) -> Term | None:
         holder = self._lease.holder(time.time())
         ours = self._host in (holder, holder.rpartition("_")[0])
-        return (holder, self._lease.spec.acquire_time) if ours else None
+        return (self._handovers, self._lease.spec.acquire_time) if ours else None
 
     async def _take_over(self) -> NoReturn:
         while True:

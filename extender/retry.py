@@ -41,6 +41,7 @@ class _Waiter:
     ask: Ask  # as it was refused; a workload's peak can change it
     nodes: frozenset[str]
     since: float
+    unseen: bool = False  # a round has passed it over, because the watch didn't show it yet
 
 
 class Retrier:
@@ -92,10 +93,12 @@ class Retrier:
             uid: s for uid, s in self._sent.items() if uid in pending and now - s[1] < _COMING_SECONDS
         }
         for uid, waiter in list(self._waiters.items()):
-            if uid not in pending and (self._ledger.bound(uid) or now - waiter.since > _UNSEEN_SECONDS):
-                del self._waiters[uid]
-            elif (ask := self._ledger.informed(waiter.tenant)) != waiter.ask:
-                waiter.ask = ask
+            if uid not in pending:
+                waiter.unseen = True
+                if self._ledger.bound(uid) or now - waiter.since > _UNSEEN_SECONDS:
+                    del self._waiters[uid]
+            elif (ask := self._ledger.informed(waiter.tenant)) != waiter.ask or waiter.unseen:
+                waiter.ask, waiter.unseen = ask, False
                 self._changed |= waiter.nodes
 
         # The scheduler's own order: by priority, and then by age.

@@ -1,0 +1,83 @@
+"""The decisions of the loops that run between the scheduler's calls, with no cluster."""
+
+import asyncio
+import socket
+import time
+from dataclasses import replace
+from types import SimpleNamespace
+
+from cluster.names import GPU
+from cluster.objects import Lease
+from extender.keeper import Keeper
+from extender.leadership import Leadership
+from extender.mirror import Pending
+from extender.retry import Retrier
+from extender.tenant import Tenant
+from tests.extender.builders import NOW, SETTINGS, Books, at, device, pinned, tenant, use
+
+
+def test_a_holder_with_pods_outlasts_the_device_plugins_absence():
+    holder = replace(Tenant.holder("holder", "n", SETTINGS), uid="holder")
+    books = Books().node(device("A", use("holder"), replicas=1), device("B", replicas=1))
+    books.ledger.put_tenant(holder)
+    books.ledger.put_tenant(pinned("p", 0.3, node="n", card="A"))
+    keeper = Keeper(books.ledger)
+    books.node(offers={GPU: 0})
+    assert not any(keeper.review(NOW + seconds).delete for seconds in (0, 60))
+
+    books.ledger.drop_tenant("p")
+    keeper.review(NOW + 61)
+    assert [each.name for each in keeper.review(NOW + 90).delete] == ["holder"]
+
+
+def test_a_holders_failure_is_not_held_against_a_node_that_comes_back_much_later():
+    books = Books().node(device("A", replicas=1))
+    keeper = Keeper(books.ledger)
+    keeper.failed("n", NOW)
+    books.ledger.drop_host("n")
+    for seconds in (0, 3600):
+        keeper.review(NOW + seconds)
+    assert not books.node(device("A", replicas=1)).state().holder_failed
+
+
+def test_a_pod_is_retried_though_room_appeared_before_the_watch_showed_it():
+    patched, pending, pod = [], {}, tenant("p", memory="10Gi")
+
+    async def patch(path, _):
+        patched.append(path)
+
+    async def scenario():
+        books = Books().node(device("A", stray=15000))
+        api, mirror = SimpleNamespace(patch=patch), SimpleNamespace(pending=pending)
+        retrier = Retrier(api, books.ledger, books.placer, mirror, SimpleNamespace(active=True))
+        retrier.refused(pod, ["n"])
+        books.report(device("A"))
+        await retrier._round()
+        pending["p"] = Pending(pod, 0, turned_away=True)
+        await retrier._round()
+
+    asyncio.run(scenario())
+    assert patched == ["/api/v1/namespaces/default/pods/p"]
+
+
+def test_a_lease_that_comes_back_is_a_new_term_even_without_an_acquire_time():
+    async def scenario():
+        leadership = Leadership(None, ("default", "leader"), lambda: asyncio.sleep(0))
+
+        def give_to(host):
+            spec = {"holderIdentity": f"{host}_1234", "renewTime": at(time.time() + 600)}
+            leadership._put(Lease.model_validate({"spec": spec}))
+
+        async def leads():
+            while not leadership.active:  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+
+        taking_over = asyncio.create_task(leadership._take_over())
+        for _ in range(2):
+            give_to("another")
+            give_to(socket.gethostname())
+            assert not leadership.active
+            await asyncio.wait_for(leads(), 30)
+        taking_over.cancel()
+
+    asyncio.run(scenario())
