@@ -99,6 +99,7 @@ class PodStatus(Model):
     phase: str = "Pending"
     reason: str = ""
     message: str = ""
+    nominated_node_name: str = ""  # where it is waiting for the pods that it has preempted to go
     start_time: Time | None = None
     conditions: list[Condition] = Field(default_factory=list)
 

@@ -63,6 +63,7 @@ class Watch(Generic[T]):
         self._known: dict[str, Ref] = {}
         self._version = ""  # where to resume; "" calls for a list
         self._wanted: list[asyncio.Future[None]] = []  # callers of `relist`
+        self._repair: asyncio.Future[None] | None = None  # the one that callers of `repaired` share
         self._interrupt: asyncio.Timeout | None = None
 
     async def run(self) -> NoReturn:
@@ -83,11 +84,21 @@ class Watch(Generic[T]):
 
     async def relist(self) -> None:
         """Returns once the consumer has been told of all that was stored before this call."""
-        done = asyncio.get_running_loop().create_future()
+        await self._ask_for_list()
+
+    async def repaired(self) -> None:
+        """Returns at once, unless the watch has failed. Then only a list can show that nothing is missing."""
+        if self.error or not self._version:
+            if self._repair is None or self._repair.done():
+                self._repair = self._ask_for_list()
+            await asyncio.shield(self._repair)
+
+    def _ask_for_list(self) -> asyncio.Future[None]:
+        done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._wanted.append(done)
         if self._interrupt is not None and not self._interrupt.expired():
             self._interrupt.reschedule(0)
-        await done
+        return done
 
     def _failed(self, error: ApiError) -> None:
         # Too old a version is routine. Too new a one, a 504, follows a restore of etcd.

@@ -23,7 +23,9 @@ class Facts:
 
     host: Host
     report: GpuNodeStatus | None = None
+    lapsed: bool = False  # the GpuNode has gone or has no readings, and `report` is the last that had any
     tenants: dict[str, Tenant] = field(default_factory=dict)  # its GPU pods, bound or being bound, by key
+    others: set[str] = field(default_factory=set)  # the UIDs of its other pods, which may yet use a card
     cpu: int = 0  # requested by all of its pods
     memory: int = 0
     ended: set[str] = field(default_factory=set)  # the UIDs of pods that have ended since the report
@@ -31,7 +33,7 @@ class Facts:
     holder_failed: bool = False
 
     def fresh_until(self, rules: Placement) -> float:
-        if self.report is None or self.report.error or self.report.observed_at is None:
+        if self.report is None or self.lapsed or self.report.error or self.report.observed_at is None:
             return -math.inf
         return self.report.observed_at.timestamp() + rules.stale_after_seconds
 
@@ -247,7 +249,9 @@ class _Books:
             elif stay.use:
                 explained += stay.use.used_mib or 0
         # A fresh report that outlives a pod shows memory that is really still held. An old one doesn't.
-        explained += sum(use.used_mib or 0 for use in strangers if self.stale or use.uid in self.facts.ended)
+        for use in strangers:
+            if use.uid in self.facts.ended or (self.stale and use.uid not in self.facts.others):
+                explained += use.used_mib or 0
         return max(device.used_mib - explained - self.rules.stray_allowance_mib, 0)
 
 
@@ -259,6 +263,8 @@ def _warmed_up(tenant: Tenant, use: PodUse, report: GpuNodeStatus, rules: Placem
     """Judged at the time of the reading, so that a pod can't warm up while nobody is watching."""
     since = use.first_used_at.timestamp() if use.first_used_at else tenant.started
     if since is None or report.observed_at is None or not _peak(use):
+        return False
+    if report.error:  # its time moves on, but its figures are the last known
         return False
     return report.observed_at.timestamp() - since >= rules.warm_up_seconds
 

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.02
 _SWEEP_SECONDS = 1
+_REPAIR_SECONDS = 6  # longer than a watch's longest back-off
 _SETTLED_SECONDS = TIMEOUT + 2  # by then a write that we gave up on has landed, or never will
 
 
@@ -111,6 +112,11 @@ class Binder:
     async def _bind_gpu_pod(self, tenant: Tenant, node: str) -> None:
         if unready := self._mirror.unready():
             raise BindError(unready)
+        try:
+            async with asyncio.timeout(_REPAIR_SECONDS):
+                await self._mirror.pods_in_step()
+        except TimeoutError:
+            raise BindError("the ledger may be out of date: its watch of pods has yet to recover") from None
         place = tenant.key, node
         reserved, booking = self._ledger.reservation(*place), self._doubtful.get(place)
         if reserved is not None and booking is None:

@@ -66,20 +66,24 @@ class Ledger:
     def drop_host(self, name: str) -> None:
         self._hosts.discard(name)
         facts = self._edit(name)
-        facts.host, facts.report = Host(name), None
+        facts.host = Host(name)
+        if facts.lapsed:  # else the node may come back, and its GpuNode not be sent again
+            facts.report = None
 
     def put_report(self, node: str, report: GpuNodeStatus) -> None:
         facts = self._edit(node)
         if (report.error or report.observed_at is None) and not report.devices:
             self.drop_report(node)
-        elif facts.report != report:
-            facts.report = report
+        elif facts.lapsed or facts.report != report:
+            facts.report, facts.lapsed = report, False
             facts.ended.clear()
 
     def drop_report(self, node: str) -> None:
         """The last readings stay, as stale ones: they are a better guess than an empty card."""
-        if (facts := self._edit(node)).report is not None:
-            facts.report = facts.report.model_copy(update={"error": "the agent has stopped reporting"})
+        facts = self._edit(node)
+        facts.lapsed = True
+        if node not in self._hosts:
+            facts.report = None
 
     def put_tenant(self, tenant: Tenant) -> None:
         """A pod that has a node."""
@@ -160,10 +164,13 @@ class Ledger:
         peaks = self._peaks.get(tenant.workload)
         return replace(tenant.ask, peaks=peaks) if peaks else tenant.ask
 
-    def without(self, node: str, keys: Collection[str], now: float) -> NodeState:
-        """What a node's state would be once these pods were gone."""
+    def without(
+        self, node: str, keys: Collection[str], now: float, beside: Iterable[Tenant] = ()
+    ) -> NodeState:
+        """What a node's state would be once these pods were gone, and those `beside` had come."""
         facts = self._facts[node]
-        staying = {key: tenant for key, tenant in facts.tenants.items() if key not in keys}
+        staying = {tenant.key: tenant for tenant in beside if tenant.ask.gpus}
+        staying |= {key: tenant for key, tenant in facts.tenants.items() if key not in keys}
         imagined = replace(facts, tenants=staying, ended={*facts.ended, *keys}, adrift=set(staying))
         return account(imagined, self.informed, self.settings.placement, now)
 
@@ -206,6 +213,8 @@ class Ledger:
             facts.tenants[tenant.key] = (
                 replace(tenant, leaving=True) if tenant.key in self._retired else tenant
             )
+        else:
+            facts.others.add(tenant.uid)
         if tenant.workload:
             self._members[tenant.workload][f"{tenant.key}@{tenant.node}"] = tenant.node
 
@@ -219,6 +228,7 @@ class Ledger:
         facts.cpu -= tenant.ask.cpu
         facts.memory -= tenant.ask.memory
         facts.tenants.pop(tenant.key, None)
+        facts.others.discard(tenant.uid)
         if tenant.workload:
             del self._members[tenant.workload][f"{tenant.key}@{tenant.node}"]
             if not self._members[tenant.workload]:
@@ -264,7 +274,7 @@ class Ledger:
                 return
             self.states[node] = state
         else:
-            if facts.report is None and not (facts.cpu or facts.memory):
+            if facts.report is None and not facts.others:
                 del self._facts[node]
             if self.states.pop(node, None) is None:
                 return

@@ -4,7 +4,7 @@ import asyncio
 import time
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from cluster.api import Api
 from cluster.gpunode import GpuNode
@@ -24,6 +24,13 @@ class Pending:
     tenant: Tenant
     priority: int
     turned_away: bool  # its condition says that an extender, perhaps an earlier one, refused it
+    nominated: str = ""  # the node where it has preempted pods
+
+    @classmethod
+    def of(cls, pod: Pod, tenant: Tenant) -> Self:
+        scheduled = pod.status.condition("PodScheduled")
+        turned_away = scheduled is not None and any(reason.text in scheduled.message for reason in Reason)
+        return cls(tenant, pod.spec.priority, turned_away, pod.status.nominated_node_name)
 
 
 class Mirror:
@@ -58,6 +65,10 @@ class Mirror:
         self._ledger.distrust_history()
         self._ledger.reinstate_holders()
 
+    async def pods_in_step(self) -> None:
+        """Waits while the pod watch is broken: the ledger may lack pods that others have placed meanwhile."""
+        await self._watches["pods"].repaired()
+
     async def _keep_fresh(self) -> NoReturn:
         for watch in self._watches.values():
             await watch.synced.wait()
@@ -88,9 +99,7 @@ class Mirror:
         elif tenant.node:
             self._ledger.put_tenant(tenant)
         else:
-            scheduled = pod.status.condition("PodScheduled")
-            turned_away = scheduled is not None and any(reason.text in scheduled.message for reason in Reason)
-            self.pending[tenant.uid] = Pending(tenant, pod.spec.priority, turned_away)
+            self.pending[tenant.uid] = Pending.of(pod, tenant)
 
     def _drop_pod(self, ref: Ref) -> None:
         self.pending.pop(ref.uid, None)

@@ -24,6 +24,7 @@ from extender.ledger import Ledger
 from extender.mirror import Mirror
 from extender.notices import Notices
 from extender.placer import Placer
+from extender.preemption import Preemption
 from extender.retry import Retrier
 from extender.verbs import Verbs
 
@@ -44,7 +45,7 @@ class Extender:
         holders = Holders(api, ledger, mirror, leadership, events)
         binder = Binder(api, ledger, placer, mirror, leadership, holders, notices)
         retrier = Retrier(api, ledger, placer, mirror, leadership)
-        self._verbs = Verbs(ledger, placer, mirror, binder, retrier)
+        self._verbs = Verbs(ledger, placer, mirror, binder, retrier, Preemption(api, ledger, mirror))
         self._loops = (mirror.run, leadership.run, events.run, holders.run, binder.run, retrier.run)
         metrics.LEADER.set_function(lambda: leadership.active)
         metrics.RESERVATIONS.set_function(lambda: sum(1 for _ in ledger.reservations()))

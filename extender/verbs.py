@@ -16,10 +16,10 @@ from cluster.objects import Json, Pod
 from cluster.serve import json_response, read_model
 from extender import metrics, wire
 from extender.binder import Binder, NoLongerFitsError
-from extender.fit import fit
 from extender.ledger import Ledger
 from extender.mirror import Mirror
 from extender.placer import Placer, has_opinion
+from extender.preemption import Preemption
 from extender.reasons import Reason
 from extender.retry import Retrier
 from extender.tenant import Tenant
@@ -36,10 +36,16 @@ _LARGEST_BIND = 64 * 2**10
 
 class Verbs:
     def __init__(
-        self, ledger: Ledger, placer: Placer, mirror: Mirror, binder: Binder, retrier: Retrier
+        self,
+        ledger: Ledger,
+        placer: Placer,
+        mirror: Mirror,
+        binder: Binder,
+        retrier: Retrier,
+        preemption: Preemption,
     ) -> None:
         self._ledger, self._placer, self._mirror = ledger, placer, mirror
-        self._binder, self._retrier = binder, retrier
+        self._binder, self._retrier, self._preemption = binder, retrier, preemption
 
     def routes(self) -> list[Route]:
         return [
@@ -87,15 +93,18 @@ class Verbs:
         return {"Error": ""}
 
     async def preempt(self, call: wire.Preempt) -> Json:
-        """The scheduler picks victims by its own filters, so it may evict on a node that we'd refuse."""
         tenant = self._tenant(call.pod)
+        uids = {node: victims.uids for node, victims in call.victims.items() if victims.uids}
+        nodes: Collection[str] = uids
+        if tenant.ask.gpus:
+            nodes = await self._preemption.worthwhile(tenant, call.pod.spec.priority, uids)
         kept = {
             node: {
                 "Pods": [{"UID": uid} for uid in victims.uids],
                 "NumPDBViolations": victims.num_pdb_violations,
             }
             for node, victims in call.victims.items()
-            if victims.uids and (not tenant.ask.gpus or self._helps(tenant, node, victims.uids))
+            if node in nodes
         }
         metrics.VETOES.inc(len(call.victims) - len(kept))
         return {"NodeNameToMetaVictims": kept}
@@ -133,15 +142,6 @@ class Verbs:
     def _foresee(self, tenant: Tenant, call: wire.Candidates, node: str) -> None:
         if call.pod.metadata.resource_version:  # a pod that was never stored is only a question
             self._placer.foresee(tenant, node, time.time())
-
-    def _helps(self, tenant: Tenant, node: str, victims: Collection[str]) -> bool:
-        ledger = self._ledger
-        if self._mirror.unready() or not ledger.has_host(node):
-            return False
-        if any(each.is_holder and each.uid in victims for each in ledger.tenants(node)):
-            return False  # its card would come free with pinned pods still on it
-        after = ledger.without(node, victims, time.time())
-        return not isinstance(fit(ledger.informed(tenant), after, ledger.settings), Reason)
 
 
 def _route(verb: str, model: type[E], answer: Callable[[E], Awaitable[object]], limit: int) -> Route:

@@ -166,6 +166,22 @@ class TestWithoutFreshReadings:
         books.now += 3600
         assert books.free() == [15000]
 
+    def test_nor_while_the_agent_repeats_its_last_figures_beside_an_error(self):
+        card = device("A", use("p", 100, age=10))
+        books = Books().node(card)
+        books.run("p")
+        books.now += 3600
+        books.ledger.put_report("n", GpuNodeStatus(observed_at=at(books.now), error="hung", devices=[card]))
+        assert books.free() == [15000]
+
+    def test_the_use_of_a_pod_that_requests_no_gpu_counts_for_as_long_as_it_lives(self):
+        books = Books().node(device("A", use("squatter", 5064, replicas=0), use("gone", 3000)))
+        books.run("squatter", 0)
+        books.now += 121
+        assert books.free() == [15000]
+        books.ledger.drop_tenant("squatter")
+        assert books.free() == [20000]
+
     def test_labels_and_sizes_stand_in(self):
         labels = {
             "gpu.memory": "23034",
@@ -216,6 +232,19 @@ def test_a_deleted_node_leaves_nothing_behind():
     books.ledger.drop_tenant("p")
     books.ledger.refresh(NOW)
     assert not books.ledger.states
+
+
+def test_a_node_that_comes_back_has_its_readings_for_as_long_as_its_gpunode_lasts():
+    books = Books().node(device("A", stray=5064))
+    books.ledger.drop_host("n")
+    books.ledger.refresh(NOW)
+    assert (books.node(offers={GPU: 4}).free(), books.state().stale) == ([15000], False)
+
+    for steps in itertools.permutations((books.ledger.drop_host, books.ledger.drop_report)):
+        books.node(device("A"))
+        for step in steps:
+            step("n")
+        assert not any(card.measured for card in books.node(offers={GPU: 4}).state().cards)
 
 
 def test_a_pod_that_names_a_node_and_asks_for_absurd_amounts_costs_the_extender_nothing():

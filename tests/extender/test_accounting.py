@@ -106,6 +106,21 @@ def test_h6_no_pod_is_preempted_on_a_node_that_would_then_be_refused(
         assert not any("deletionTimestamp" in kube.get("Pod", name)["metadata"] for name in low)
 
 
+def test_h6_two_pods_do_not_both_evict_for_the_same_memory(cluster, kube, installed):
+    kube.create({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000})
+    node = cluster.add(NodeSpec("gpu", replicas=2))
+    low = set(cluster.burst(2, prefix="low", policy={"memory": "2Gi"}))
+    eventually(lambda: cluster.running() == low)
+    vetoes = installed.extender.metric("gpupack_extender_preemption_vetoes_total")
+
+    node.hold_deletions = True
+    cluster.burst(2, prefix="urgent", priorityClassName="urgent", **BIG)
+    eventually(lambda: installed.extender.metric("gpupack_extender_preemption_vetoes_total") > vetoes)
+    node.hold_deletions = False
+    eventually(lambda: cluster.running() - low)
+    assert len(cluster.running() & low) == 1
+
+
 @pytest.mark.parametrize(("strategy", "nodes"), [("pack", 1), ("spread", 4)])
 @pytest.mark.parametrize("mps", [False, True])
 def test_h7_four_quarters_share_one_card_or_take_four(cluster, kube, strategy, nodes, mps):

@@ -69,6 +69,17 @@ def test_binds_are_counted_while_the_watch_is_behind(cluster, proxy):
     cluster.settles(cluster.burst(3, policy={"memory": "10Gi"}), 2, Reason.NO_MEMORY)
 
 
+def test_h5_a_bind_waits_for_a_failed_watch_to_show_what_it_missed(cluster, proxy):
+    cluster.add(NodeSpec("gpu", replicas=4))
+    outage = proxy.refuse("GET /api/v1/pods", status=503, times=math.inf)
+    proxy.expire_watches("/pods")
+    eventually(lambda: outage.hits > 2)
+    cluster.create("foreign", nodeName="gpu", **BIG)
+    ours = cluster.unscheduled("ours", **BIG)
+    outage.times = 0
+    assert "no longer fits" in cluster.bind(ours, "gpu")
+
+
 def test_an_extender_that_cannot_list_refuses_gpu_pods_and_passes_cpu_pods(cluster, proxy, installed):
     cluster.add(NodeSpec("gpu", replicas=4))
     gpu_pod, cpu_pod = cluster.unscheduled("gpu"), cluster.unscheduled("cpu", 0)

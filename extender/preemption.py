@@ -1,0 +1,68 @@
+"""Vetoes evictions that would not help. The scheduler picks victims by its own filters, blind to memory."""
+
+import contextlib
+import time
+from collections.abc import Collection, Mapping
+
+from cluster.api import Api, ApiError
+from cluster.objects import Pod
+from extender.fit import fit
+from extender.ledger import Ledger
+from extender.mirror import Mirror, Pending
+from extender.reasons import Reason
+from extender.tenant import Tenant
+
+_READ_SECONDS = 1  # the scheduler places no other pod meanwhile
+
+
+class Preemption:
+    def __init__(self, api: Api, ledger: Ledger, mirror: Mirror) -> None:
+        self._api, self._ledger, self._mirror = api, ledger, mirror
+        self._last: Tenant | None = None  # the last pod that was allowed to evict
+
+    async def worthwhile(
+        self, tenant: Tenant, priority: int, victims: Mapping[str, Collection[str]]
+    ) -> set[str]:
+        """The nodes that the pod would fit without their victims, beside the pods that got there first."""
+        if self._mirror.unready():
+            return set()
+        rivals = [
+            each
+            for each in await self._nominees()
+            if each.priority >= priority and each.tenant.uid != tenant.uid
+        ]
+        now = time.time()
+        self._ledger.refresh(now)
+        nodes = {
+            node
+            for node, uids in victims.items()
+            if self._helps(
+                tenant, node, uids, [each.tenant for each in rivals if each.nominated == node], now
+            )
+        }
+        self._last = tenant if nodes else None
+        return nodes
+
+    async def _nominees(self) -> list[Pending]:
+        """The pods that are waiting for their victims to go.
+
+        The scheduler takes one pod at a time, so only the last of them can be too new for the watch.
+        """
+        fresh: dict[str, Pending] = {}
+        if last := self._last:
+            with contextlib.suppress(ApiError):
+                pod = await self._api.get(Pod, last.name, namespace=last.namespace, timeout=_READ_SECONDS)
+                if pod and pod.metadata.uid == last.uid and not pod.spec.node_name:
+                    fresh[last.uid] = Pending.of(pod, last)
+        return [each for each in (self._mirror.pending | fresh).values() if each.nominated]
+
+    def _helps(
+        self, tenant: Tenant, node: str, victims: Collection[str], rivals: list[Tenant], now: float
+    ) -> bool:
+        ledger = self._ledger
+        if not ledger.has_host(node):
+            return False
+        if any(each.is_holder and each.uid in victims for each in ledger.tenants(node)):
+            return False  # its card would come free with pinned pods still on it
+        after = ledger.without(node, victims, now, beside=rivals)
+        return not isinstance(fit(ledger.informed(tenant), after, ledger.settings), Reason)
