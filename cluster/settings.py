@@ -10,7 +10,6 @@ import yaml
 from pydantic import (
     AfterValidator,
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     ValidationError,
@@ -38,11 +37,6 @@ def _like(pattern: str, accepted: str) -> AfterValidator:
         return text
 
     return AfterValidator(check)
-
-
-def _as_text(value: object) -> object:
-    """YAML reads an unquoted `true` or `4` as something else, and a label or a taint is always text."""
-    return str(value).lower() if isinstance(value, bool | int) else value
 
 
 _A_NAME = "a Kubernetes name: lower-case letters, digits, '-' and '.'"
@@ -76,9 +70,7 @@ class Section(BaseModel):
 class Toleration(Section):
     key: Annotated[str, _like(f"({_KEY})?", "a taint's key, such as nvidia.com/gpu")] = ""
     operator: Literal["Exists", "Equal"] = "Equal"
-    value: Annotated[
-        str, _like(f"({_WORD})?", "a taint's value, such as present"), BeforeValidator(_as_text)
-    ] = ""
+    value: Annotated[str, _like(f"({_WORD})?", "a taint's value, such as present")] = ""
     effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
     toleration_seconds: int | None = None
 
@@ -158,32 +150,25 @@ class Settings(Section):
             return given
         if not isinstance(given, Mapping):
             raise ValueError('accepts auto, {} for none, or labels such as {nvidia.com/gpu.present: "true"}')
-        labels = {key: _as_text(value) for key, value in given.items()}
-        for key, value in labels.items():
-            if value is None or not re.fullmatch(f"{_KEY}=({_WORD})?", f"{key}={value}"):
-                raise ValueError(
-                    f'{key}: {given[key]!r} is not a label, such as nvidia.com/gpu.present: "true"'
-                )
-        return labels
+        for key, value in given.items():
+            if not isinstance(value, str) or not re.fullmatch(f"{_KEY}=({_WORD})?", f"{key}={value}"):
+                raise ValueError(f'{key}: {value!r} is not a label, such as nvidia.com/gpu.present: "true"')
+        return given
 
     @field_validator("defaults", mode="before")
     @classmethod
     def _valid_policy(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
-        texts = {key: ",".join(map(str, v)) if isinstance(v, list) else str(v) for key, v in given.items()}
+        texts = {key: _comma_list(key, value) for key, value in given.items() if value is not None}
         accepted = [key.removeprefix(names.PREFIX) for key in POLICY_KEYS]
         if unknown := [key for key in texts if key not in accepted]:
             raise ValueError(f"unknown key {unknown[0]!r}. Accepted: {', '.join(accepted)}")
         try:
-            _policy(texts)
+            Policy.parse({names.PREFIX + key: value for key, value in texts.items()})
         except PolicyError as error:
             raise ValueError(str(error).removeprefix(names.PREFIX)) from None
         return texts
-
-    @property
-    def default_policy(self) -> Policy:
-        return _policy(self.defaults)
 
     @classmethod
     def load(cls, path: Path | None) -> Self:
@@ -191,7 +176,7 @@ class Settings(Section):
         if path is None:
             return cls()
         try:
-            return cls.model_validate(yaml.load(path.read_bytes(), _Loader) or {})
+            return cls.model_validate(read_yaml(path.read_bytes()))
         except OSError as error:
             raise GpupackError(f"can't read the settings in {path}: {error.strerror}") from None
         except yaml.YAMLError as error:
@@ -201,7 +186,18 @@ class Settings(Section):
             raise GpupackError(f"{path}: {problem}") from None
 
 
+def read_yaml(content: str | bytes) -> Any:
+    """A settings file's content, for `Settings.model_validate`. Raises `yaml.YAMLError`."""
+    return yaml.load(content, _Loader) or {}
+
+
 class _Loader(yaml.SafeLoader):
+    def resolve(self, kind: type[yaml.Node], value: Any, implicit: Any) -> str:
+        """Values stay as typed, for the model to read. YAML would make the label `gpu: on` into `true`."""
+        tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        is_value = kind is yaml.ScalarNode and not tag.endswith((":null", ":merge"))
+        return self.DEFAULT_SCALAR_TAG if is_value else tag
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         """PyYAML would quietly drop all but the last of two sections with one name."""
         keys = [key.value for key, _ in node.value]
@@ -211,5 +207,8 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def _policy(defaults: Mapping[str, str]) -> Policy:
-    return Policy.parse({names.PREFIX + key: value for key, value in defaults.items()})
+def _comma_list(key: str, value: object) -> str:
+    items = value if isinstance(value, list) else [value]
+    if not all(isinstance(item, str | int | float) for item in items):
+        raise ValueError(f"{key}: accepts text, as its annotation does, or a list of it")
+    return ",".join(map(str, items))

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from cluster.errors import first_problem
 from cluster.objects import Lease
-from cluster.settings import Settings
+from cluster.settings import Settings, read_yaml
 from gpupack.survey.client import Client, Gaps
 from gpupack.survey.objects import DEFAULT_SCHEDULER, ConfigMap, Hook, WebhookConfiguration
 from webhook.steering import scheduler_state
@@ -88,7 +88,7 @@ async def _installed_settings(
 
     source, namespace = f"ConfigMap {found.metadata.key}", found.metadata.namespace
     try:
-        given = yaml.safe_load(found.data.get(_KEY, "")) or {}
+        given = read_yaml(found.data.get(_KEY, ""))
         whole = {"namespace": namespace, **given} if isinstance(given, dict) else given
         return Settings.model_validate(whole), source
     except yaml.YAMLError:

@@ -16,7 +16,8 @@ def load(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "# nothing\n", "---\n", "{}", "placement:\n  # peakMargin: 1\nselector:"]
+    "text",
+    ["", "# nothing\n", "---\n", "{}", "placement:\n  # peakMargin: 1\nselector:", "defaults:\n  models:"],
 )
 def test_nothing_said_means_the_defaults(load, text):
     assert load(text) == Settings()
@@ -27,11 +28,7 @@ def test_values_as_people_type_them(load, encoding):
     text = "selector: {a/b: true, c: 4}\r\ndefaults: {models: [L4, A10], fraction: 0.5, ignore: false}\r\n"
     settings = load(text, encoding)
     assert settings.selector == {"a/b": "true", "c": "4"}
-    assert settings.default_policy.annotations() == {
-        "gpupack.io/fraction": "0.5",
-        "gpupack.io/models": "L4,A10",
-        "gpupack.io/ignore": "false",
-    }
+    assert settings.defaults == {"fraction": "0.5", "models": "L4,A10", "ignore": "false"}
 
 
 @pytest.mark.parametrize(
@@ -54,8 +51,10 @@ def test_values_as_people_type_them(load, encoding):
         ("resourceNames: [gpu]", "resourceNames.0: 'gpu' is not a resource name"),
         ("resourceNames: []", "resourceNames: "),
         ("defaults: {memory: 6000}", "defaults: memory: '6000' has no unit"),
+        ("defaults: {models: {L4: true}}", "defaults: models: accepts text"),
+        ("agent: {sampleSeconds: true}", "agent.sampleSeconds: Input should be a valid number"),
         ("certificates: {caLifetimeSeconds: 60}", "overlapSeconds can be at most a third"),
-        ("agent: {sampleSeconds: .nan}", "agent.sampleSeconds: Input should be a finite number"),
+        ("agent: {sampleSeconds: nan}", "agent.sampleSeconds: Input should be a finite number"),
         ("mode: audit\nmode: enforce", "mode is given twice"),
         ("mode: [", "is not valid YAML"),
     ],
@@ -67,5 +66,15 @@ def test_a_mistake_names_the_key_and_what_it_accepts(load, text, message):
     assert "\n" not in str(refused.value)
 
 
-def test_a_toleration_s_value_may_be_left_unquoted(load):
-    assert load("tolerations: [{key: gpu, value: true}]").tolerations[0].value == "true"
+@pytest.mark.parametrize("value", ["true", "True", "on", "yes", "010", "1.10", "1_0", "2026-13-45"])
+def test_an_unquoted_label_or_taint_stays_as_typed(load, value):
+    settings = load(f"selector: {{gpu: {value}}}\ntolerations: [{{key: gpu, value: {value}}}]")
+    assert (settings.selector, settings.tolerations[0].value) == ({"gpu": value}, value)
+
+
+def test_numbers_and_flags_are_read_as_helm_writes_them(load):
+    settings = load(
+        "certificates: {lifetimeSeconds: 1e+07}\nplacement: {severalReplicasOnMps: true, shortListAbove: 0}"
+    )
+    assert settings.certificates.lifetime_seconds == 10_000_000
+    assert (settings.placement.several_replicas_on_mps, settings.placement.short_list_above) == (True, 0)
