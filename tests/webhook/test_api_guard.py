@@ -24,7 +24,11 @@ def cluster(shared_plane, pristine):
 
 @pytest.fixture(scope="module")
 def tenant(cluster):
-    rule = {"apiGroups": [""], "resources": ["pods"], "verbs": ["create", "get", "patch", "update"]}
+    rule = {
+        "apiGroups": [""],
+        "resources": ["pods", "pods/status"],
+        "verbs": ["create", "get", "patch", "update"],
+    }
     cluster.kube.apply({"kind": "Role", "metadata": {"name": "tenant"}, "rules": [rule]})
     cluster.kube.apply(
         {
@@ -47,8 +51,8 @@ def allowed(call, *arguments):
         return False
 
 
-def annotate(client, name, policy):
-    return client.patch("Pod", name, {"metadata": {"annotations": prefixed(policy)}})
+def annotate(client, name, policy, **options):
+    return client.patch("Pod", name, {"metadata": {"annotations": prefixed(policy)}}, **options)
 
 
 def test_f5_with_the_webhook_down_pods_start_and_show_that_they_missed_it(cluster, tenant):
@@ -87,6 +91,8 @@ def test_our_keys_can_t_be_forged_on_create(tenant, key, gpus):
 def test_our_keys_and_the_size_can_t_be_edited(tenant, name, policy):
     with pytest.raises(ApiError, match=r"gpupack\.io/"):
         annotate(tenant, name, policy)
+    with pytest.raises(ApiError, match=r"gpupack\.io/"):
+        annotate(tenant, name, policy, subresource="status")
 
 
 def test_a_pod_whose_fraction_we_took_out_of_its_template_does_not_start_without_a_gpu(tenant):
@@ -100,6 +106,7 @@ def test_unrelated_updates_pass(tenant):
     for name in ("sized", "cpu"):
         change = {"labels": {"a": "b"}, "annotations": {"note": "c"}, "finalizers": ["example.com/x"]}
         tenant.patch("Pod", name, {"metadata": change})
+        tenant.patch("Pod", name, {"status": {"message": "a"}}, subresource="status")
         tenant.patch("Pod", name, [{"op": "replace", "path": "/spec/containers/0/image", "value": "v2"}])
         assert "finalizers" not in tenant.patch("Pod", name, {"metadata": {"finalizers": None}})["metadata"]
     assert policy_of(annotate(tenant, "unsized", {"models": "L4"}))["models"] == "L4"

@@ -18,6 +18,8 @@ spec:
     resourceRules:
       # A Binding's annotations reach the pod without passing through here.
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE], scope: Namespaced}
+      # A write to the status keeps whatever it does to the annotations.
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE], scope: Namespaced}
     namespaceSelector:
       {{- include "gpupack.admission.namespaceSelector" . | nindent 6 }}
   matchConditions:
@@ -26,10 +28,11 @@ spec:
     - name: touches-what-is-guarded
       expression: |-
         oldObject == null
-          ? object.metadata.?annotations.orValue({}).exists(key,
-              key in ['gpupack.io/cards', 'gpupack.io/placement', 'gpupack.io/retry'] ||
-              key == 'gpupack.io/gpu-limit' && !('gpupack.io/admitted' in object.metadata.annotations) ||
-              key == 'gpupack.io/admitted' && {{ $sentMark }})
+          ? has(object.metadata.annotations) && (
+              ['gpupack.io/cards', 'gpupack.io/placement', 'gpupack.io/retry'].exists(key, key in object.metadata.annotations) ||
+              ('gpupack.io/admitted' in object.metadata.annotations
+                ? {{ $sentMark }}
+                : 'gpupack.io/gpu-limit' in object.metadata.annotations))
           : {{ $guarded }}.exists(name,
               object.metadata.?annotations[?('gpupack.io/' + name)] != oldObject.metadata.?annotations[?('gpupack.io/' + name)])
     - name: not-our-scheduler
