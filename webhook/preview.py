@@ -61,7 +61,7 @@ def preview(manifests: Sequence[Json], settings: Settings, namespace: str) -> li
 def _preview(manifest: Json, context: Context, *, knows_nodes: bool) -> Preview:
     title, kind = _title(manifest), group_and_kind(manifest)
     if kind != POD and kind not in TEMPLATES:
-        return Preview(title, Patch(manifest))
+        return _not_reviewed(manifest)
     unquoted: list[str] = []
     quoted = _as_text(manifest, unquoted)
     try:
@@ -86,6 +86,24 @@ def _preview(manifest: Json, context: Context, *, knows_nodes: bool) -> Preview:
         )
         return result
     return replace(result, error=str(refusal or ""))
+
+
+def _not_reviewed(manifest: Json) -> Preview:
+    """It may be a misspelt kind, and then "unchanged" alone would pass for a clean bill of health."""
+    result = Preview(_title(manifest), Patch(manifest))
+    if _has_containers(manifest):
+        kinds = ", ".join(kind for _, kind in (POD, *TEMPLATES))
+        result.patch.warn(
+            f"not checked, as gpupack doesn't review {manifest['apiVersion']} {manifest['kind']}, only the "
+            f"pods made from it. It reviews Kubernetes' own {kinds}"
+        )
+    return result
+
+
+def _has_containers(tree: Any) -> bool:
+    if isinstance(tree, dict):
+        return isinstance(tree.get("containers"), list) or _has_containers(list(tree.values()))
+    return isinstance(tree, list) and any(map(_has_containers, tree))
 
 
 def _as_text(tree: Any, unquoted: list[str]) -> Any:

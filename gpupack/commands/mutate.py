@@ -63,7 +63,8 @@ def _print(previews: list[Preview], output: Output) -> None:
     results = [each.patch.result for each in previews]
     if output is Output.YAML:
         comments = ("".join(f"# {line}\n" for line in _reasons(each)) for each in previews)
-        print("---\n".join(c + manifests.to_yaml(r) for c, r in zip(comments, results, strict=True)), end="")
+        text = "---\n".join(c + manifests.to_yaml(r) for c, r in zip(comments, results, strict=True))
+        sys.stdout.buffer.write(text.encode())  # kubectl reads UTF-8, whatever the locale
         return
     for each in previews:
         for line in _reasons(each):

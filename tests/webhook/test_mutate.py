@@ -150,6 +150,22 @@ def test_bad_policy_is_reported_for_every_object_and_nothing_is_printed(tmp_path
     assert [line.split(": ")[1] for line in done.stderr.splitlines()] == ["Pod a", "Job b", "Pod c"]
 
 
+@pytest.mark.parametrize(
+    "other", [POD | {"kind": "pod"}, workload("Deployment", POD) | {"apiVersion": "v1"}], ids=range(2)
+)
+def test_containers_in_a_kind_that_is_not_reviewed_get_a_warning(other):
+    result = run([other, SERVICE])
+    assert objects(result) == [other, SERVICE]
+    [warning] = result.stderr.splitlines()
+    assert f"not checked, as gpupack doesn't review v1 {other['kind']}," in warning
+
+
+def test_the_output_is_utf_8_in_any_locale():
+    noted = SERVICE | {"note": "naïve"}
+    result = CliRunner(charset="ascii").invoke(APP, ["-"], input=json.dumps(noted), catch_exceptions=False)
+    assert yaml.safe_load(result.stdout_bytes) == noted
+
+
 @pytest.mark.parametrize("path", POD_SHAPES, ids=lambda path: path.stem)
 def test_every_pod_shape(path):
     [result] = objects(run(path.read_bytes()))
