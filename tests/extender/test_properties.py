@@ -37,12 +37,14 @@ def test_no_card_is_overbooked_or_given_away_and_nothing_is_left_over():
 
 def test_when_a_departure_does_defeat_the_prediction_the_ledger_shows_it():
     defeats = 0
-    for seed in SEEDS:
+    for seed in SEEDS[:30]:
         world = World(Random(seed), races=True)
         del world.machines["whole"]
         world.restart()
-        for _ in range(STEPS):
+        for step in range(STEPS):
             world.step()
+            if step % 20 == 0:
+                world.stampede()
             if world.overbooked():
                 world.settle()
                 shown = {

@@ -31,6 +31,7 @@ PACE = {
     "lose_report": 1,
     "terminate": 3,
     "vanish": 5,
+    "lose_holder": 8,
     "tend": 5,
     "restart": 0.3,
 }
@@ -173,13 +174,13 @@ class World:
         assert cards is not None, f"the kubelet refused {pod.name}"
         machine.given[pod.key] = cards
 
-    def surprise(self, change):
+    def surprise(self, change, among=lambda pod: True):
         """Changes a pod that the ledger took for settled. Only with `races` can that upset a booking."""
         on_the_way = {pod.node for pod in (*self.binds, *self.unadmitted())}
         settled = [
             p for p in self.pods.values() if self.races or not p.ask.gpus.claims or p.node not in on_the_way
         ]
-        if settled:
+        if settled := list(filter(among, settled)):
             change(self.rng.choice(settled))
             while self.events and not self.races:
                 self.deliver()
@@ -192,6 +193,23 @@ class World:
             self.remove(self.rng.choice(leaving))
         else:
             self.surprise(lambda pod: self.remove(pod.key))
+
+    def lose_holder(self):
+        needed = {pod.key for each in self.pods.values() if each.card for pod in self.on(each.card)}
+        self.surprise(lambda pod: self.remove(pod.key), among=lambda pod: pod.is_holder and pod.key in needed)
+
+    def stampede(self):
+        """The worst race: as a large pod is bound, the cards that it can't get lose their small pods."""
+        self.settle()
+        larger_first = (tenant(f"late-{self.now}", memory=f"{mib}Mi") for mib in (950, 700, 450))
+        bookings = (self.books.book(pod, "shared") for pod in larger_first)
+        if booking := next((each for each in bookings if isinstance(each, Booking)), None):
+            self.put(booking.tenant)
+            for card in self.machines["shared"].cards:
+                if card not in [each.uuid for each in booking.option.cards]:
+                    for pod in sorted(self.on(card), key=self.size)[:-1]:
+                        self.remove(pod.key)
+            self.settle()
 
     # The agent.
 
