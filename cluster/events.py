@@ -12,12 +12,14 @@ log = logging.getLogger(__name__)
 
 _BACKLOG = 4096
 _LONGEST_MESSAGE = 1024
+_LULL_SECONDS = 0.1
 
 
 class Recorder:
     def __init__(self, api: Api, component: str) -> None:
         self._api, self._component = api, component
         self._queue: asyncio.Queue[Json] = asyncio.Queue(_BACKLOG)
+        self._last_recorded = 0.0
 
     def pod(
         self, namespace: str, name: str, uid: str, reason: str, message: str, *, warning: bool = False
@@ -38,8 +40,16 @@ class Recorder:
                 await self._api.create(f"/api/v1/namespaces/{event['metadata']['namespace']}/events", event)
             except ApiError as error:
                 log.warning("dropped the Event %s: %s", event["reason"], error)
+            if self._in_a_burst():
+                await asyncio.sleep(_LULL_SECONDS)
+
+    def _in_a_burst(self) -> bool:
+        """An Event costs the API server as much as a bind, so they wait for a lull while there is room."""
+        recent = time.monotonic() - self._last_recorded < _LULL_SECONDS
+        return recent and 0 < self._queue.qsize() < _BACKLOG // 2
 
     def _record(self, subject: Json, reason: str, message: str, warning: bool) -> None:
+        self._last_recorded = time.monotonic()
         now = timestamp(time.time())
         event = {
             "metadata": {

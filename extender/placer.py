@@ -138,10 +138,9 @@ class Placer:
 
     def refresh(self, now: float, deciding: str = "") -> None:
         """Brings the ledger and the ranking up to date. A pod that is being decided on is not foreseen."""
-        ledger = self._ledger
-        ledger.refresh(now)
+        self._ledger.refresh(now)
         for key, forecast in list(self._forecasts.items()):
-            if key == deciding or now > forecast.until or ledger.bound(key) or ledger.reserved_on(key):
+            if key == deciding or now > forecast.until:
                 self._changed.add(self._forecasts.pop(key).node)
         self.restock()
 
@@ -150,8 +149,11 @@ class Placer:
         if not self._changed:
             return
         foreseen: dict[str, list[Ask]] = {}
-        for forecast in self._forecasts.values():
-            foreseen.setdefault(forecast.node, []).append(forecast.ask)
+        for key, forecast in list(self._forecasts.items()):
+            if self._ledger.bound(key) or self._ledger.reserved_on(key):
+                self._changed.add(self._forecasts.pop(key).node)
+            else:
+                foreseen.setdefault(forecast.node, []).append(forecast.ask)
         for node in sorted(self._changed):  # ties go to the lowest number, so number them in a fixed order
             if (state := self._ledger.states.get(node)) is None:
                 self._stock.drop(node)

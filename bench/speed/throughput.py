@@ -7,6 +7,7 @@ gpupack's HTTP stack. It answers filter with one node, and leaves binding to the
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from random import Random, choice
 from statistics import median
@@ -22,6 +23,7 @@ from cluster import serve
 from cluster.settings import Settings
 from extender.scheduler_config import scheduler_configuration
 from lab.control_plane import ControlPlane
+from lab.errors import LabError
 from lab.http import probe
 from lab.kube import Object
 from lab.sandbox import LOOPBACK
@@ -39,21 +41,23 @@ def pods_a_second(plane: ControlPlane, config: Object, count: int) -> float:
     rig.create_all(kube, [workload.pod(f"pod-{n}", rng, schedulerName=_NAME) for n in range(count)])
     path = kube.path("Pod", namespace="default")
     version = kube.request("GET", f"{path}?limit=1")["metadata"]["resourceVersion"]
-    scheduler = plane.start_scheduler(config | _UNTHROTTLED)
-    try:
+
+    def times_bound() -> list[float]:
         bound: dict[str, float] = {}
         for event in kube.watch("Pod", version):
             if event["object"].get("spec", {}).get("nodeName"):
                 bound.setdefault(event["object"]["metadata"]["name"], time.monotonic())
                 if len(bound) == count:
-                    break
-        # Some are bound before the scheduler says that it is ready, and those arrive in one batch.
-        times = sorted(bound.values())[count // 5 :]
-        assert len(bound) == count
-        return (len(times) - 1) / (times[-1] - times[0])
-    finally:
-        scheduler.retire()
-        kube.request("DELETE", f"{path}?gracePeriodSeconds=0")
+                    return sorted(bound.values())
+        raise LabError(f"only {len(bound)} of {count} pods were bound")
+
+    with ThreadPoolExecutor(1) as pool:
+        watching = pool.submit(times_bound)
+        scheduler = plane.start_scheduler(config | _UNTHROTTLED)
+        times = watching.result()
+    scheduler.retire()
+    kube.request("DELETE", f"{path}?gracePeriodSeconds=0")
+    return (count - 1) / (times[-1] - times[0])
 
 
 @contextmanager
