@@ -1,8 +1,10 @@
 """A pod with a size and no whole GPU resource: what it should request, and in which container."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 
 from cluster import names
+from cluster.matching import Constraints, unselected
+from cluster.objects import Node
 from cluster.policy import MEMORY, Policy
 from cluster.quantity import format_mib
 from cluster.settings import Settings
@@ -10,7 +12,7 @@ from webhook.context import Context, Refusal
 from webhook.inventory import Offer
 from webhook.limits import SECTIONS, gpu_amounts
 from webhook.patch import Patch, Path
-from webhook.shapes import Template
+from webhook.shapes import Spec, Template
 
 
 class NotOffered(Refusal):
@@ -31,13 +33,13 @@ def choose_container(pod: Template, name: str | None) -> tuple[Path, str]:
     return containers[name], name
 
 
-def choose_resource(policy: Policy, node_selector: Mapping[str, str], context: Context) -> str:
+def choose_resource(policy: Policy, spec: Spec, context: Context) -> str:
     """The marker if pinning is on; else a replica, a whole card or a slice, the first that is on offer."""
     settings = context.settings
     if settings.pinning != "none" and policy.allows_sharing("none"):
         return names.MARKER
 
-    offers = context.inventory.offers(policy, node_selector)
+    offers = context.inventory.offers(policy, _reach(spec, settings))
     cards = [offer for offer in offers if offer.sharing != "mig" and offer.may_hold(policy)]
     slices = [
         offer for offer in offers if offer.sharing == "mig" and offer.may_hold(policy) and policy.memory
@@ -49,9 +51,19 @@ def choose_resource(policy: Policy, node_selector: Mapping[str, str], context: C
     if policy.sharing == ("mig",):
         raise _no_slice(policy, offers)
     # A pod that fits nowhere still needs a name that nodes offer, or the extender couldn't say why it waits.
-    others = context.inventory.offers(Policy(sharing=policy.sharing), {})
+    others = context.inventory.offers(Policy(sharing=policy.sharing), lambda _: True)
     likely = [offer for offer in (*cards, *offers, *others) if offer.sharing != "mig"]
     return likely[0].resource if likely else _usual_resource(settings)
+
+
+def _reach(spec: Spec, settings: Settings) -> Callable[[Node], bool]:
+    """Whether the pod may run on a node. If it asked for a name that only others offer, it would wait for
+    ever or, with `nodeName`, start with no GPU: a kubelet passes over a resource that it never offered."""
+    if spec.node_name:
+        return lambda node: node.metadata.name == spec.node_name
+    selector = ({} if settings.selector == "auto" else settings.selector) | spec.node_selector
+    constraints = Constraints(node_selector=selector, affinity=spec.affinity)
+    return lambda node: not unselected(node, constraints)
 
 
 def _usual_resource(settings: Settings) -> str:

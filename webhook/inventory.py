@@ -1,13 +1,13 @@
 """What the cluster's nodes offer, and the two choices that rest on it: a selector and a resource name."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
 from cluster import names
 from cluster.gpunode import GpuNode
 from cluster.hardware import labelled
-from cluster.objects import Node
+from cluster.objects import Metadata, Node
 from cluster.policy import Policy, Sharing
 from cluster.request import offered
 
@@ -47,7 +47,7 @@ class Offer:
 
 @dataclass(frozen=True, slots=True)
 class NodeFacts:
-    labels: Mapping[str, str]
+    node: Node  # only its name and, if it has GPUs, its labels
     offers: frozenset[Offer]
     has_gpus: bool
     autoscaled: bool
@@ -60,7 +60,7 @@ class NodeFacts:
         has_gpus = bool(allocatable or offered(node.status.capacity, patterns))
         keys = (*labels, *node.metadata.annotations, *(taint.key for taint in node.spec.taints))
         return cls(
-            labels=labels if has_gpus else {},
+            node=Node(metadata=Metadata(name=node.metadata.name, labels=labels if has_gpus else {})),
             offers=frozenset(_labelled_offer(labels, name, count) for name, count in allocatable.items()),
             has_gpus=has_gpus,
             autoscaled=any(key.startswith(_AUTOSCALER_KEYS) for key in keys),
@@ -85,25 +85,25 @@ class Inventory:
     """A snapshot of every node. With none given, nothing is known."""
 
     def __init__(self, nodes: Iterable[tuple[NodeFacts, frozenset[Offer]]] = (), *, autoscaled: bool = False):
-        self._nodes_by_offer: dict[Offer, list[Mapping[str, str]]] = {}
+        self._nodes_by_offer: dict[Offer, list[Node]] = {}
         gpu_nodes = []
-        for node, measured in nodes:
-            autoscaled |= node.autoscaled
-            if node.has_gpus:
-                gpu_nodes.append(node.labels)
-            for offer in _best_known(node, measured):
-                self._nodes_by_offer.setdefault(offer, []).append(node.labels)
+        for facts, measured in nodes:
+            autoscaled |= facts.autoscaled
+            if facts.has_gpus:
+                gpu_nodes.append(facts.node.metadata.labels)
+            for offer in _best_known(facts, measured):
+                self._nodes_by_offer.setdefault(offer, []).append(facts.node)
         # An autoscaler's node templates lack these labels, so it would never add a node for the pod.
         self.selector = {} if autoscaled else _common_label(gpu_nodes)
 
-    def offers(self, policy: Policy, node_selector: Mapping[str, str]) -> list[Offer]:
+    def offers(self, policy: Policy, reaches: Callable[[Node], bool]) -> list[Offer]:
         """Those that a pod may use, the most common first."""
         allowed = [
             offer
             for offer, nodes in self._nodes_by_offer.items()
             if policy.allows_sharing(offer.sharing)
             and policy.allows_model(offer.model)
-            and any(node_selector.items() <= labels.items() for labels in nodes)
+            and any(map(reaches, nodes))
         ]
         return sorted(allowed, key=lambda offer: (-len(self._nodes_by_offer[offer]), offer.resource))
 
@@ -128,7 +128,7 @@ def _best_known(node: NodeFacts, measured: frozenset[Offer]) -> Iterable[Offer]:
             yield guess
 
 
-def _common_label(gpu_nodes: list[Mapping[str, str]]) -> dict[str, str]:
+def _common_label(gpu_nodes: list[dict[str, str]]) -> dict[str, str]:
     for key, value in WELL_KNOWN_LABELS.items():
         if gpu_nodes and all(labels.get(key) == value for labels in gpu_nodes):
             return {key: value}

@@ -7,16 +7,15 @@ of admitted pods. So nothing is skipped on the word of an annotation, and each s
 from dataclasses import replace
 
 from cluster import names
-from cluster.objects import Json
+from cluster.objects import Json, Metadata
 from cluster.policy import FRACTION, MEMORY, Policy
-from cluster.request import GpuRequest, gpu_request
+from cluster.request import GpuRequest, gpu_request, is_gpu_resource
+from cluster.settings import Settings
 from webhook import fraction, pinning, precedence, steering
 from webhook.context import Context, Refusal
-from webhook.limits import GPU_LIMIT, FractionalLimit, fractional_limit, gpu_amounts
+from webhook.limits import GPU_LIMIT, SECTIONS, FractionalLimit, fractional_limit, gpu_amounts
 from webhook.patch import Patch, lookup
 from webhook.shapes import ANNOTATIONS, Template, read
-
-_IGNORE = names.PREFIX + "ignore"
 
 
 def admit_pod(raw: Json, context: Context) -> Patch:
@@ -42,11 +41,23 @@ def admit_pod(raw: Json, context: Context) -> Patch:
     if not ignored:
         patch.remove((*ANNOTATIONS, GPU_LIMIT), "forget a fraction that is no longer asked for")
         precedence.read_leniently(patch, annotations, "on a pod without a GPU")
-    elif (
-        wants_gpu or GPU_LIMIT in annotations
-    ) and _IGNORE not in annotations:  # or it would look as if it had missed the webhook
-        _inherit(patch, Policy(ignore=True), context)
+    elif wants_gpu or GPU_LIMIT in annotations:
+        _inherit(patch, Policy(ignore=True), context)  # or it would look as if it had missed the webhook
     return patch
+
+
+def may_inherit(raw: Json, metadata: Metadata, settings: Settings) -> bool:
+    """False for a pod whose admission can't depend on its workload, its namespace or the nodes."""
+    if precedence.names_a_size(metadata.annotations) or GPU_LIMIT in metadata.annotations:
+        return True
+    # On the JSON itself: this runs before every admission, and decoding the pod twice would show.
+    return any(
+        amount != "0" and (name == names.MARKER or is_gpu_resource(name, settings.resource_names))
+        for group in ("containers", "initContainers")
+        for index, _ in enumerate(lookup(raw, ("spec", group), list) or ())
+        for section in SECTIONS
+        for name, amount in (lookup(raw, ("spec", group, index, "resources", section), dict) or {}).items()
+    )
 
 
 def _admit_gpu_pod(
@@ -106,7 +117,7 @@ def _give_fraction(
     if limit is not None and limit.resource.endswith(names.SHARED_SUFFIX):
         resource = limit.resource
     else:
-        resource = fraction.choose_resource(policy, pod.spec.node_selector, context)
+        resource = fraction.choose_resource(policy, pod.spec, context)
     why = f"request {resource}: 1 in container {name}, for a share of one GPU"
     fraction.request_one(patch, pod, chosen, resource, settings, why)
     if resource == names.MARKER:

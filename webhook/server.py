@@ -13,7 +13,9 @@ from cluster.objects import Object
 from cluster.serve import json_response, read_body
 from cluster.settings import Settings
 from webhook import metrics
+from webhook.context import Context
 from webhook.patch import Malformed, Patch
+from webhook.pod import may_inherit
 from webhook.review import POD, AdmissionRequest, AdmissionReview, Decision, decide
 from webhook.shapes import read
 from webhook.view import ClusterView, NoCluster
@@ -66,11 +68,16 @@ class Webhook:
     async def _decide(self, request: AdmissionRequest, patience: float) -> Decision:
         if not request.concerns_us:
             return Decision(Patch({}))
-        metadata = read(Object, request.object or {}).metadata
-        if request.group_and_kind == POD and request.operation != "CREATE":
-            metadata.owner_references = []  # a pod inherits only once
-        context = await self._view.context(request.namespace or metadata.namespace, metadata, patience)
-        return decide(request, context)
+        raw = request.object or {}
+        metadata = read(Object, raw).metadata
+        namespace = request.namespace or metadata.namespace
+        # A pod inherits only once. And a configuration without our conditions sends CPU pods too, which must
+        # neither wait for a look-up nor hear about its result.
+        if request.group_and_kind == POD and not (
+            request.operation == "CREATE" and may_inherit(raw, metadata, self._settings)
+        ):
+            return decide(request, Context(self._settings, namespace))
+        return decide(request, await self._view.context(namespace, metadata, patience))
 
 
 def _patience(query: bytes) -> float:

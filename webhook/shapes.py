@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from pydantic import Field, ValidationError, field_validator
 
 from cluster.errors import first_problem
+from cluster.matching import Constraints
 from cluster.objects import Container, Json, Metadata, Model, PodSpec, Quantities, Resources
 from cluster.quantity import parse_quantity
 from webhook.patch import Malformed, Path
@@ -14,13 +15,6 @@ M = TypeVar("M", bound=Model)
 
 ANNOTATIONS: Path = ("metadata", "annotations")
 DEFAULT_SCHEDULER = "default-scheduler"
-
-
-class Toleration(Model):
-    key: str = ""
-    operator: str = ""
-    value: str = ""
-    effect: str = ""
 
 
 class ValidResources(Resources):
@@ -40,11 +34,9 @@ class ContainerWithEnv(Container):
     env: list[Any] = Field(default_factory=list)  # often most of a pod, and seldom needed
 
 
-class Spec(PodSpec):
+class Spec(PodSpec, Constraints):
     containers: list[ContainerWithEnv] = Field(default_factory=list)  # type: ignore[assignment]
     init_containers: list[ContainerWithEnv] = Field(default_factory=list)  # type: ignore[assignment]
-    tolerations: list[Toleration] = Field(default_factory=list)
-    node_selector: dict[str, str] = Field(default_factory=dict)
     runtime_class_name: str = ""
 
 

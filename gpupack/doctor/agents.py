@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from cluster.matching import is_condition, taint_text, unselected, untolerated
 from gpupack.doctor.evidence import Evidence
 from gpupack.doctor.result import Finding, fault, ok, warning
 from gpupack.doctor.services import image_remedy
-from gpupack.survey.matching import is_condition, taint_text, unselected, untolerated
 from gpupack.survey.objects import Node
 from gpupack.survey.survey import PODS, REPORTS
 from gpupack.survey.words import count, duration, sentence

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from agent.nvml.causes import NO_HARDWARE
 from cluster import names
 from cluster.hardware import MIG_STATE, UPGRADE_STATE, maintenance
+from cluster.matching import Constraints, Toleration, is_condition, taint_text, unselected, untolerated
 from gpupack.doctor.agents import check_agent
 from gpupack.doctor.cards import check_books, check_health
 from gpupack.doctor.evidence import Evidence
 from gpupack.doctor.plugin import is_plugin_pod
 from gpupack.doctor.result import Cards, Finding, NodeSummary, fault, note, warning
-from gpupack.survey.matching import is_condition, taint_text, unselected, untolerated
-from gpupack.survey.objects import Constraints, Node, Toleration
+from gpupack.survey.objects import Node
 from gpupack.survey.survey import PODS, Survey
 from gpupack.survey.words import duration, sentence
 

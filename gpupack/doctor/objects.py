@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
+from cluster.matching import Constraints, is_condition, unselected, untolerated
 from cluster.objects import Metadata, Model, Object
-from gpupack.survey.matching import is_condition, unselected, untolerated
-from gpupack.survey.objects import Constraints, Named, Node
+from gpupack.survey.objects import Named, Node
 
 
 class Variable(Named):

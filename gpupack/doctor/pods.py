@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from cluster.matching import Constraints
 from cluster.request import gpu_request
 from extender.tenant import Ask, Tenant
 from gpupack.doctor.evidence import Evidence
@@ -12,7 +13,7 @@ from gpupack.explain.prospects import prospects
 from gpupack.explain.result import Prospect
 from gpupack.explain.waiting import why_waiting
 from gpupack.survey.admission import admission
-from gpupack.survey.objects import Constraints, Pod
+from gpupack.survey.objects import Pod
 from gpupack.survey.survey import PODS, Survey
 from gpupack.survey.words import count
 

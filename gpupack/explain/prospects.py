@@ -2,6 +2,7 @@
 
 from typing import get_args
 
+from cluster.matching import CORDON, is_condition, taint_text, unselected, untolerated
 from extender.fit import Verdict, fit
 from extender.reasons import Reason
 from extender.state import NodeState
@@ -9,7 +10,6 @@ from extender.tenant import Ask, Tenant
 from gpupack.explain import figures
 from gpupack.explain.advice import ADVICE
 from gpupack.explain.result import Cause, Prospect
-from gpupack.survey.matching import CORDON, is_condition, taint_text, unselected, untolerated
 from gpupack.survey.objects import Node, Pod
 from gpupack.survey.survey import Seat, Survey
 from gpupack.survey.words import some

@@ -3,8 +3,8 @@
 from typing import Literal
 
 from cluster import names
+from cluster.matching import selects
 from cluster.policy import Policy
-from gpupack.survey.matching import selects
 from gpupack.survey.objects import Pod
 from gpupack.survey.survey import Survey
 

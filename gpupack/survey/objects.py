@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from cluster import objects
+from cluster.matching import Constraints, Selector
 from cluster.objects import Condition, Json, Metadata, Model, Object, Time
 
 DEFAULT_SCHEDULER = "default-scheduler"
@@ -13,47 +14,6 @@ _STARTING = ("", "ContainerCreating", "PodInitializing")
 
 class Named(Model):
     name: str = ""
-
-
-class Requirement(Model):
-    key: str = ""
-    operator: str = ""
-    values: list[str] = Field(default_factory=list)
-
-
-class Selector(Model):
-    """A label selector, or one term of a node affinity."""
-
-    match_labels: dict[str, str] = Field(default_factory=dict)
-    match_expressions: list[Requirement] = Field(default_factory=list)
-    match_fields: list[Requirement] = Field(default_factory=list)
-
-
-class NodeTerms(Model):
-    node_selector_terms: list[Selector] = Field(default_factory=list)
-
-
-class NodeAffinity(Model):
-    required: NodeTerms | None = Field(default=None, alias="requiredDuringSchedulingIgnoredDuringExecution")
-
-
-class Affinity(Model):
-    node_affinity: NodeAffinity | None = None
-
-
-class Toleration(Model):
-    key: str = ""
-    operator: str = ""
-    value: str = ""
-    effect: str = ""
-
-
-class Constraints(Model):
-    """The part of a pod's spec that says which nodes it may use."""
-
-    node_selector: dict[str, str] = Field(default_factory=dict)
-    affinity: Affinity | None = None
-    tolerations: list[Toleration] = Field(default_factory=list)
 
 
 class PodSpec(objects.PodSpec, Constraints):

@@ -8,6 +8,7 @@ from functools import cached_property
 from agent.nvml.causes import NO_HARDWARE
 from cluster import names
 from cluster.gpunode import Device, GpuNodeStatus, PodUse
+from cluster.matching import selects
 from cluster.request import gpu_request, is_gpu_resource
 from cluster.settings import Settings
 from extender.ledger import Ledger
@@ -15,7 +16,6 @@ from extender.state import Card
 from extender.tenant import Tenant, is_holder
 from gpupack.survey.client import Gaps
 from gpupack.survey.install import DEFAULTS, Install
-from gpupack.survey.matching import selects
 from gpupack.survey.objects import Node, Pod
 from webhook.inventory import WELL_KNOWN_LABELS
 from webhook.limits import GPU_LIMIT

@@ -40,8 +40,8 @@ def test_audit_mode_reports_and_changes_and_refuses_nothing(plane):
         }
 
 
-def owned_by(job):
-    owned = pod("p")
+def owned_by(job, gpus=1):
+    owned = pod("p", gpus)
     identity = {key: job["metadata"][key] for key in ("name", "uid")}
     owned["metadata"]["ownerReferences"] = [
         {"apiVersion": "batch/v1", "kind": "Job", "controller": True, **identity}
@@ -65,6 +65,8 @@ def test_a_failed_owner_look_up_never_blocks_a_pod(plane, tmp_path):
             assert policy_of(client.admit(owned_by(seen), timeout="1s"))["memory"] == "1Gi"
             assert policy_of(client.admit(owned_by(unseen), timeout="1s")) == {"admitted": "true"}
             assert "can't read Job unseen" in client.warnings[0]
+            for cpu in (owned_by(unseen, 0), owned_by(unseen, "0")):  # these wait for no look-up
+                assert (client.admit(cpu), client.warnings) == (cpu, [])
             assert fetch(f"{webhook.probes}/readyz")[0] == 200
         finally:
             plane.api_server.send(signal.SIGCONT)

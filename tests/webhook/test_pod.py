@@ -210,6 +210,18 @@ WHOLE = NodeSpec("whole")
 RENAMED = NodeSpec("renamed", T4, replicas=4, renamed=True)
 MPS = NodeSpec("mps", replicas=4, mps=True, renamed=True)
 MIG = NodeSpec("mig", A100, mig=["1g.5gb", "1g.10gb", "2g.10gb"])
+NOT_RENAMED = {"key": "kubernetes.io/hostname", "operator": "NotIn", "values": ["renamed"]}
+
+
+def on_nodes(*names):
+    """The affinity that a DaemonSet gives its pods, with a term for each name."""
+    fields = ({"key": "metadata.name", "operator": "In", "values": [name]} for name in names)
+    return requiring(*({"matchFields": [field]} for field in fields))
+
+
+def requiring(*terms):
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": list(terms)}}
+    return {"affinity": {"nodeAffinity": required}}
 
 
 @pytest.mark.parametrize(
@@ -221,6 +233,10 @@ MIG = NodeSpec("mig", A100, mig=["1g.5gb", "1g.10gb", "2g.10gb"])
         ([WHOLE, RENAMED], {"models": "L4"}, {}, GPU),
         ([WHOLE, RENAMED], {"memory": "20Gi"}, {}, GPU),
         ([WHOLE, RENAMED], {}, {"nodeSelector": {"kubernetes.io/hostname": "whole"}}, GPU),
+        ([WHOLE, RENAMED], {}, {"nodeName": "whole"}, GPU),
+        ([WHOLE, RENAMED], {}, on_nodes("whole"), GPU),
+        ([WHOLE, RENAMED], {}, requiring({"matchExpressions": [NOT_RENAMED]}), GPU),
+        ([WHOLE, RENAMED], {}, on_nodes("whole", "renamed"), GPU + ".shared"),
         ([RENAMED], {"memory": "99Gi"}, {}, GPU + ".shared"),
         ([RENAMED], {"models": "H100"}, {}, GPU + ".shared"),
         ([WHOLE, MPS], {}, {}, GPU + ".shared"),
@@ -236,6 +252,11 @@ MIG = NodeSpec("mig", A100, mig=["1g.5gb", "1g.10gb", "2g.10gb"])
 def test_the_resource_that_a_size_asks_for(nodes, policy, spec, resource):
     result = admitted(pod("p", 0, policy={"memory": "4Gi"} | policy, **spec), nodes=nodes)
     assert limits_of(result) == {resource: "1"}
+
+
+def test_a_fraction_asks_for_what_the_settings_selector_leaves_it():
+    fraction, selector = pod("p", "0.25"), {"kubernetes.io/hostname": "whole"}
+    assert limits_of(admitted(fraction, nodes=[WHOLE, RENAMED], selector=selector)) == {GPU: "1"}
 
 
 def test_a_fraction_goes_to_the_named_container_or_the_first():

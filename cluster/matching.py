@@ -2,10 +2,52 @@
 
 from collections.abc import Iterable, Mapping
 
-from cluster.objects import Taint
-from gpupack.survey.objects import Constraints, Node, Requirement, Selector, Toleration
+from pydantic import Field
+
+from cluster.objects import Model, Node, Taint
 
 CORDON = "node.kubernetes.io/unschedulable"
+
+
+class Requirement(Model):
+    key: str = ""
+    operator: str = ""
+    values: list[str] = Field(default_factory=list)
+
+
+class Selector(Model):
+    """A label selector, or one term of a node affinity."""
+
+    match_labels: dict[str, str] = Field(default_factory=dict)
+    match_expressions: list[Requirement] = Field(default_factory=list)
+    match_fields: list[Requirement] = Field(default_factory=list)
+
+
+class NodeTerms(Model):
+    node_selector_terms: list[Selector] = Field(default_factory=list)
+
+
+class NodeAffinity(Model):
+    required: NodeTerms | None = Field(default=None, alias="requiredDuringSchedulingIgnoredDuringExecution")
+
+
+class Affinity(Model):
+    node_affinity: NodeAffinity | None = None
+
+
+class Toleration(Model):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class Constraints(Model):
+    """The part of a pod's spec that says which nodes it may use."""
+
+    node_selector: dict[str, str] = Field(default_factory=dict)
+    affinity: Affinity | None = None
+    tolerations: list[Toleration] = Field(default_factory=list)
 
 
 def taint_text(taint: Taint) -> str:
