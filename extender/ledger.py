@@ -89,10 +89,12 @@ class Ledger:
         """A pod that has a node."""
         if self._bound.get(tenant.key) == tenant:
             return
-        for booked in self._take(tenant.key):
-            self._leave(booked, for_good=booked.node != tenant.node)
+        earlier = self._take(tenant.key)
         self._bound[tenant.key] = tenant
-        self._enter(tenant)
+        if earlier != [tenant]:  # usually it is just as it was reserved, and its node's state stands
+            for booked in earlier:
+                self._leave(booked, for_good=booked.node != tenant.node)
+            self._enter(tenant)
 
     def drop_tenant(self, key: str) -> None:
         """A pod that has finished or is gone."""

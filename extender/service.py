@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import sys
 import time
 from typing import NoReturn
 
@@ -70,6 +71,7 @@ class Extender:
         await self.mirror.synced.wait()
         placer, was_active, loop = self.placer, False, asyncio.get_running_loop()
         self.ledger.observers.append(lambda _: loop.call_soon(placer.restock))
+        sys.setswitchinterval(0.0005)  # or a request waits 5 ms, again and again, for the thread that prices
         while True:
             placer.refresh(time.time())
             if self._leadership.active and not was_active:
