@@ -39,6 +39,7 @@ class _Sheet:
 
     take: Take
     verdicts: dict[str, Verdict] = field(default_factory=dict)  # by node, until that changes
+    room: dict[str, int] = field(default_factory=dict)  # likewise: see `_in_doubt`
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +52,13 @@ class _Forecast:
 def has_opinion(ask: Ask) -> bool:
     """The scheduler alone places CPU pods, and those that ask to be left alone."""
     return bool(ask.gpus) and (ask.gpus.pinned or not ask.policy.ignore)
+
+
+def _room(verdict: Verdict, node: NodeState) -> int:
+    """A size that is sure to fit, given the verdict on 1 MiB. MPS has limits of its own."""
+    if isinstance(verdict, Reason) or any(card.sharing == "mps" for card in node.cards):
+        return 0
+    return max(min(option.spare, *(card.memory or 0 for card in option.cards)) for option in verdict)
 
 
 class Placer:
@@ -76,14 +84,14 @@ class Placer:
 
     def sift(self, ask: Ask, nodes: Sequence[str]) -> tuple[list[str], dict[str, Reason]]:
         """The nodes that the pod fits, and why not for the rest."""
-        verdicts = self._verdicts(ask, nodes)
+        verdicts = self._verdicts(ask, self._in_doubt(ask, nodes))
         refused = {node: verdict for node, verdict in verdicts if isinstance(verdict, Reason)}
         return [node for node in nodes if node not in refused], refused
 
     def rank(self, ask: Ask, among: Container[str]) -> Iterator[tuple[str, tuple[Option, ...]]]:
         """Every node that the pod fits, best first. Take what is needed before the ledger next changes."""
         order, _ = self._order(ask)
-        nodes = filter(among.__contains__, map(self._stock.names.__getitem__, order.tolist()))
+        nodes = self._named(order, among)
         return ((node, v) for node, v in self._verdicts(ask, nodes) if not isinstance(v, Reason))
 
     def short_list(self, ask: Ask, among: Container[str]) -> list[str]:
@@ -105,9 +113,9 @@ class Placer:
         if not has_opinion(ask):
             return scores
         order, cost = self._order(ask)
-        names, seen = self._stock.names, int((cost < BLIND - CROWDED).sum())
+        seen = int((cost < BLIND - CROWDED).sum())
         for tier in (order[:seen], order[seen:]):
-            queue = (node for number in tier.tolist() if (node := names[number]) in scores)
+            queue = self._named(tier, scores)
             fitting = (node for node, v in self._verdicts(ask, queue) if not isinstance(v, Reason))
             if leaders := list(islice(fitting, len(_LEADERS))):
                 scores.update(zip(leaders, _LEADERS, strict=False))
@@ -181,7 +189,26 @@ class Placer:
     def _forget(self, node: str) -> None:
         self._changed.add(node)
         for sheet in self._sheets.values():
-            sheet.verdicts.pop(node, None)
+            if sheet.verdicts.pop(node, None):
+                sheet.room.pop(node, None)
+
+    def _in_doubt(self, ask: Ask, nodes: Sequence[str]) -> Sequence[str]:
+        """The nodes that the pod may not fit.
+
+        Sizes are many and some are rare, so what is remembered for one is often out of date. But what a pod
+        of 1 MiB would leave spare says which others fit, and serves them all.
+        """
+        if (size := ask.policy.memory) is None or not has_opinion(ask):
+            return nodes
+        least = replace(ask, policy=replace(ask.policy, memory=1))
+        sheet = self._sheet(least)
+        for node, verdict in self._verdicts(least, [node for node in nodes if node not in sheet.room]):
+            if verdict is not Reason.UNKNOWN_NODE:
+                sheet.room[node] = _room(verdict, self._ledger.states[node])
+        return [node for node in nodes if sheet.room.get(node, 0) < size]
+
+    def _named(self, numbers: Ints, among: Container[str]) -> Iterator[str]:
+        return filter(among.__contains__, map(self._stock.names.__getitem__, numbers.tolist()))
 
     def _order(self, ask: Ask) -> tuple[Ints, Floats]:
         """The nodes' numbers, best first, and the cost by number."""

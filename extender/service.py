@@ -32,6 +32,7 @@ from extender.verbs import Verbs
 log = logging.getLogger(__name__)
 
 _STUDY_SECONDS = 0.1
+_REST_SECONDS = 1  # between two pricings, which a burst into an empty mix would call for at every turn
 _COLLECT_SECONDS = 0.1
 
 
@@ -72,16 +73,18 @@ class Extender:
         placer, was_active, loop = self.placer, False, asyncio.get_running_loop()
         self.ledger.observers.append(lambda _: loop.call_soon(placer.restock))
         sys.setswitchinterval(0.0005)  # or a request waits 5 ms, again and again, for the thread that prices
+        rest_until = 0.0
         while True:
             placer.refresh(time.time())
             if self._leadership.active and not was_active:
                 placer.recall()  # the scheduler was showing its pods to another extender
             was_active = self._leadership.active
-            if lesson := placer.lesson():
+            if time.monotonic() >= rest_until and (lesson := placer.lesson()):
                 try:
                     placer.prices = await asyncio.to_thread(lesson)
                 except Exception:  # prices only rank nodes, so old ones are better than no extender
                     log.exception("can't price the mix of pods")
+                rest_until = time.monotonic() + _REST_SECONDS
             await asyncio.sleep(_STUDY_SECONDS)
 
     async def _spare_the_collector(self) -> NoReturn:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,12 @@ from extender.state import NodeState
 from extender.tenant import Ask
 
 Ints = NDArray[np.int64]
+
+
+class _Entry(NamedTuple):
+    lots: list[Lot[int]]
+    supply: list[tuple[int, int]]
+    blind: bool
 
 
 class Stock:
@@ -28,8 +35,8 @@ class Stock:
         self._table = np.zeros((len(Lot._fields), 0), dtype=np.int64)  # a lot not in use is all zeros
         self._size = 0
         self._numbers: dict[str, int] = {}
-        self._owned: dict[str, list[int]] = {}  # by node: its lots
-        self._supplied: dict[str, list[tuple[int, int]]] = {}  # by node: its part of `supply`
+        self._entries: dict[str, _Entry] = {}
+        self._places: dict[str, list[int]] = {}  # by node: where its lots are in the table
         self._spare_numbers: list[int] = []
         self._spare_lots: list[int] = []
 
@@ -39,18 +46,19 @@ class Stock:
         return self._table[:, : self._size]
 
     def put(self, node: NodeState, foreseen: Sequence[Ask] = ()) -> None:
-        number = self._number(node.name)
+        number, pools = self._number(node.name), node.pools.values()
+        entry = _Entry(
+            lots=[lot for lot, _ in lots(node, number, foreseen, self._rule, self.kind_number)],
+            supply=[(self.kind_number(Kind.of(p.cards[0], p, node.host)), len(p.cards)) for p in pools],
+            blind=bool(pools) and (node.stale or not all(card.measured for card in node.cards)),
+        )
+        if entry == self._entries.get(node.name):
+            return
         self._clear(node.name)
-        self.blind[number] = bool(node.pools) and (node.stale or not all(c.measured for c in node.cards))
-        self._supplied[node.name] = supplied = [
-            (self.kind_number(Kind.of(pool.cards[0], pool, node.host)), len(pool.cards))
-            for pool in node.pools.values()
-        ]
-        for kind, cards in supplied:
+        self._entries[node.name], self.blind[number] = entry, entry.blind
+        self._places[node.name] = [self._add(lot) for lot in entry.lots]
+        for kind, cards in entry.supply:
             self.supply[kind] += cards
-        self._owned[node.name] = [
-            self._add(lot) for lot, _ in lots(node, number, foreseen, self._rule, self.kind_number)
-        ]
 
     def drop(self, name: str) -> None:
         if (number := self._numbers.pop(name, None)) is not None:
@@ -73,9 +81,9 @@ class Stock:
 
     def _clear(self, name: str) -> None:
         self.version += 1
-        for kind, cards in self._supplied.pop(name, ()):
+        for kind, cards in self._entries.pop(name).supply if name in self._entries else ():
             self.supply[kind] -= cards
-        for place in reversed(self._owned.pop(name, ())):
+        for place in reversed(self._places.pop(name, ())):
             self._table[:, place] = 0
             self._spare_lots.append(place)
 

@@ -1,7 +1,7 @@
 """Pods bound a second by the real kube-scheduler, with each extender or none, taking turns.
 
 The pods are created first, and the clock runs from the first bind to the last. The do-nothing extender is on
-gpupack's HTTP stack. It answers filter with one node, and leaves binding to the scheduler.
+gpupack's HTTP stack. It answers filter with one node, and is timed both with and without binding the pod.
 """
 
 import sys
@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from random import Random, choice
 from statistics import median
 
@@ -20,6 +21,8 @@ from starlette.routing import Route
 from bench import rig
 from bench.speed import workload
 from cluster import serve
+from cluster.api import Api
+from cluster.objects import Pod
 from cluster.settings import Settings
 from extender.scheduler_config import scheduler_configuration
 from lab.control_plane import ControlPlane
@@ -29,7 +32,7 @@ from lab.kube import Object
 from lab.sandbox import LOOPBACK
 from lab.static import add_static_nodes
 
-NODES, PODS, ROUNDS = 1000, 1000, 5
+NODES, PODS, ROUNDS = 1000, 1000, 3
 
 _NAME = Settings().scheduler_name
 _PLAIN: Object = {"profiles": [{"schedulerName": _NAME}]}
@@ -63,7 +66,9 @@ def pods_a_second(plane: ControlPlane, config: Object, count: int) -> float:
 @contextmanager
 def do_nothing(plane: ControlPlane) -> Iterator[str]:
     port = plane.sandbox.free_port()
-    process = plane.sandbox.spawn("do-nothing", [sys.executable, "-m", __name__, str(port)])
+    process = plane.sandbox.spawn(
+        "do-nothing", [sys.executable, "-m", __name__, str(port), str(plane.kubeconfig)]
+    )
     process.wait_until(lambda: probe(f"http://{LOOPBACK}:{port}/readyz"))
     yield f"http://{LOOPBACK}:{port}"
     process.retire()
@@ -84,21 +89,34 @@ def main(size: float) -> None:
             with do_nothing(plane) as url:
                 extender = {"urlPrefix": url, "filterVerb": "filter", "nodeCacheCapable": True}
                 measure("do-nothing extender", every_node | {"extenders": [extender]})
+                binder = extender | {"bindVerb": "bind"}
+                measure("do-nothing extender that binds", every_node | {"extenders": [binder]})
             with rig.extender(plane, rig.STATIC) as (url, _process, _seconds):
                 measure("gpupack", scheduler_configuration(url, Settings()))
 
     for name, each in rates.items():
         print(f"{name:32} {median(each):5.0f} pods a second ({min(each):.0f} to {max(each):.0f})")
-    ratios = [
-        ours / limit for ours, limit in zip(rates["gpupack"], rates["do-nothing extender"], strict=True)
-    ]
-    print(f"gpupack against do-nothing: {median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
+    for name in ("do-nothing extender", "do-nothing extender that binds"):
+        ratios = [ours / limit for ours, limit in zip(rates["gpupack"], rates[name], strict=True)]
+        print(f"gpupack against the {name}: {median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
 
 
-async def _any_node(request: Request) -> Response:
-    return serve.json_response({"NodeNames": [choice(orjson.loads(await request.body())["NodeNames"])]})
+async def _serve_nothing(port: int, kubeconfig: Path) -> None:
+    async def any_node(request: Request) -> Response:
+        return serve.json_response({"NodeNames": [choice(orjson.loads(await request.body())["NodeNames"])]})
+
+    async def bind(request: Request) -> Response:
+        call = orjson.loads(await request.body())
+        path = Pod.path(call["PodName"], namespace=call["PodNamespace"])
+        await api.create(
+            f"{path}/binding", {"metadata": {"name": call["PodName"]}, "target": {"name": call["Node"]}}
+        )
+        return serve.json_response({})
+
+    routes = [Route("/filter", any_node, methods=["POST"]), Route("/bind", bind, methods=["POST"])]
+    async with Api.connect(kubeconfig) as api:
+        await serve.serve(serve.application(routes, unready=lambda: ""), LOOPBACK, port)
 
 
 if __name__ == "__main__":
-    application = serve.application([Route("/filter", _any_node, methods=["POST"])], unready=lambda: "")
-    serve.run(serve.serve(application, LOOPBACK, int(sys.argv[1])))
+    serve.run(_serve_nothing(int(sys.argv[1]), Path(sys.argv[2])))

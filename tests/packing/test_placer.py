@@ -8,7 +8,7 @@ import pytest
 from extender.fit import fit
 from extender.placer import Placer
 from extender.reasons import Reason
-from tests.extender.builders import pinned, tenant
+from tests.extender.builders import device, pinned, tenant
 from tests.packing.town import Town, needing
 
 
@@ -88,3 +88,14 @@ def test_the_short_list_leaves_a_prefer_no_schedule_taint_to_the_scheduler():
     town.placer.refresh(town.now)
     assert town.placer.short_list(pod.ask, set("abcd")) == ["a", "c"]
     assert town.placer.short_list(pod.ask, set("ab")) == ["a"]
+
+
+@pytest.mark.parametrize("sharing", ["time-slicing", "mps"])
+def test_sift_agrees_with_fit_to_the_last_mib(sharing):
+    town = Town().node(device("A", stray=1064), device("B"), labels={"gpu.sharing-strategy": sharing})
+    for booked in (3000, 4000, 5000, 0):
+        for size in (1, 5000, 5001, 14000, 14001, 15000, 15001, 16000, 19000, 19001, 20001):
+            pod = tenant("p", memory=f"{size}Mi")
+            refusal = town.refusal(pod)
+            assert town.placer.sift(pod.ask, ["n"]) == (([], {"n": refusal}) if refusal else (["n"], {}))
+        town.book(tenant(f"booked-{booked}", memory=f"{booked or 1}Mi"))
