@@ -24,6 +24,7 @@ class Ledger:
         self.settings = settings
         self.states: dict[str, NodeState] = {}  # by node, as of the last `refresh`
         self.observers: list[Callable[[str], object]] = []  # told the name of each node whose state changes
+        self.departures = 0  # GPU pods that have ended, ever
         self.on_edit: Callable[[], object] = lambda: None  # told when `refresh` comes to have work to do
 
         self._facts: dict[str, Facts] = {}  # also of nodes that only a pod or a report names
@@ -101,6 +102,7 @@ class Ledger:
         self._retired.discard(key)
         for booked in self._take(key):
             self._leave(booked, for_good=True)
+            self.departures += bool(booked.ask.gpus) and not booked.is_holder
             if self._lists(booked):
                 self._facts[booked.node].ended.add(booked.uid)
 

@@ -71,6 +71,7 @@ class Placer:
         self._stock = Stock(ledger.settings.placement.allocation_policy)
         self._hardware = Hardware.of([])
         self._priced_for = 0, 0  # kinds and cards
+        self._departed, self._turnover = ledger.departures, 0.0  # as of the last lesson
         self._sheets: dict[Ask, _Sheet] = {}  # the last used comes last
         self._forecasts: dict[str, _Forecast] = {}  # by the pod's key
         self._last_order: tuple[object, tuple[Ints, Floats]] | None = None  # prioritize follows filter
@@ -184,7 +185,11 @@ class Placer:
         if same_cluster and self.mix.news <= len(self.mix) * (1 - 1 / _GROWTH):
             return None
         self._priced_for = len(kinds), cards
-        return partial(price, self.mix.summary(), kinds, [supply[number] for number in range(len(kinds))])
+        if self.mix.news:
+            self._turnover = min((self._ledger.departures - self._departed) / self.mix.news, 1)
+            self._departed = self._ledger.departures
+        counts = [supply[number] for number in range(len(kinds))]
+        return partial(price, self.mix.summary(), kinds, counts, self._turnover)
 
     def _forget(self, node: str) -> None:
         self._changed.add(node)

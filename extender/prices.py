@@ -15,10 +15,11 @@ from extender.stock import Ints
 from extender.tenant import Ask
 from extender.worth import STEPS, Floats, gap_worth
 
-# Weights are in cards. They were tuned together, on seeds 1 and 2 of the traces in docs/performance.md.
+# Weights are in cards. They were tuned together, on seeds 1 to 6 of the traces in docs/performance.md.
 _SCARCITY = 0.4  # for a card that pods need because few others would do
 _ROOM = 0.05  # for room that a multi-GPU pod could take now
-_DRAINING = 0.2  # for being on the way to such room, as pods leave
+_DRAINING = 0.2  # for being on the way to such room
+_DRAINING_IN_CHURN = 1.3  # more, if pods leave as fast as they come
 
 # A mix says little about a few pods or a few cards, where plain best fit does better.
 _HALF_TRUSTED_AT = 32
@@ -83,8 +84,13 @@ class _Shape:
     reach: float  # the part of its resource's cards that it can use
 
 
-def price(mix: Sequence[tuple[Ask, int]], kinds: Sequence[Kind], supply: Sequence[int]) -> Prices:
-    """`mix` has the number of pods that made each ask, and `supply` the number of cards of each kind."""
+def price(
+    mix: Sequence[tuple[Ask, int]], kinds: Sequence[Kind], supply: Sequence[int], turnover: float = 0
+) -> Prices:
+    """`mix` has the number of pods that made each ask, and `supply` the number of cards of each kind.
+
+    `turnover`, from 0 to 1, is how many pods have left lately for each that came.
+    """
     cards = np.array(supply, dtype=float)
     shapes = _shapes(mix, kinds, cards)
     evidence = min(sum(shape.pods for shape in shapes), cards.sum())
@@ -105,7 +111,7 @@ def price(mix: Sequence[tuple[Ask, int]], kinds: Sequence[Kind], supply: Sequenc
         worth=worth,
         weight=np.append(1 + trust * (_weights(shapes, demand, cards) - 1), 1),
         per_slot=per_slot,
-        draining=_draining(gangs, kinds),
+        draining=_draining(gangs, kinds) * (_DRAINING + _DRAINING_IN_CHURN * turnover),
         gangs=gangs,
         cpu=_appetite([min(shape.ask.cpu, PLENTY) / shape.cards for shape in shapes], demand),
         memory=_appetite([min(shape.ask.memory, PLENTY) / shape.cards for shape in shapes], demand),
@@ -203,7 +209,7 @@ def _draining(gangs: Gangs, kinds: Sequence[Kind]) -> Floats:
     """
     unshared = [kind.replicas == 1 for kind in kinds]
     whole, part = np.divmod(np.arange(max((kind.cards for kind in kinds), default=0) + 1) / gangs.cards, 1)
-    draining: Floats = (gangs.premium * [*unshared, False]).T @ (whole + part**2) * (_DRAINING / _ROOM)
+    draining: Floats = (gangs.premium * [*unshared, False]).T @ (whole + part**2) / _ROOM
     return draining
 
 

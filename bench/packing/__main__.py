@@ -27,7 +27,9 @@ class Part(StrEnum):
 def main(
     folder: Annotated[Path, typer.Argument(exists=True, file_okay=False)],
     parts: Annotated[list[Part] | None, typer.Argument(help="Default: all.")] = None,
-    runs: Annotated[int | None, typer.Option(min=1, help="Seeds for each figure. Default: 3 to 10.")] = None,
+    runs: Annotated[
+        int | None, typer.Option(min=1, help="Seeds for each figure. Default: 3, 5 or 10.")
+    ] = None,
 ) -> None:
     traces, seed = Traces(folder), FIRST_SEED
     for part in parts or Part:

@@ -75,6 +75,17 @@ def test_it_lets_a_nearly_empty_node_drain_for_multi_gpu_pods():
     assert town.ranking(tenant("p"))[:2] == ["b", "a"]
 
 
+def test_draining_is_worth_more_once_pods_are_seen_to_leave():
+    town = Town().add(*spare(20), cards=8, replicas=1)
+    town.learn([*many(tenant("one"), 20), tenant("eight", 8)])
+    still = town.placer.prices.draining.max()
+    for pod in many(tenant("brief", node="spare-000"), 21):
+        town.ledger.put_tenant(pod)
+        town.ledger.drop_tenant(pod.key)
+    town.learn([*many(tenant("more"), 20), tenant("another", 8)])
+    assert town.placer.prices.draining.max() == pytest.approx(7.5 * still)
+
+
 def test_it_keeps_a_roomy_card_s_last_replica_for_a_large_pod():
     town = Town().add("a", *spare(100), replicas=2)
     small, large = tenant("small", fraction="0.1"), tenant("large", fraction="0.8")
