@@ -1,7 +1,7 @@
 """How long a pod takes from its create to its binding: `python -m bench.fractions`.
 
 One pod at a time, through the webhook, the real scheduler and the extender, with default settings. The nodes
-are simulated, and the agent on them samples once a second, which is most of a first pod's wait.
+are simulated. Most of a first pod's wait is for the agent's next look at the kubelet.
 """
 
 import statistics
