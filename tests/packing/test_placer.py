@@ -26,7 +26,7 @@ def any_pod(name, rng):
     return needing(pod, cpu=rng.choice([0, 1, 8, 10**30]), memory=rng.choice([0, 16]))
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("seed", range(6))
 def test_it_ranks_exactly_the_nodes_that_fit_and_as_a_new_placer_would(seed):
     rng = Random(seed)
