@@ -24,7 +24,6 @@ Params = Mapping[str, str]
 TIMEOUT = 10.0
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
-APPLY_PATCH = "application/apply-patch+yaml"
 
 _PAGE = 100  # objects: decoding one page holds up the event loop for some milliseconds
 _PAGE_TIMEOUT = 60.0

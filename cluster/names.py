@@ -9,6 +9,9 @@ PLACEMENT = PREFIX + "placement"  # where the pod went and why; it outlives the 
 RETRY = PREFIX + "retry"  # changed to make the scheduler try a waiting pod again
 OWN_ANNOTATIONS = (ADMITTED, CARDS, PLACEMENT, RETRY)
 
+DEFAULT_SCHEDULER = "default-scheduler"
+OBJECT_NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"  # a pattern for what Kubernetes accepts
+
 HOLDER_LABEL = PREFIX + "holder"  # counts only in gpupack's own namespace
 
 GPU = "nvidia.com/gpu"

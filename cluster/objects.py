@@ -10,6 +10,8 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+from cluster.names import DEFAULT_SCHEDULER
+
 Json = dict[str, Any]
 Quantities = dict[str, str]
 Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))]
@@ -82,7 +84,7 @@ class Container(Model):
 
 class PodSpec(Model):
     node_name: str = ""
-    scheduler_name: str = "default-scheduler"
+    scheduler_name: str = DEFAULT_SCHEDULER
     priority: int = 0
     containers: list[Container] = Field(default_factory=list)
     init_containers: list[Container] = Field(default_factory=list)
@@ -143,6 +145,12 @@ class Node(Object):
 
 class Namespace(Object):
     plural = "namespaces"
+
+
+class ConfigMap(Object):
+    plural = "configmaps"
+
+    data: dict[str, str] = Field(default_factory=dict)
 
 
 class LeaseSpec(Model):

@@ -23,9 +23,8 @@ from cluster.errors import GpupackError, first_problem
 from cluster.policy import POLICY_KEYS, Policy, PolicyError
 
 _DAY = 24 * 3600
-_NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
 _WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-_KEY = rf"({_NAME}/)?{_WORD}"
+_KEY = rf"({names.OBJECT_NAME}/)?{_WORD}"
 
 
 def _like(pattern: str, accepted: str) -> AfterValidator:
@@ -40,7 +39,7 @@ def _like(pattern: str, accepted: str) -> AfterValidator:
 
 
 _A_NAME = "a Kubernetes name: lower-case letters, digits, '-' and '.'"
-Name = Annotated[str, _like(_NAME, _A_NAME)]
+Name = Annotated[str, _like(names.OBJECT_NAME, _A_NAME)]
 ResourceName = Annotated[
     str, _like(r"[-a-z0-9.]+/[-\w.*]+", "a resource name, such as nvidia.com/gpu or nvidia.com/mig-*")
 ]
@@ -135,7 +134,7 @@ class Settings(Section):
     resource_names: tuple[ResourceName, ...] = Field(
         default=(names.GPU, names.GPU + names.SHARED_SUFFIX, names.MIG_PREFIX + "*"), min_length=1
     )
-    runtime_class_name: Annotated[str, _like(f"({_NAME})?", _A_NAME)] = ""
+    runtime_class_name: Annotated[str, _like(f"({names.OBJECT_NAME})?", _A_NAME)] = ""
     pinning: Literal["none", "env", "cdi"] = "none"
     defaults: dict[str, str] = Field(default_factory=dict)  # policy annotations, without their prefix
     certificates: Certificates = Certificates()

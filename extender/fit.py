@@ -10,7 +10,7 @@ from extender.account import demands
 from extender.reach import reach
 from extender.reasons import Reason
 from extender.state import Card, NodeState, Pool
-from extender.tenant import Ask, Tenant
+from extender.tenant import Ask, Tenant, has_opinion
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +28,7 @@ Verdict = Reason | tuple[Option, ...]  # only a pinned pod can have more than on
 
 def fit(ask: Ask, node: NodeState, settings: Settings) -> Verdict:
     """`ask` must come from `Ledger.informed`."""
-    if not ask.gpus or (ask.policy.ignore and not ask.gpus.pinned):
+    if not has_opinion(ask):
         return (Option(),)
     if ask.malformed:
         return Reason.BAD_POLICY

@@ -6,12 +6,12 @@ These are the only pods that gpupack ever deletes.
 import asyncio
 import logging
 import time
-from typing import ClassVar, NoReturn
+from typing import NoReturn
 
 from cluster import names
 from cluster.api import Api, ApiError
 from cluster.events import Recorder
-from cluster.objects import Json, Node, Object, Pod
+from cluster.objects import ConfigMap, Json, Node, Pod
 from cluster.settings import Settings
 from extender import metrics
 from extender.keeper import Keeper
@@ -24,10 +24,6 @@ log = logging.getLogger(__name__)
 
 _REVIEW_SECONDS = 0.25
 _DELETE_AGAIN_SECONDS = 10
-
-
-class _ConfigMap(Object):
-    plural: ClassVar[str] = "configmaps"
 
 
 def manifest(holder: Tenant, owner: Json, settings: Settings) -> Json:
@@ -138,7 +134,7 @@ class Holders:
     async def _owner(self, node: str) -> Json:
         """The chart's ConfigMap, which goes with an uninstall. Without the chart, the node."""
         name = self._settings.holder.owner
-        if found := await self._api.get(_ConfigMap, name, namespace=self._settings.namespace):
+        if found := await self._api.get(ConfigMap, name, namespace=self._settings.namespace):
             return {"kind": "ConfigMap", "name": name, "uid": found.metadata.uid}
         if host := await self._api.get(Node, node):
             return {"kind": "Node", "name": node, "uid": host.metadata.uid}

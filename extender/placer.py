@@ -21,7 +21,7 @@ from extender.reasons import Reason
 from extender.score import BLIND, CROWDED, Hardware, costs
 from extender.state import NodeState
 from extender.stock import Ints, Stock
-from extender.tenant import Ask, Tenant
+from extender.tenant import Ask, Tenant, has_opinion
 from extender.worth import Floats
 
 FORESIGHT_SECONDS = 2.0  # how long a bind may take to follow the scheduler's choice
@@ -47,11 +47,6 @@ class _Forecast:
     ask: Ask
     node: str
     until: float
-
-
-def has_opinion(ask: Ask) -> bool:
-    """The scheduler alone places CPU pods, and those that ask to be left alone."""
-    return bool(ask.gpus) and (ask.gpus.pinned or not ask.policy.ignore)
 
 
 def _room(verdict: Verdict, node: NodeState) -> int:

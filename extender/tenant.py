@@ -76,6 +76,11 @@ class Tenant:
         )
 
 
+def has_opinion(ask: Ask) -> bool:
+    """The scheduler alone places CPU pods, and those that ask to be left alone."""
+    return bool(ask.gpus) and (ask.gpus.pinned or not ask.policy.ignore)
+
+
 def is_holder(pod: Pod, settings: Settings) -> bool:
     return names.HOLDER_LABEL in pod.metadata.labels and pod.metadata.namespace == settings.namespace
 

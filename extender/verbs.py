@@ -18,11 +18,11 @@ from extender import metrics, wire
 from extender.binder import Binder, NoLongerFitsError
 from extender.ledger import Ledger
 from extender.mirror import Mirror
-from extender.placer import Placer, has_opinion
+from extender.placer import Placer
 from extender.preemption import Preemption
 from extender.reasons import Reason
 from extender.retry import Retrier
-from extender.tenant import Tenant
+from extender.tenant import Tenant, has_opinion
 
 log = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field,
 from pydantic.alias_generators import to_camel, to_pascal
 from pydantic.aliases import AliasGenerator
 
+from cluster.names import OBJECT_NAME
 from cluster.objects import Json, Model, Pod, PodSpec
 
 
@@ -21,7 +22,7 @@ def _named(node: Json) -> Json:
     return node
 
 
-Name = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
+Name = Annotated[str, Field(pattern=f"^{OBJECT_NAME}$")]
 
 
 class Envelope(BaseModel):

@@ -1,10 +1,10 @@
 """A pod on a simulated node, from its admission to its end."""
 
-import datetime
 import hashlib
 from collections import Counter
 from dataclasses import dataclass, field
 
+from cluster.objects import timestamp
 from lab.admission import Grant, RefusedError, lasting_containers
 from lab.kube import Object
 from lab.program import Program
@@ -64,7 +64,7 @@ class SimulatedPod:
         spec = self.manifest["spec"]
         return {
             "phase": self.phase,
-            "startTime": _timestamp(self.admitted_at),
+            "startTime": timestamp(self.admitted_at),
             "conditions": [{"type": kind, "status": ready} for kind in ("ContainersReady", "Ready")],
             "initContainerStatuses": [self._status_of(each) for each in spec.get("initContainers", [])],
             "containerStatuses": [self._status_of(each) for each in spec["containers"]],
@@ -76,7 +76,7 @@ class SimulatedPod:
             return status | {"ready": False, "state": {"waiting": {"reason": "ContainerCreating"}}}
         lasting = container in lasting_containers(self.manifest)
         running = lasting and self.phase == "Running"
-        since = {"startedAt": _timestamp(self.started_at)}
+        since = {"startedAt": timestamp(self.started_at)}
         exit_code = int(lasting and self.phase == "Failed")
         return status | {
             "containerID": f"containerd://{self.container_id(container['name'])}",
@@ -84,7 +84,3 @@ class SimulatedPod:
             "started": running,
             "state": {"running": since} if running else {"terminated": since | {"exitCode": exit_code}},
         }
-
-
-def _timestamp(seconds: float) -> str:
-    return datetime.datetime.fromtimestamp(seconds, datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,11 +1,12 @@
 """How a pinned pod gets its card: bind writes an annotation, and one container reads it as a variable."""
 
 from cluster import names
+from cluster.names import DEFAULT_SCHEDULER
 from cluster.objects import Json
 from cluster.settings import Settings
 from webhook.context import Refusal
 from webhook.patch import Patch, Path
-from webhook.shapes import DEFAULT_SCHEDULER, ContainerWithEnv, Template
+from webhook.shapes import ContainerWithEnv, Template
 
 VARIABLE = "NVIDIA_VISIBLE_DEVICES"
 

@@ -5,6 +5,7 @@ server would refuse an update in which the user changed nothing. This puts back 
 """
 
 from cluster import names
+from cluster.names import DEFAULT_SCHEDULER
 from cluster.objects import Container, Json
 from cluster.policy import Policy
 from cluster.quantity import parse_quantity
@@ -15,7 +16,7 @@ from webhook.inventory import WELL_KNOWN_LABELS
 from webhook.limits import SECTIONS
 from webhook.patch import Patch, Path
 from webhook.pinning import defines_the_variable
-from webhook.shapes import DEFAULT_SCHEDULER, Template, read
+from webhook.shapes import Template, read
 from webhook.steering import as_json
 
 _WHY = "keep what admission gave the pod"

@@ -14,7 +14,6 @@ from webhook.patch import Malformed, Path
 M = TypeVar("M", bound=Model)
 
 ANNOTATIONS: Path = ("metadata", "annotations")
-DEFAULT_SCHEDULER = "default-scheduler"
 
 
 class ValidResources(Resources):

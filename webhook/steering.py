@@ -2,10 +2,11 @@
 
 from cluster import settings as configured
 from cluster.matching import Toleration
+from cluster.names import DEFAULT_SCHEDULER
 from cluster.objects import Json, Lease
 from webhook.context import Context, SchedulerState
 from webhook.patch import Patch
-from webhook.shapes import DEFAULT_SCHEDULER, Spec
+from webhook.shapes import Spec
 
 # A standby looks at the Lease every 2 to 4.4 s. Without this, each upgrade or drain would open a gap in which
 # sized pods went to the default scheduler, unchecked.

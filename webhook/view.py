@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from cluster.api import Api, ApiError
 from cluster.gpunode import GpuNode
-from cluster.objects import Lease, Metadata, Namespace, Node, Object
+from cluster.objects import ConfigMap, Lease, Metadata, Namespace, Node
 from cluster.serve import together
 from cluster.settings import Settings
 from cluster.watch import Store, Watch
@@ -22,10 +22,6 @@ from webhook.steering import scheduler_state
 V = TypeVar("V")
 
 _KARPENTER_POLL_SECONDS = 30
-
-
-class ConfigMap(Object):
-    plural = "configmaps"
 
 
 class ClusterView:

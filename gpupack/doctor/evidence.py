@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from cluster.objects import ConfigMap
 from gpupack.doctor.dry_run import Trial, try_webhook
 from gpupack.doctor.objects import ClusterPolicy, DaemonSet, Deployment, RuntimeClass, Workload
 from gpupack.doctor.plugin import Plugin, is_plugin
 from gpupack.survey.client import Client, Gaps
 from gpupack.survey.install import COMPONENT_LABEL, NAME_LABEL
-from gpupack.survey.objects import ConfigMap, Pod
+from gpupack.survey.objects import Pod
 from gpupack.survey.read import take_survey
 from gpupack.survey.survey import NODES, Survey
 

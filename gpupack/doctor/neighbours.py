@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from cluster.names import DEFAULT_SCHEDULER
 from gpupack.doctor.evidence import Evidence
 from gpupack.doctor.result import Finding, note, warning
-from gpupack.survey.objects import DEFAULT_SCHEDULER
 from gpupack.survey.words import count
 from webhook.inventory import NodeFacts
 

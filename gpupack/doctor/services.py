@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from cluster import names
+from cluster.names import DEFAULT_SCHEDULER
 from cluster.request import offered
 from gpupack.doctor.evidence import Evidence
 from gpupack.doctor.result import Finding, fault, note, ok, warning
 from gpupack.survey.install import WEBHOOKS
-from gpupack.survey.objects import DEFAULT_SCHEDULER
 from gpupack.survey.survey import Survey
 from gpupack.survey.words import sentence, some
 

@@ -4,12 +4,13 @@ import json
 import shlex
 
 from cluster import names
+from cluster.names import DEFAULT_SCHEDULER
 from cluster.policy import Policy, PolicyError
 from extender.reasons import Reason
 from gpupack.explain.prospects import prospects
 from gpupack.explain.result import Answer, Cause, Prospect
 from gpupack.survey.admission import Admission, admission
-from gpupack.survey.objects import DEFAULT_SCHEDULER, Pod
+from gpupack.survey.objects import Pod
 from gpupack.survey.survey import NODES, PODS, REPORTS, Survey
 from gpupack.survey.words import count, sentence, some
 

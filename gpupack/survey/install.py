@@ -9,10 +9,11 @@ import yaml
 from pydantic import ValidationError
 
 from cluster.errors import first_problem
-from cluster.objects import Lease
+from cluster.names import DEFAULT_SCHEDULER
+from cluster.objects import ConfigMap, Lease
 from cluster.settings import Settings, read_yaml
 from gpupack.survey.client import Client, Gaps
-from gpupack.survey.objects import DEFAULT_SCHEDULER, ConfigMap, Hook, WebhookConfiguration
+from gpupack.survey.objects import Hook, WebhookConfiguration
 from webhook.steering import scheduler_state
 
 NAME_LABEL, COMPONENT_LABEL = "app.kubernetes.io/name", "app.kubernetes.io/component"

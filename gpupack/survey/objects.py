@@ -6,8 +6,6 @@ from cluster import objects
 from cluster.matching import Constraints, Selector
 from cluster.objects import Condition, Json, Metadata, Model, Object, Time
 
-DEFAULT_SCHEDULER = "default-scheduler"
-
 # A container waits with these reasons in the ordinary course of starting.
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 
@@ -95,12 +93,6 @@ class Node(objects.Node):
             if entry.time and f"f:{label}" in entry.fields_v1.get("f:metadata", {}).get("f:labels", {})
         ]
         return min(times, default=None)
-
-
-class ConfigMap(Object):
-    plural = "configmaps"
-
-    data: dict[str, str] = Field(default_factory=dict)
 
 
 class Event(Object):

@@ -10,6 +10,7 @@ from typer import BadParameter, Option
 
 from cluster.api import ApiError
 from cluster.errors import GpupackError
+from cluster.names import OBJECT_NAME
 from gpupack.survey.client import Client, describe
 from gpupack.survey.screen import plain
 
@@ -19,7 +20,7 @@ Format = Literal["text", "json", "yaml"]
 
 def check_name(name: str | None) -> str | None:
     """Names go into URLs."""
-    if name and not re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", name):
+    if name and not re.fullmatch(OBJECT_NAME, name):
         raise BadParameter(f"{name!r} is not a Kubernetes name: use lower-case letters, digits, - and .")
     return name
 
