@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from lab import http
 from lab.kube import Object
@@ -21,10 +21,13 @@ class Container:
         """Whether it has ever stopped running."""
         self.serving = False
         """Whether a Service would send it traffic: its readiness as last probed."""
+        self.on_held_down: Callable[[], None] = lambda: None
+        """Called before `stop` or `kill` returns."""
         self._spec = spec
         self._ports = ports
         self._lock = threading.RLock()
         self._wanted = True
+        self._misses = 0  # readiness probes failed in a row
         self._backoff = 0
         self._restart_at: float | None = None
         self._reset_probes()
@@ -42,8 +45,14 @@ class Container:
         return self.process.logs()
 
     def ready(self) -> bool:
-        self.serving = self.process.running and self._passes("readinessProbe")
-        return self.serving
+        """Probe it now. As under a kubelet, it takes several misses in a row to stop its traffic."""
+        with self._lock:
+            running = self.process.running
+            ready = running and self._passes("readinessProbe")
+            self._misses = 0 if ready else self._misses + 1
+            tolerated = running and self._misses < self._threshold("readinessProbe")
+            self.serving = ready or (self.serving and tolerated)
+            return ready
 
     def wait_ready(self) -> None:
         self.process.wait_until(self.ready)
@@ -58,15 +67,11 @@ class Container:
 
     def stop(self) -> int | None:
         """End it with SIGTERM, until `start`. Returns its exit status."""
-        with self._lock:
-            self._hold_down()
-            return self.process.stop()
+        return self._hold_down(self.process.stop)
 
     def kill(self) -> None:
         """End it with SIGKILL, until `start`."""
-        with self._lock:
-            self._hold_down()
-            self.process.kill()
+        self._hold_down(self.process.kill)
 
     def restart(self) -> None:
         self.kill()
@@ -87,8 +92,12 @@ class Container:
             elif now >= self._restart_at:
                 self._launch()
 
-    def _hold_down(self) -> None:
-        self._wanted, self.disturbed, self.serving = False, True, False
+    def _hold_down(self, end: Callable[[], int | None]) -> int | None:
+        with self._lock:
+            self._wanted, self.disturbed, self.serving = False, True, False
+            status = end()
+        self.on_held_down()
+        return status
 
     def _launch(self) -> None:
         self.restarts += 1
@@ -109,11 +118,13 @@ class Container:
         if due or not self.serving:
             self.ready()
         if due:
-            liveness = self._spec.get("livenessProbe", {})
-            self._next_probe = now + liveness.get("periodSeconds", 10)
+            self._next_probe = now + self._spec.get("livenessProbe", {}).get("periodSeconds", 10)
             self._failures = 0 if self._passes("livenessProbe") else self._failures + 1
-            if self._failures >= liveness.get("failureThreshold", 3):
+            if self._failures >= self._threshold("livenessProbe"):
                 self.process.stop()
+
+    def _threshold(self, kind: str) -> int:
+        return int(self._spec.get(kind, {}).get("failureThreshold", 3))
 
     def _passes(self, kind: str) -> bool:
         if kind not in self._spec:

@@ -6,6 +6,7 @@ import socket
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -133,7 +134,8 @@ class Install:
             with suppress(NotFoundError):
                 applied = self.plane.kube.apply(_adapted(rendered, port, bundle))
                 if (applied["kind"], applied["metadata"]["name"]) == ("Service", _WEBHOOK):
-                    stack.callback(Balancer(applied["spec"]["clusterIP"], port, self._webhook_ports).close)
+                    self._service = Balancer(applied["spec"]["clusterIP"], port, self._webhook_ports)
+                    stack.callback(self._service.close)
 
     def _issue_mounted_certificate(self) -> str:
         """Do cert-manager's or OpenShift's job if the webhook expects it done. Returns the CA bundle."""
@@ -159,6 +161,8 @@ class Install:
                 stack.callback(replicas[-1].close)
         with ThreadPoolExecutor() as pool:
             list(pool.map(Replica.start, self.webhooks + self.schedulers))
+        for webhook in (replica["webhook"] for replica in self.webhooks):
+            webhook.on_held_down = partial(self._service.hang_up, webhook.port("https"))
 
     def _replica(self, deployment: Object, number: int) -> Replica:
         name, spec = deployment["metadata"]["name"], deployment["spec"]["template"]["spec"]
