@@ -2,9 +2,8 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 from cluster.api import Api
 from cluster.gpunode import GpuNode
@@ -13,29 +12,15 @@ from cluster.serve import together
 from cluster.watch import Ref, Watch
 from extender.host import Host
 from extender.ledger import Ledger
-from extender.reasons import Reason
-from extender.tenant import Tenant, is_holder
+from extender.tenant import Pending, Tenant, is_holder
 
 _REFRESH_SECONDS = 0.1  # readings go stale without any event
-
-
-@dataclass(frozen=True, slots=True)
-class Pending:
-    tenant: Tenant
-    priority: int
-    turned_away: bool  # its condition says that an extender, perhaps an earlier one, refused it
-    nominated: str = ""  # the node where it has preempted pods
-
-    @classmethod
-    def of(cls, pod: Pod, tenant: Tenant) -> Self:
-        scheduled = pod.status.condition("PodScheduled")
-        turned_away = scheduled is not None and any(reason.text in scheduled.message for reason in Reason)
-        return cls(tenant, pod.spec.priority, turned_away, pod.status.nominated_node_name)
 
 
 class Mirror:
     def __init__(self, api: Api, ledger: Ledger) -> None:
         self.pending: dict[str, Pending] = {}  # by UID
+        self.nominees: dict[str, Pending] = {}  # those of them that have preempted others
         self.dead_holders: dict[str, Pod] = {}  # by name: refused or evicted by the kubelet, not yet deleted
         self.synced = asyncio.Event()
         self._ledger, self._settings = ledger, ledger.settings
@@ -91,7 +76,7 @@ class Mirror:
 
     def _put_pod(self, pod: Pod) -> None:
         tenant = Tenant.of(pod, self._settings)
-        self.pending.pop(tenant.uid, None)
+        self._forget(tenant.uid)
         if pod.finished:
             self._ledger.drop_tenant(tenant.key)
             if is_holder(pod, self._settings):
@@ -99,11 +84,17 @@ class Mirror:
         elif tenant.node:
             self._ledger.put_tenant(tenant)
         else:
-            self.pending[tenant.uid] = Pending.of(pod, tenant)
+            self.pending[tenant.uid] = pending = Pending.of(pod, tenant)
+            if pending.nominated and tenant.ask.gpus:
+                self.nominees[tenant.uid] = pending
 
     def _drop_pod(self, ref: Ref) -> None:
-        self.pending.pop(ref.uid, None)
+        self._forget(ref.uid)
         self._ledger.drop_tenant(ref.uid)
         if ref.namespace == self._settings.namespace:
             self._ledger.drop_tenant(ref.name)  # it may be a holder
             self.dead_holders.pop(ref.name, None)
+
+    def _forget(self, uid: str) -> None:
+        self.pending.pop(uid, None)
+        self.nominees.pop(uid, None)

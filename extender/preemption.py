@@ -8,9 +8,10 @@ from cluster.api import Api, ApiError
 from cluster.objects import Pod
 from extender.fit import fit
 from extender.ledger import Ledger
-from extender.mirror import Mirror, Pending
+from extender.mirror import Mirror
+from extender.nominees import ahead_of
 from extender.reasons import Reason
-from extender.tenant import Tenant
+from extender.tenant import Pending, Tenant
 
 _READ_SECONDS = 1  # the scheduler places no other pod meanwhile
 
@@ -20,27 +21,18 @@ class Preemption:
         self._api, self._ledger, self._mirror = api, ledger, mirror
         self._last: Tenant | None = None  # the last pod that was allowed to evict
 
-    async def worthwhile(
-        self, tenant: Tenant, priority: int, victims: Mapping[str, Collection[str]]
-    ) -> set[str]:
+    async def worthwhile(self, pod: Pending, victims: Mapping[str, Collection[str]]) -> set[str]:
         """The nodes that the pod would fit without their victims, beside the pods that got there first."""
         if self._mirror.unready():
             return set()
-        rivals = [
-            each
-            for each in await self._nominees()
-            if each.priority >= priority and each.tenant.uid != tenant.uid
-        ]
-        now = time.time()
+        rivals, now = ahead_of(pod, await self._nominees()), time.time()
         self._ledger.refresh(now)
         nodes = {
             node
             for node, uids in victims.items()
-            if self._helps(
-                tenant, node, uids, [each.tenant for each in rivals if each.nominated == node], now
-            )
+            if self._helps(pod.tenant, node, uids, rivals.get(node, []), now)
         }
-        self._last = tenant if nodes else None
+        self._last = pod.tenant if nodes else None
         return nodes
 
     async def _nominees(self) -> list[Pending]:
@@ -54,7 +46,7 @@ class Preemption:
                 pod = await self._api.get(Pod, last.name, namespace=last.namespace, timeout=_READ_SECONDS)
                 if pod and pod.metadata.uid == last.uid and not pod.spec.node_name:
                     fresh[last.uid] = Pending.of(pod, last)
-        return [each for each in (self._mirror.pending | fresh).values() if each.nominated]
+        return list((self._mirror.nominees | fresh).values())
 
     def _helps(
         self, tenant: Tenant, node: str, victims: Collection[str], rivals: list[Tenant], now: float

@@ -12,6 +12,7 @@ class Reason(Enum):
 
     NO_MEMORY = "node(s) had too little free GPU memory", False
     NO_MEMORY_ON_SOME = "node(s) might give the pod a card with too little free GPU memory", False
+    KEPT = "node(s) had GPU memory kept for a pod that has preempted others", False
     NO_REPLICA = "node(s) had no free GPU or replica", False
     WRONG_MODEL_ON_SOME = "node(s) might give the pod a GPU model that it doesn't accept", False
     HOLDER_LOST = "node(s) had a pinned GPU that has lost its holder pod", False

@@ -21,6 +21,7 @@ from extender import metrics
 from extender.leadership import Leadership
 from extender.ledger import Ledger
 from extender.mirror import Mirror
+from extender.nominees import kept_from
 from extender.placer import Placer
 from extender.reasons import Reason
 from extender.tenant import Ask, Tenant
@@ -53,6 +54,7 @@ class Retrier:
         self._waiters: dict[str, _Waiter] = {}  # by UID
         self._sent: dict[str, tuple[str, float]] = {}  # by UID: towards which node, and when
         self._changed: set[str] = set()
+        self._nominated = set[str]()  # nodes, as of the last round
         self._last_nodes = frozenset[str]()
         ledger.observers.append(self._changed.add)
         metrics.WAITING_PODS.set_function(lambda: len(self._waiters.keys() & mirror.pending.keys()))
@@ -92,6 +94,9 @@ class Retrier:
         self._sent = {
             uid: s for uid, s in self._sent.items() if uid in pending and now - s[1] < _COMING_SECONDS
         }
+        nominated = {each.nominated for each in self._mirror.nominees.values()}
+        self._changed |= self._nominated - nominated  # room that was kept is free again
+        self._nominated = nominated
         for uid, waiter in list(self._waiters.items()):
             if uid not in pending:
                 waiter.unseen = True
@@ -123,12 +128,17 @@ class Retrier:
                 continue
             if waiter.ask not in fits:
                 fits[waiter.ask] = not isinstance(self._placer.verdict(waiter.ask, node), Reason)
-            if fits[waiter.ask]:
+            if fits[waiter.ask] and not self._kept(waiter, node):
                 if len(chosen) >= places:
                     self._changed.add(node)
                     break
                 chosen.append(waiter)
         return chosen
+
+    def _kept(self, waiter: _Waiter, node: str) -> bool:
+        nominees = [each for each in self._mirror.nominees.values() if each.nominated == node]
+        pod = self._mirror.pending.get(waiter.tenant.uid)
+        return pod is not None and node in kept_from(pod, nominees, self._ledger, time.time())
 
     async def _send(self, waiter: _Waiter, node: str) -> None:
         tenant = waiter.tenant

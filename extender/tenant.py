@@ -9,6 +9,7 @@ from cluster.objects import Pod
 from cluster.policy import Policy, PolicyError
 from cluster.request import Claim, GpuRequest, gpu_request, host_request
 from cluster.settings import Settings
+from extender.reasons import Reason
 
 _NO_POLICY = Policy()
 
@@ -74,6 +75,22 @@ class Tenant:
         return cls(
             settings.namespace, name, "", Ask(GpuRequest((Claim(names.GPU, 1, 1),))), node, is_holder=True
         )
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    """A pod that has no node yet."""
+
+    tenant: Tenant
+    priority: int
+    turned_away: bool  # its condition says that an extender, perhaps an earlier one, refused it
+    nominated: str = ""  # the node where it has preempted pods
+
+    @classmethod
+    def of(cls, pod: Pod, tenant: Tenant) -> Self:
+        scheduled = pod.status.condition("PodScheduled")
+        turned_away = scheduled is not None and any(reason.text in scheduled.message for reason in Reason)
+        return cls(tenant, pod.spec.priority, turned_away, pod.status.nominated_node_name)
 
 
 def has_opinion(ask: Ask) -> bool:

@@ -18,11 +18,12 @@ from extender import metrics, wire
 from extender.binder import Binder, NoLongerFitsError
 from extender.ledger import Ledger
 from extender.mirror import Mirror
+from extender.nominees import kept_from
 from extender.placer import Placer
 from extender.preemption import Preemption
 from extender.reasons import Reason
 from extender.retry import Retrier
-from extender.tenant import Tenant, has_opinion
+from extender.tenant import Pending, Tenant, has_opinion
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +98,7 @@ class Verbs:
         uids = {node: victims.uids for node, victims in call.victims.items() if victims.uids}
         nodes: Collection[str] = uids
         if tenant.ask.gpus:
-            nodes = await self._preemption.worthwhile(tenant, call.pod.spec.priority, uids)
+            nodes = await self._preemption.worthwhile(Pending.of(call.pod, tenant), uids)
         kept = {
             node: {
                 "Pods": [{"UID": uid} for uid in victims.uids],
@@ -123,12 +124,17 @@ class Verbs:
         placer.refresh(time.time(), deciding=tenant.key)
         placer.mix.see(tenant)
         ask, refused = self._ledger.informed(tenant), dict[str, Reason]()
+        if nominees := self._mirror.nominees.values():
+            kept = kept_from(Pending.of(call.pod, tenant), nominees, self._ledger, time.time())
+            refused = {node: Reason.KEPT for node in nodes if node in kept}
+            nodes = [node for node in nodes if node not in kept]
 
         # Scoring a thousand nodes is most of the scheduler's work, and it skips that for a single one.
         many = 0 < self._ledger.settings.placement.short_list_above < len(nodes)
         hurry = many and has_opinion(ask) and not call.pod.spec.has_preferences
         if not (passed := placer.short_list(ask, set(nodes)) if hurry else []):
-            passed, refused = placer.sift(ask, nodes)
+            passed, unfit = placer.sift(ask, nodes)
+            refused = unfit | refused if refused else unfit
         if len(passed) == 1:
             self._foresee(tenant, call, passed[0])
 

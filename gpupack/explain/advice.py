@@ -16,6 +16,10 @@ ADVICE: dict[Reason, tuple[Cause, str]] = {
         "The device plugin chooses the card, so the pod must fit every card that it might get. Free memory "
         "on the fullest of them, or give the pod a smaller size.",
     ),
+    Reason.KEPT: (
+        "no-memory",
+        "The other pod starts once its victims have gone. This one follows if there is room for both.",
+    ),
     Reason.NO_REPLICA: (
         "no-replica",
         "It starts by itself once a GPU pod ends. If the cards have memory to spare, raise the device "

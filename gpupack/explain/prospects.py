@@ -4,9 +4,10 @@ from typing import get_args
 
 from cluster.matching import CORDON, is_condition, taint_text, unselected, untolerated
 from extender.fit import Verdict, fit
+from extender.nominees import kept_from
 from extender.reasons import Reason
 from extender.state import NodeState
-from extender.tenant import Ask, Tenant
+from extender.tenant import Ask, Pending, Tenant
 from gpupack.explain import figures
 from gpupack.explain.advice import ADVICE
 from gpupack.explain.result import Cause, Prospect
@@ -21,19 +22,28 @@ _NEAREST_FIRST = get_args(Cause)
 
 def prospects(pod: Pod, survey: Survey, *, with_cards: bool = True) -> list[Prospect]:
     """Nearest to taking the pod first."""
-    ask = survey.ledger.informed(Tenant.of(pod, survey.settings))
-    found = [_prospect(pod, ask, node, survey, with_cards) for node in survey.gpu_nodes if ask.gpus]
+    tenant = Tenant.of(pod, survey.settings)
+    ask = survey.ledger.informed(tenant)
+    kept = kept_from(Pending.of(pod, tenant), survey.nominees, survey.ledger, survey.now)
+    found = [
+        _prospect(pod, ask, node, kept.get(node.metadata.name, []), survey, with_cards)
+        for node in survey.gpu_nodes
+        if ask.gpus
+    ]
     # A node that lacks the resource altogether says the least about what the pod should change.
     return sorted(found, key=lambda p: (_NEAREST_FIRST.index(p.cause), p.reason == Reason.NO_GPU.text))
 
 
-def _prospect(pod: Pod, ask: Ask, node: Node, survey: Survey, with_cards: bool) -> Prospect:
+def _prospect(
+    pod: Pod, ask: Ask, node: Node, ahead: list[Tenant], survey: Survey, with_cards: bool
+) -> Prospect:
     name = node.metadata.name
     state = survey.ledger.states[name]
     wanted = figures.wanted(ask)
     seats = [seat for seat in survey.seats(name) if seat.resource in wanted]
-    verdict = _counted(ask, state) or fit(ask, state, survey.settings)
-    obstacles = [_gpus(verdict, ask, state, seats, survey), _host(ask, state), *_constraints(pod, node)]
+    verdict = _counted(ask, state) or (Reason.KEPT if ahead else fit(ask, state, survey.settings))
+    gpus = _kept(ahead) if verdict is Reason.KEPT else _gpus(verdict, ask, state, seats, survey)
+    obstacles = [gpus, _host(ask, state), *_constraints(pod, node)]
     # The one that is hardest to lift decides: there is no use in tolerating the taint of too small a card.
     cause, detail, next_step = max(filter(None, obstacles), key=lambda each: _NEAREST_FIRST.index(each[0]))
     return Prospect(
@@ -54,6 +64,12 @@ def _counted(ask: Ask, state: NodeState) -> Reason | None:
     if ask.policy.ignore and any(state.pools[claim.resource].vacant < claim.count for claim in claims):
         return Reason.NO_REPLICA
     return None
+
+
+def _kept(ahead: list[Tenant]) -> Obstacle:
+    cause, next_step = ADVICE[Reason.KEPT]
+    pods = some(f"{tenant.namespace}/{tenant.name}" for tenant in ahead)
+    return cause, f"its room is kept for {pods}, which preempted pods there", next_step
 
 
 def _gpus(verdict: Verdict, ask: Ask, state: NodeState, seats: list[Seat], survey: Survey) -> Obstacle:

@@ -13,7 +13,7 @@ from cluster.request import gpu_request, is_gpu_resource
 from cluster.settings import Settings
 from extender.ledger import Ledger
 from extender.state import Card
-from extender.tenant import Tenant, is_holder
+from extender.tenant import Pending, Tenant, is_holder
 from gpupack.survey.client import Gaps
 from gpupack.survey.install import DEFAULTS, Install
 from gpupack.survey.objects import Node, Pod
@@ -95,6 +95,12 @@ class Survey:
         """Without holders, which are gpupack's own."""
         wanting = (p for p in self.pods if wants_gpu(p, self.settings) and not is_holder(p, self.settings))
         return sorted(wanting, key=lambda pod: pod.metadata.key)
+
+    @cached_property
+    def nominees(self) -> list[Pending]:
+        """Pods that have preempted others, and wait for them to go."""
+        waiting = (p for p in self.gpu_pods if p.status.nominated_node_name and not p.spec.node_name)
+        return [Pending.of(pod, Tenant.of(pod, self.settings)) for pod in waiting]
 
     @cached_property
     def pods_by_node(self) -> Mapping[str, list[Pod]]:

@@ -10,9 +10,8 @@ from cluster.names import GPU
 from cluster.objects import Lease
 from extender.keeper import Keeper
 from extender.leadership import Leadership
-from extender.mirror import Pending
 from extender.retry import Retrier
-from extender.tenant import Tenant
+from extender.tenant import Pending, Tenant
 from tests.extender.builders import NOW, SETTINGS, Books, at, device, pinned, tenant, use
 
 
@@ -48,7 +47,7 @@ def test_a_pod_is_retried_though_room_appeared_before_the_watch_showed_it():
 
     async def scenario():
         books = Books().node(device("A", stray=15000))
-        api, mirror = SimpleNamespace(patch=patch), SimpleNamespace(pending=pending)
+        api, mirror = SimpleNamespace(patch=patch), SimpleNamespace(pending=pending, nominees={})
         retrier = Retrier(api, books.ledger, books.placer, mirror, SimpleNamespace(active=True))
         retrier.refused(pod, ["n"])
         books.report(device("A"))

@@ -145,6 +145,18 @@ def test_no_replica_outranks_nodes_that_could_never_take_the_pod(plane, kube, ex
     assert found["nodes"][0]["detail"] == "needs 1 nvidia.com/gpu; 0 of 1 free"
 
 
+def test_room_that_is_kept_for_a_preemptor_is_not_called_free(plane, kube, explain):
+    hold_lease(plane)
+    report(kube, add_node(kube, replicas=4))
+    for name in ("urgent", "p"):
+        kube.create(admitted(name, policy={"memory": "15Gi"}))
+    set_status(kube, "urgent", nominatedNodeName="n1")
+
+    assert explain("urgent")["cause"] == "fits"
+    assert explain("p")["cause"] == "no-memory"
+    assert "kept for default/urgent" in explain("p")["nodes"][0]["detail"]
+
+
 def test_stale_readings_are_the_cause_only_where_they_stand_in_the_way(plane, kube, explain):
     hold_lease(plane)
     report(kube, add_node(kube, "full", replicas=4), holding(stray=20000), observedAt=ago(600))
