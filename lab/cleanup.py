@@ -3,14 +3,19 @@
 import contextlib
 from collections.abc import Iterator
 
+from lab import caches
 from lab.kube import Kube, NotFoundError, Object
 
-# In the order of deletion: first whatever could refuse a change, then owners before their pods.
-KINDS = (
+_ADMISSION = (
     "MutatingWebhookConfiguration",
     "ValidatingWebhookConfiguration",
     "ValidatingAdmissionPolicyBinding",
     "ValidatingAdmissionPolicy",
+)
+
+# In the order of deletion: first whatever could refuse a change, then owners before their pods.
+KINDS = (
+    *_ADMISSION,
     "CronJob",
     "Job",
     "Deployment",
@@ -52,11 +57,15 @@ class Checkpoint:
         self._kept = {_key(kind, metadata) for kind, metadata in self._objects()}
 
     def restore(self) -> None:
-        """Delete at once every object that has been created since."""
+        """Delete at once every object that has been created since, and wait until none has any effect."""
+        removed = set()
         for kind, metadata in self._objects():
             if _key(kind, metadata) not in self._kept:
+                removed.add(kind)
                 with contextlib.suppress(NotFoundError):
                     self._remove(kind, metadata)
+        if removed.intersection(_ADMISSION):
+            caches.catch_up(self._kube)
 
     def _objects(self) -> Iterator[tuple[str, Object]]:
         for kind in KINDS:

@@ -12,7 +12,7 @@ import urllib3
 from lab import helm, tools
 from lab.errors import LabError
 from lab.http import probe
-from lab.kube import ApiError, Kube, Object
+from lab.kube import ApiError, Kube, NotFoundError, Object
 from lab.pki import loopback_key_pair
 from lab.sandbox import LOOPBACK, Process, Sandbox
 from lab.wait import eventually
@@ -162,10 +162,19 @@ class ControlPlane:
 
     def install_crds(self) -> None:
         kinds = [self.kube.apply(crd)["spec"]["names"]["kind"] for crd in helm.crds()]
-        eventually(
-            lambda: all(self.kube.request("GET", self.kube.path(kind)) for kind in kinds),
-            what="the CRD to be served",
-        )
+        eventually(lambda: all(map(self._serves, kinds)), what="the CRD to be served")
+
+    def remove_crds(self) -> None:
+        for crd in helm.crds():
+            self.kube.delete(crd["kind"], crd["metadata"]["name"])
+        kinds = [crd["spec"]["names"]["kind"] for crd in helm.crds()]
+        eventually(lambda: not any(map(self._serves, kinds)), what="the CRD to go")
+
+    def _serves(self, kind: str) -> bool:
+        try:
+            return bool(self.kube.request("GET", self.kube.path(kind)))
+        except NotFoundError:
+            return False
 
     def _start_etcd(self) -> str:
         url, peer_url = (f"http://{LOOPBACK}:{self.sandbox.free_port()}" for _ in range(2))

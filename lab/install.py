@@ -2,6 +2,7 @@
 
 import base64
 import copy
+import json
 import socket
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,7 @@ import yaml
 
 from cluster import names
 from cluster.settings import Settings
-from lab import helm, hostname, manifests
+from lab import caches, helm, hostname, http, manifests
 from lab.container import Container
 from lab.control_plane import ControlPlane
 from lab.errors import LabError
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from lab.nvml.machine import Machine
 
 _WEBHOOK, _SCHEDULER, _AGENT = "gpupack-webhook", "gpupack-scheduler", "gpupack-agent"
+_VERBS_PORT = 8888
 
 
 class Install:
@@ -56,6 +58,7 @@ class Install:
         with ExitStack() as stack:
             self.proxy = stack.enter_context(FaultProxy(plane)) if fault_proxy else None
             self._apply_objects(stack)
+            caches.catch_up(plane.kube)
             self._start_replicas(stack)
             self._wait_until_effective()
             self._installed = self._versions()
@@ -93,6 +96,15 @@ class Install:
         if len(self.schedulers) == 1:
             return self.schedulers[0] if host == socket.gethostname() else None
         return next((replica for replica in self.schedulers if replica.name == host), None)
+
+    def ledger(self, extender: Container | None = None) -> Object:
+        """Return what an extender believes, which trails the API server. The default is the first."""
+        ledger: Object = json.loads(http.fetch((extender or self.extender).url("/ledger", _VERBS_PORT))[1])
+        return ledger
+
+    def cards(self, node: str) -> list[Object]:
+        """Return a node's cards in that ledger."""
+        return [card for pool in self.ledger()["nodes"][node]["resources"].values() for card in pool["cards"]]
 
     def intact(self) -> bool:
         """Whether no process has stopped and none of the chart's objects has been changed."""
@@ -197,12 +209,18 @@ class Install:
     def _wait_until_effective(self) -> None:
         try:
             if self.schedulers:
-                eventually(self.leader, what="a scheduler to take the Lease")
+                eventually(self._led, what="every part to learn that a scheduler has taken the Lease")
             if self.webhooks:
                 eventually(self._admits, what="the webhook to take effect")
         except TimeoutError as error:
             logs = "\n".join(f"{each.name}: {each.logs()[-1000:]}" for each in self.containers())
             raise LabError(f"{error}\n{logs}") from None
+
+    def _led(self) -> bool:
+        leader = self.leader()
+        if leader is None or not leader["extender"].metric("gpupack_extender_leader"):
+            return False
+        return all(replica["webhook"].metric("gpupack_webhook_routing") for replica in self.webhooks)
 
     def _admits(self) -> bool:
         kube = self.plane.kube

@@ -65,6 +65,14 @@ class Kube:
         path = self.path(obj["kind"], namespace=_namespace(obj))
         return self.request("POST", path, self._typed(obj), query)
 
+    def refusal(self, obj: Object) -> str:
+        """Why an object can't be created now, or "" if it can. Nothing is stored."""
+        try:
+            self.create(obj, dry_run=True)
+        except ApiError as error:
+            return error.message
+        return ""
+
     def apply(self, obj: Object) -> Object:
         """Create or update by server-side apply."""
         query = {"fieldManager": "lab", "force": "true"}

@@ -63,10 +63,10 @@ class SimulatedNode:
     def device(self, ref: DeviceRef) -> Device:
         return self.devices[ref] if isinstance(ref, int) else {d.uuid: d for d in self.devices}[ref]
 
-    def pods(self) -> list[SimulatedPod]:
-        """Return the pods that hold resources here, in the order of their admission."""
+    def pods(self, *, ended: bool = False) -> list[SimulatedPod]:
+        """Return the pods that hold resources here, and maybe those that did, in the order of admission."""
         with self.lock:
-            return [pod for pod in self._pods.values() if pod.active]
+            return [pod for pod in self._pods.values() if pod.active or ended]
 
     def pod(self, name: str, namespace: str = "default") -> SimulatedPod:
         return {(pod.namespace, pod.name): pod for pod in self.pods()}[namespace, name]

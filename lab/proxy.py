@@ -5,6 +5,7 @@ import contextlib
 import json
 import re
 import ssl
+import time
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
@@ -14,6 +15,7 @@ from aiohttp import web
 from lab.control_plane import ControlPlane
 from lab.loop import BackgroundLoop
 from lab.sandbox import LOOPBACK
+from lab.wait import eventually
 
 _FORWARDED_HEADERS = ("Accept", "Authorization", "Content-Type", "User-Agent")
 
@@ -72,11 +74,16 @@ class FaultProxy:
         return self._add(Fault("drop answer", pattern, times))
 
     def delay(self, pattern: str, seconds: float, times: float = 1) -> Fault:
-        """Forward the request late, even if its client has gone by then."""
+        """Forward the request late, even if its client has gone by then. Zeroing `seconds` ends the wait."""
         return self._add(Fault("delay", pattern, times, seconds=seconds))
 
+    def watches(self, pattern: str = "") -> int:
+        """Count the watches that are open now."""
+        return sum(bool(re.search(pattern, stream.line)) for stream in self._streams.copy())
+
     def freeze_watches(self, pattern: str = "") -> None:
-        """Make the watches that are open now fall silent for good. New ones work."""
+        """Wait until a watch is open, and make all that are fall silent for good. New ones work."""
+        eventually(lambda: self.watches(pattern), what="a watch to freeze")
         self._loop.call(self._strike_streams(pattern, expire=False))
 
     def expire_watches(self, pattern: str = "") -> None:
@@ -85,6 +92,8 @@ class FaultProxy:
 
     def reset(self) -> None:
         """Forget all faults and requests, and end the frozen watches."""
+        for fault in self._faults:
+            fault.seconds = 0
         self._faults, self.requests = [], []
         self._loop.call(self._strike_streams("", expire=True, only_frozen=True))
 
@@ -117,7 +126,9 @@ class FaultProxy:
             fault.hits += 1
             if fault.kind == "refuse":
                 return web.json_response(_failure(fault.status), status=fault.status)
-            await asyncio.sleep(fault.seconds)
+            arrived = time.monotonic()
+            while time.monotonic() < arrived + fault.seconds:  # noqa: ASYNC110 - another thread may change it
+                await asyncio.sleep(0.02)
         headers = {name: request.headers[name] for name in _FORWARDED_HEADERS if name in request.headers}
         url = self._plane.server + request.raw_path
         with contextlib.suppress(aiohttp.ClientError, OSError):

@@ -1,7 +1,8 @@
 """One real control plane for the whole run, emptied after each test that uses it."""
 
-import time
+import signal
 
+import hypothesis
 import pytest
 
 from lab import hostname
@@ -9,10 +10,18 @@ from lab.cleanup import Checkpoint
 from lab.control_plane import ControlPlane
 from lab.fleet import Fleet
 from lab.install import Install
+from lab.wait import eventually
+
+hypothesis.settings.register_profile(
+    "steady", derandomize=True, deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
+)
+hypothesis.settings.load_profile("steady")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "chart(**values): the chart's values for the `installed` fixture")
+    # A shell starts its background jobs with SIGINT ignored, which the programs under test would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class SharedCluster:
@@ -37,7 +46,6 @@ class SharedCluster:
             self._install = self._recipe = None
             self._checkpoint = self.bare
             self.bare.restore()
-            time.sleep(1.1)  # the API server reloads its admission policies once a second
 
     def tidy(self):
         if not self.plane.api_server.running:
@@ -47,6 +55,10 @@ class SharedCluster:
         if self._install and not self._install.intact():
             self.uninstall()
         self._checkpoint.restore()
+        if self._install and self._install.schedulers:
+            # The next test may reuse the nodes' names. And until it knows, the extender can start holders.
+            eventually(lambda: not self._install.ledger()["nodes"], what="the extender to forget the nodes")
+            self._checkpoint.restore()
         self.plane.kube.warnings.clear()
 
 

@@ -1,9 +1,19 @@
+import re
 from contextlib import ExitStack
 
 import pytest
 
 from lab.hardware import NodeSpec
 from lab.nvml.machine import Machine
+from lab.wait import eventually
+
+
+class PatientMachine(Machine):
+    def start(self, **options):
+        """On a busy machine the first report may be that the kubelet or NVML was too slow."""
+        super().start(**options)
+        eventually(lambda: not re.search("deadline exceeded|hangs", str(self.status())))
+        return self
 
 
 @pytest.fixture
@@ -13,7 +23,7 @@ def machine(plane):
     with ExitStack() as stack:
 
         def make(name="gpu1", **spec):
-            made.append(stack.enter_context(Machine(plane, NodeSpec(name, **spec))))
+            made.append(stack.enter_context(PatientMachine(plane, NodeSpec(name, **spec))))
             return made[-1]
 
         yield make

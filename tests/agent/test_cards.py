@@ -15,11 +15,19 @@ from lab.wait import eventually
 from tests.agent.looking import MIB, QUICK, becomes, devices, pods, values
 
 
+def read(path):
+    """Nothing, for a process or thread that has gone."""
+    try:
+        return Path(path).read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
+
+
 def holding_nvml(node):
     """The agent's processes, and which of them have the library loaded."""
-    tasks = Path(f"/proc/{node.agent.pid}/task").glob("*/children")
-    pids = [node.agent.pid, *(pid for task in tasks for pid in task.read_text().split())]
-    return [pid for pid in pids if "libnvidia-ml" in Path(f"/proc/{pid}/maps").read_text()]
+    tasks = Path(f"/proc/{node.agent.pid}/task").iterdir()
+    pids = [node.agent.pid, *(pid for task in tasks for pid in read(task / "children").split())]
+    return [pid for pid in pids if "libnvidia-ml" in read(f"/proc/{pid}/maps")]
 
 
 def test_a3_without_nvml_the_agent_stays_up_names_the_cause_and_tries_again(machine):
@@ -166,11 +174,5 @@ def test_i1_a_driver_that_hangs_is_reported_and_its_reader_dies_with_the_agent(m
     eventually(lambda: "does not answer" in node.status()["error"])
     assert devices(node, "memoryMiB") == [22500]
 
-    def gone():
-        try:
-            return not Path(f"/proc/{child}/maps").read_text()  # a zombie's are empty
-        except OSError:
-            return True
-
     os.kill(node.agent.pid, signal.SIGKILL)
-    eventually(gone, what="the child to die")
+    eventually(lambda: not read(f"/proc/{child}/maps"), what="the child to die")  # a zombie's are empty

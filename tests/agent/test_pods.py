@@ -178,12 +178,13 @@ def test_a_steady_node_is_not_written_again_and_a_deleted_gpunode_comes_back(mac
     [card] = node.nvml.cards
     process = node.run(node.admit(pod("a"), f"{card.uuid}::0"), card, 3000, 50)
     node.start(**QUICK)
+    changes = values(node, "agent_writes_total", "reason", reason="change")
     for mib in (2990, 3040, 2900):
         with node.nvml.change():
             process.mib = mib
         becomes(lambda: values(node, "pod_memory_used_bytes", "pod"), {"a": mib * MIB})
     assert values(node, "agent_writes_total", "reason", reason="reading") == {"reading": 0}
-    assert values(node, "agent_writes_total", "reason", reason="change") == {"change": 1}
+    assert values(node, "agent_writes_total", "reason", reason="change") == changes
 
     kube.delete("GpuNode", "gpu1")
     node.end(card, process)

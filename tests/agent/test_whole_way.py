@@ -18,11 +18,12 @@ def test_h2_a_reading_in_nvml_decides_a_pods_node(installed, machine, kube):
 
     with installed.agent(one), installed.agent(two):
         becomes(lambda: [devices(node, "usedMiB") for node in nodes], [[12000], [0]])
+        eventually(lambda: installed.cards("one")[0]["strayMiB"] and installed.cards("two")[0]["uuid"])
         kube.create(pod("first", policy={"memory": "16Gi"}))
         assert eventually(lambda: kube.get("Pod", "first")["spec"]["nodeName"]) == "two"
 
         # Kubernetes sees seven free replicas, and only NVML knows that none of them has the memory.
         kube.create(pod("second", policy={"memory": "16Gi"}))
-        assert "memory" in eventually(lambda: refusal("second"))
+        eventually(lambda: "memory" in refusal("second"))
         one.end(one.nvml.cards[0], hog)
         assert eventually(lambda: kube.get("Pod", "second")["spec"]["nodeName"]) == "one"

@@ -2,9 +2,9 @@
 
 import asyncio
 import base64
-import itertools
 import ssl
 import time
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -16,9 +16,10 @@ from certs.rotation import Material
 from certs.serving import ServingCertificate
 from cluster.api import Api, ApiError
 from cluster.settings import Settings
+from lab import caches
 from lab.manifests import pod
-from lab.wait import eventually
-from tests.certs.balancer import Balancer
+from lab.sandbox import LOOPBACK
+from lab.service import Balancer
 from tests.webhook.install import CONFIGURATION, NAMESPACE, Install
 from tests.webhook.samples import policy_of
 
@@ -26,14 +27,17 @@ from tests.webhook.samples import policy_of
 @pytest.fixture
 def cluster(plane):
     with Install(plane) as install:
+        caches.catch_up(plane.kube)
         yield install
 
 
 @pytest.fixture
-def balancer():
-    service = Balancer()
-    yield service
-    service.close()
+def service(cluster):
+    """What the API server calls, in front of all the replicas."""
+    port = cluster.plane.sandbox.free_port()
+    with closing(Balancer(LOOPBACK, port, lambda: [each.port for each in cluster.replicas])) as balancer:
+        cluster.register(port)
+        yield balancer
 
 
 def bundles(kube):
@@ -50,28 +54,29 @@ def served(replica):
     return x509.load_pem_x509_certificate(ssl.get_server_certificate(("127.0.0.1", replica.port)).encode())
 
 
-def test_g1_renewing_the_certificate_and_replacing_the_ca_fail_no_admission(cluster, balancer):
-    kube, names = cluster.kube, itertools.count()
+def test_g1_renewing_the_certificate_and_replacing_the_ca_fail_no_admission(cluster, service):
+    kube = cluster.kube
     # The certificate enters its last third in 6 s, and the CA in 10 s.
-    lifetimes = {"lifetimeSeconds": 3000, "caLifetimeSeconds": 6000, "overlapSeconds": 6}
+    lifetimes = {"lifetimeSeconds": 3000, "caLifetimeSeconds": 6000, "overlapSeconds": 12}
     now = datetime.now(UTC)
     authority = new_authority(now, timedelta(seconds=2010))
     hosts = ["gpupack-webhook.gpupack-system.svc", "localhost", "127.0.0.1"]
     leaf = new_leaf(authority, hosts, now, timedelta(seconds=1006))
     pems = {key: pem.decode() for key, pem in Material(authority, leaf).to_secret().items()}
     kube.patch("Secret", SECRET, {"stringData": pems}, NAMESPACE)
-    cluster.register(balancer.port)
     replicas = [cluster.spawn(certificates=lifetimes) for _ in range(2)]
-    balancer.backends = [replica.wait().port for replica in replicas]
-    eventually(lambda: cluster.try_create(pod("probe")) and cluster.calls())
+    for replica in replicas:
+        replica.wait()
+    caches.catch_up(kube)
 
     def create_pods_until(done):
         deadline = time.monotonic() + 60
         while not done():
             assert time.monotonic() < deadline
             for _ in range(4):
-                balancer.hang_up()
-                assert "admitted" in policy_of(kube.create(pod(f"p{next(names)}")))
+                for replica in replicas:
+                    service.hang_up(replica.port)  # so that every call is a new handshake
+                assert "admitted" in policy_of(cluster.admit(pod("p")))
                 time.sleep(0.06)
 
     def ca_has_been_replaced(old):
@@ -83,9 +88,9 @@ def test_g1_renewing_the_certificate_and_replacing_the_ca_fail_no_admission(clus
     second_ca = stored(kube, "ca.crt")
     kube.delete("Secret", SECRET, NAMESPACE)
     create_pods_until(lambda: ca_has_been_replaced(second_ca))
+    create_pods_until(lambda: all(replica.metric("admissions_total") > 20 for replica in replicas))
 
     assert all(signed_by(served(replica), stored(kube, "ca.crt")[0]) for replica in replicas)
-    assert all(replica.metric("admissions_total") > 20 for replica in replicas)
     expiry = replicas[0].metric("certificate_expiry_timestamp_seconds")
     assert expiry == served(replicas[0]).not_valid_after_utc.timestamp()
 

@@ -40,7 +40,7 @@ EXPECTED = {
 def test_every_example_runs_in_its_sharing_mode_and_no_service_lacks_a_right(installed, plane, kube, fleet):
     assert {file.stem for file in EXAMPLES.glob("*.yaml")} == set(EXPECTED)
     fleet.add_all(NODES)
-    eventually(lambda: kube.create(documents((EXAMPLES / "mig.yaml").read_text())[0], dry_run=True))
+    eventually(lambda: not kube.refusal(documents((EXAMPLES / "mig.yaml").read_text())[0]))
     for _ in range(2):
         assert plane.run("kubectl", "apply", "-f", EXAMPLES).stderr == ""
 
@@ -52,7 +52,7 @@ def test_every_example_runs_in_its_sharing_mode_and_no_service_lacks_a_right(ins
             assert fleet.running(each["metadata"]["name"]).name in nodes
             assert each["spec"]["schedulerName"] == "gpupack-scheduler"
             assert each["spec"]["containers"][0]["resources"]["limits"] == {resource: "1"}
-    assert not [each.name for each in installed.containers() if "is forbidden" in each.logs()]
+    assert not [each.name for each in installed.containers() if "is forbidden: User" in each.logs()]
 
 
 def test_ones_own_scheduler_calls_the_extender_as_ours_does():

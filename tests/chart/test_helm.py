@@ -28,8 +28,7 @@ def run_helm(request, plane):
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    plane.kube.delete("CustomResourceDefinition", CRD)
-    eventually(lambda: not plane.kube.find("CustomResourceDefinition", CRD))
+    plane.remove_crds()
     yield run
     plane.install_crds()
 

@@ -1,9 +1,11 @@
 """The rows of "When a part is down" in docs/operations.md, and the ways of switching gpupack off."""
 
+import time
+
 import pytest
-import urllib3
 
 from cluster import names
+from cluster.objects import timestamp
 from lab.hardware import NodeSpec
 from lab.install import Install
 from lab.kube import ApiError
@@ -29,11 +31,6 @@ def route(kube):
 
 def wait_until_routed_to(kube, scheduler):
     eventually(lambda: route(kube) == scheduler, what=f"new GPU pods to go to {scheduler}")
-
-
-def stray_in_ledger(installed, node):
-    ledger = urllib3.request("GET", installed.extender.url("/ledger", 8888)).json()
-    return ledger["nodes"][node]["resources"][names.GPU]["cards"][0]["strayMiB"]
 
 
 def holders(kube):
@@ -155,17 +152,17 @@ def test_the_standby_replaces_a_lost_leader_and_with_neither_new_pods_go_to_the_
     assert_waits_for_memory(kube, "later")
 
 
-@pytest.mark.chart(
-    settings={"pinning": "env", "placement": {"staleAfterSeconds": 3}, "agent": {"heartbeatSeconds": 1}}
-)
+@pytest.mark.chart(settings={"pinning": "env"})
 def test_a_node_without_its_agent_is_chosen_last_and_by_its_last_readings(installed, kube, fleet):
     silent, _, _ = fleet.add_all(
         [NodeSpec("silent", replicas=8), NodeSpec("live", replicas=8), NodeSpec("whole")]
     )
     silent.start_stray(10000, 0)
-    eventually(lambda: stray_in_ledger(installed, "silent") >= 9900)
-    fleet.stop_agent("silent")
-    fleet.stop_agent("whole")
+    eventually(lambda: installed.cards("silent")[0]["strayMiB"] >= 9900)
+    nearly_stale = timestamp(time.time() - installed.settings.placement.stale_after_seconds + 2)
+    for name in ("silent", "whole"):
+        fleet.stop_agent(name)
+        kube.patch("GpuNode", name, {"status": {"observedAt": nearly_stale}}, subresource="status")
     eventually(lambda: installed.extender.metric("gpupack_extender_stale_nodes") == 2)
 
     def replica(name):
@@ -190,11 +187,12 @@ def test_every_part_carries_on_when_the_api_server_is_back(installed, plane, kub
     plane.restart_api_server()
 
     node.start_stray(4000, 0)
-    eventually(lambda: stray_in_ledger(installed, "shared") >= 3900)
+    eventually(lambda: installed.cards("shared")[0]["strayMiB"] >= 3900)
     wait_until_routed_to(kube, OURS)
-    kube.create(sized("small", "1Gi"))
+    # After a long outage kube-scheduler starts afresh, and its old Lease may lapse between any two calls.
+    kube.create(sized("small", "1Gi", schedulerName=OURS))
     fleet.running("small")
-    kube.create(sized("large", "10Gi"))
+    kube.create(sized("large", "10Gi", schedulerName=OURS))
     assert_waits_for_memory(kube, "large")
     assert installed.webhook.restarts == installed.extender.restarts == 0
 

@@ -8,7 +8,7 @@ import pytest
 
 from cluster.settings import Settings
 from extender import holders
-from lab import helm
+from lab import caches, helm
 from lab.kube import ApiError
 from lab.manifests import pod
 from lab.wait import eventually
@@ -25,26 +25,17 @@ def plane(shared_cluster):
     plane.create_namespace(NAMESPACE)
     for obj in helm.render({"settings": {"pinning": "env"}}):
         plane.kube.apply(obj)
+    caches.catch_up(plane.kube)
     yield plane
     shared_cluster.tidy()
 
 
 def refusal(action):
-    """Why the API server refuses a dry run. A new policy takes a moment to come into force."""
-
-    def attempt():
-        try:
-            action()
-        except ApiError as error:
-            refused = error
-        else:
-            refused = None
-        assert "ValidatingAdmissionPolicy" in str(refused)
-        return refused
-
-    error = eventually(attempt, 20, "a policy's refusal")
-    assert error.status == 403
-    return error.message
+    """Why a policy refuses it."""
+    with pytest.raises(ApiError, match="ValidatingAdmissionPolicy") as refused:
+        action()
+    assert refused.value.status == 403
+    return refused.value.message
 
 
 def may(kube, component, verb, resource, group="", name="", namespace=""):

@@ -46,8 +46,7 @@ async def following(plane, faults, seconds=30):
         follower = Follower(api, seconds)
         task = asyncio.create_task(follower.watch.run())
         try:
-            await until(lambda: any("watch=true" in request for request in faults.requests))
-            await asyncio.sleep(0.2)  # for the proxy to open the stream
+            await until(faults.watches)
             yield follower
         finally:
             task.cancel()

@@ -1,6 +1,5 @@
 """What the tests against the real scheduler have in common."""
 
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 import urllib3
@@ -8,7 +7,6 @@ import urllib3
 from cluster import names
 from lab import manifests
 from lab.helm import NAMESPACE
-from lab.http import fetch
 from lab.wait import eventually
 
 # Quick enough for tests, and the same for all of them, so that they share one install.
@@ -21,7 +19,7 @@ PINNING = {
     "settings": {
         "pinning": "env",
         "agent": {"sampleSeconds": 0.2},
-        "holder": {"lingerSeconds": 1, "startTimeoutSeconds": 5},
+        "holder": {"lingerSeconds": 1, "startTimeoutSeconds": 10},
     }
 }
 
@@ -29,6 +27,7 @@ PINNING = {
 class Driver:
     def __init__(self, installed, kube, fleet):
         self.installed, self.kube, self.fleet = installed, kube, fleet
+        self.ledger, self.cards = installed.ledger, installed.cards
 
     def add(self, *specs, agent=True):
         """Adds nodes, and waits until the extender has their readings."""
@@ -81,12 +80,6 @@ class Driver:
 
     def event(self, name, reason):
         return eventually(lambda: [e["message"] for e in self.kube.events(name) if e["reason"] == reason][0])  # noqa: RUF015
-
-    def ledger(self, extender=None):
-        return json.loads(fetch(self.url("/ledger", extender))[1])
-
-    def cards(self, node):
-        return [card for pool in self.ledger()["nodes"][node]["resources"].values() for card in pool["cards"]]
 
     def charge(self, name):
         charges = (

@@ -1,5 +1,7 @@
 """Memory is never booked twice, against the real scheduler, on simulated GPU nodes."""
 
+import re
+
 import pytest
 
 from cluster import names
@@ -132,6 +134,7 @@ def test_h7_four_quarters_share_one_card_or_take_four(cluster, kube, strategy, n
 def test_h8_a_deployment_scaled_up_while_it_loads_is_not_taken_to_need_nothing(cluster, kube, controllers):
     node = cluster.add(NodeSpec("gpu", replicas=8))
     node.start_stray(11250)
+    eventually(lambda: cluster.cards("gpu")[0]["strayMiB"])
     kube.create(manifests.deployment(manifests.pod("model", uses_mib=300)))
     eventually(lambda: cluster.fleet.reported("gpu")[0]["pods"][0]["usedMiB"] == 300)
     kube.patch("Deployment", "model", {"spec": {"replicas": 8}})
@@ -168,5 +171,6 @@ def test_a_prediction_that_the_kubelets_timing_defeats_is_reported(cluster, kube
         node.finish(name)
     node.hold_admissions = False
 
-    assert "add up to 30720 MiB" in cluster.event("late", "GpuOverbooked")
+    # The agent's report may overtake the news that the two tiny pods have ended.
+    assert re.search("add up to 3072[012] MiB", cluster.event("late", "GpuOverbooked"))
     assert installed.extender.metric("gpupack_extender_overbooked_cards") == 1

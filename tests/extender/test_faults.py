@@ -77,7 +77,7 @@ def test_h5_a_bind_waits_for_a_failed_watch_to_show_what_it_missed(cluster, prox
     cluster.create("foreign", nodeName="gpu", **BIG)
     ours = cluster.unscheduled("ours", **BIG)
     outage.times = 0
-    assert "no longer fits" in cluster.bind(ours, "gpu")
+    eventually(lambda: "no longer fits" in cluster.bind(ours, "gpu"))  # never, once a bind has got through
 
 
 def test_an_extender_that_cannot_list_refuses_gpu_pods_and_passes_cpu_pods(cluster, proxy, installed):

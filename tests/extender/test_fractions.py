@@ -1,6 +1,7 @@
 """Pinned fractions and their holders, against the real scheduler, on simulated GPU nodes."""
 
 import math
+import time
 
 import pytest
 
@@ -81,9 +82,10 @@ def test_a_slow_holder_delays_no_other_card_and_is_given_up(cluster, proxy):
 def test_a_refused_holder_is_reported_and_not_tried_in_a_loop(cluster, proxy):
     cluster.add(NodeSpec("refusing"))
     refusal = proxy.refuse(CREATE_HOLDER, status=403, times=math.inf)
+    began = time.monotonic()
     pods = cluster.burst(3, "0.25")
     cluster.settles(pods, 0, Reason.HOLDER_FAILED)
-    assert refusal.hits == 1
+    assert 1 <= refusal.hits <= 1 + (time.monotonic() - began) // 5  # the shortest pause after a failure
     assert "Can't create a holder" in cluster.event("refusing", "HolderFailed")
     refusal.times = 0
     eventually(lambda: cluster.running() == set(pods))
@@ -91,10 +93,12 @@ def test_a_refused_holder_is_reported_and_not_tried_in_a_loop(cluster, proxy):
 
 def test_a_holder_that_loses_the_last_card_to_another_schedulers_pod_is_cleared_away(cluster, kube, proxy):
     node = cluster.add(NodeSpec("raced"))
-    late = proxy.delay(CREATE_HOLDER, seconds=1)
+    late = proxy.delay(CREATE_HOLDER, seconds=math.inf)
     cluster.create("fraction", "0.25")
     eventually(lambda: late.hits)
-    cluster.run("rival", nodeName="raced")
+    cluster.create("rival", nodeName="raced")
+    late.seconds = 0
+    cluster.fleet.running("rival")
     assert "failed" in cluster.event("raced", "HolderFailed")
     eventually(lambda: not cluster.holders())
     assert cluster.running() == {"rival"}
@@ -143,8 +147,8 @@ def test_kubectl_drain_empties_a_node_with_a_holder(cluster, plane, proxy):
         "Pod", "fraction", {"metadata": {"ownerReferences": [reference | {"controller": True}]}}
     )
     plane.run("kubectl", "drain", "gpu", "--timeout=60s")
-    assert not cluster.holders()
     assert not cluster.running()
+    eventually(lambda: not cluster.holders())  # it may learn of the eviction before the cordon
 
 
 def test_the_holder_of_a_deleted_node_goes_too(cluster, kube, proxy):

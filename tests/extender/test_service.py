@@ -154,7 +154,7 @@ def test_a_standby_writes_nothing_and_catches_up_before_it_acts(plane, spawn, ku
         proxy.freeze_watches("/pods")
         kube.bind("first", "l4")  # the last leader's last act, which the standby's watch misses
         give_lease_to(socket.gethostname())
-        assert "no longer fits" in service.bind(second, "l4")
+        eventually(lambda: "no longer fits" in service.bind(second, "l4"))  # never, once one has got through
         assert metric(f"{service.probes}/metrics", "gpupack_extender_leader") == 1
 
         give_lease_to("another")

@@ -23,6 +23,8 @@ def test_more_pods_run_as_the_replica_count_rises(cluster, kube, controllers, mp
     for replicas, pods, running in ((1, 4, 2), (2, 6, 4), (4, 6, 6)):
         for worker in workers:
             worker.reconfigure(replicas=replicas)
+        # Or the new pods could meet the old readings, and wait for another reason.
+        eventually(lambda running=running: len(cluster.running()) == running)
         kube.patch("Deployment", "load", {"spec": {"replicas": pods}})
         eventually(lambda pods=pods: len(kube.list("Pod", "default")) == pods)
         names = [pod["metadata"]["name"] for pod in kube.list("Pod", "default")]

@@ -39,17 +39,17 @@ NODES = [
 ]
 
 
-def random_pod(rng, name, *, lasting):
+def random_pod(rng, name, *, lasting, whole_cards):
     """Pods with replicas are deleted with notice: ending abruptly can defeat any prediction of their card."""
     kind, life = rng.random(), None if lasting else rng.uniform(0.5, 2)
     if kind < 0.35:
         return manifests.pod(name, rng.choice(["0.1", "0.25", "0.3", "0.5"]), uses_mib=500, runs_for=life)
-    if kind < 0.42:
+    if kind < 0.42 and whole_cards:
         return manifests.pod(name, policy={"sharing": "none"}, uses_mib=20000, runs_for=life)
     policy = {"sharing": "time-slicing,mps", "strategy": rng.choice(["pack", "pack", "spread"])}
     if kind < 0.92:
         policy["memory"] = f"{rng.choice([1, 2, 3, 5, 8, 12])}Gi"
-    return manifests.pod(name, policy=policy, uses_mib=800, annotations={program.STOPS_AFTER: "1"})
+    return manifests.pod(name, policy=policy, uses_mib=800, annotations={program.STOPS_AFTER: "3"})
 
 
 def broken_promises(fleet):
@@ -71,6 +71,7 @@ class Churn(threading.Thread):
         self.cluster, self.rng = cluster, Random(7)
         self.created, self.broken, self.ran = 0, set(), set()
         self.allowed = 0  # raised as each fault strikes, so that every one of them meets a busy cluster
+        self.whole_cards = False  # one that is bound just as a holder is lost may get its card
         self.stopping = threading.Event()
 
     def run(self):
@@ -82,7 +83,12 @@ class Churn(threading.Thread):
     def turn(self):
         kube = self.cluster.kube
         placed = [pod for node in self.cluster.fleet for pod in node.pods() if pod.namespace != NAMESPACE]
-        self.ran.update(pod.name for pod in placed)
+        self.ran.update(
+            pod.name
+            for node in self.cluster.fleet
+            for pod in node.pods(ended=True)
+            if pod.namespace != NAMESPACE
+        )
         if self.created >= PODS:
             return
         for pod in placed:
@@ -91,8 +97,9 @@ class Churn(threading.Thread):
         for _ in range(
             min(self.allowed - self.created, ALIVE - len(placed) - (self.created - len(self.ran)), 10)
         ):
+            lasting = self.created >= PODS - ALIVE
+            pod = random_pod(self.rng, f"pod-{self.created}", lasting=lasting, whole_cards=self.whole_cards)
             # A pod that missed the webhook would wait for a default scheduler, which this test doesn't run.
-            pod = random_pod(self.rng, f"pod-{self.created}", lasting=self.created >= PODS - ALIVE)
             pod["spec"]["schedulerName"] = self.cluster.installed.settings.scheduler_name
             try:
                 kube.create(pod)
@@ -118,7 +125,15 @@ def test_churn_through_crashes_ends_with_a_true_ledger(cluster, installed, plane
     cluster.fleet.add_all(NODES)
 
     def lose_a_holder():
-        kube.delete("Pod", eventually(cluster.holders)[0]["metadata"]["name"], NAMESPACE, grace=0)
+        def reported():
+            ledger = cluster.ledger(installed.leader()["extender"])
+            pools = (pool for node in ledger["nodes"].values() for pool in node["resources"].values())
+            return sorted(card["holder"] for pool in pools for card in pool["cards"] if card["holder"])
+
+        lost = eventually(reported)[0]
+        kube.delete("Pod", lost, NAMESPACE, grace=0)
+        eventually(lambda: lost not in reported())
+        churn.whole_cards = True
 
     def kill_the_extender():
         eventually(installed.leader)["extender"].process.send(signal.SIGKILL)

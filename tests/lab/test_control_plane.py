@@ -1,6 +1,6 @@
 import pytest
 
-from lab import manifests
+from lab import caches, helm, manifests
 from lab.cleanup import Checkpoint
 from lab.hardware import A100, NodeSpec
 from lab.kube import ApiError
@@ -47,6 +47,21 @@ def test_a_checkpoint_removes_what_came_after_it_and_nothing_else(plane, kube):
 
     assert [pod["metadata"]["name"] for pod in kube.list("Pod")] == ["before"]
     assert kube.find("Namespace", "team") is None
+
+
+def test_a_policy_is_in_force_after_catching_up_and_not_after_a_checkpoint_removes_it(kube):
+    forged = manifests.pod("p", policy={"cards": "GPU-1"})
+    checkpoint = Checkpoint(kube)
+    for obj in helm.render():
+        if obj["metadata"]["name"] == "gpupack-pods":
+            kube.create(obj)
+
+    caches.catch_up(kube)
+    assert "only gpupack may write" in kube.refusal(forged)
+    assert len(kube.list("ValidatingAdmissionPolicy")) == 1
+
+    checkpoint.restore()
+    assert kube.refusal(forged) == ""
 
 
 def test_objects_outlive_a_restart_of_the_api_server(plane, kube):

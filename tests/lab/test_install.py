@@ -59,6 +59,7 @@ def test_a_reading_travels_from_the_library_to_the_choice_of_node(installed, pla
             machine.kubelet.start()
             machine.run(None, machine.nvml.cards[0], 20000)
             stack.enter_context(installed.agent(machine))
+        eventually(lambda: all(installed.cards(name)[0]["strayMiB"] for name in ("a", "b")))
         kube.create(pod("p", policy={"memory": "8Gi"}))
         eventually(lambda: kube.get("Pod", "p")["status"]["conditions"][0]["reason"] == "Unschedulable")
 

@@ -29,7 +29,7 @@ def test_several_replicas_may_be_one_card():
     assert choose({"a": 0, "b": 3}, 4, 2, "distributed", Random(0)) == ["a", "a"]
 
 
-@settings(derandomize=True, max_examples=200)
+@settings(max_examples=200)
 @given(st.lists(st.integers(0, 4), max_size=5), st.integers(0, 8), st.sampled_from(["distributed", "packed"]))
 def test_it_hands_out_every_free_replica_and_no_more(used, count, policy):
     cards = choose(dict(enumerate(used)), 4, count, policy, Random(0))

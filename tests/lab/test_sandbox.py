@@ -23,9 +23,7 @@ with Sandbox() as sandbox:
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda n: n.name)
 def test_no_process_or_file_outlives_its_owner(tmp_path, number):
-    # A shell starts its background jobs with SIGINT ignored, which Python would inherit.
-    script = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler){OWNER}"
-    with started([sys.executable, "-c", script], tmp_path) as owner:
+    with started([sys.executable, "-c", OWNER], tmp_path) as owner:
         assert owner.stdout.readline() == "ready\n"
         eventually(lambda: "sleep 300 " in descendants(tmp_path))
 

@@ -63,10 +63,14 @@ def test_d1_every_panel_has_data_and_every_alert_runs(installed, fleet, plane, k
             return True
 
         eventually(answers)
-        for variable in DASHBOARD["templating"]["list"][1:]:
+
+        def choices(variable):
             metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]).groups()
-            found = {labels[label] for labels, _ in prometheus.query(metric)}
-            assert found == {"node": {"shared", "mig"}, "namespace": {"default"}}[label]
+            return label, {labels[label] for labels, _ in prometheus.query(metric)}
+
+        # One slow scrape hides its series until the next.
+        offered = {"node": {"shared", "mig"}, "namespace": {"default"}}
+        eventually(lambda: dict(map(choices, DASHBOARD["templating"]["list"][1:])) == offered)
 
         def alerts():
             return [rule for group in prometheus.api("rules")["groups"] for rule in group["rules"]]

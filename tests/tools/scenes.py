@@ -4,6 +4,7 @@ import time
 
 from cluster import names
 from cluster.objects import timestamp
+from lab import caches
 from lab.hardware import NodeSpec
 from lab.manifests import pod
 from lab.static import add_static_nodes, idle_status
@@ -99,4 +100,5 @@ def limited_user(plane, *, everywhere=(), in_default=()):
         role = {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": "reader"}
         binding = {"metadata": {"name": "reader"}, "roleRef": role, "subjects": subjects}
         kube.create({"kind": f"{kind}Binding", **binding})
+    caches.catch_up(kube)
     return plane.write_kubeconfig(plane.token("reader", "default"))

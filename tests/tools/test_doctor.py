@@ -5,7 +5,6 @@ import pytest
 from cluster.hardware import MIG_STATE, UPGRADE_STATE
 from lab.hardware import A100, GPU_TAINT, NodeSpec
 from lab.manifests import pod
-from lab.wait import eventually
 from tests.tools import scenes
 from tests.tools.scenes import (
     add_daemon_set,
@@ -26,9 +25,8 @@ def test_before_the_install_it_shows_the_nodes_and_finds_no_fault(plane, kube, g
     kube.create(NodeSpec("sliced", cards=2, replicas=4, taints=[GPU_TAINT]).manifest())
     kube.create(NodeSpec("split", A100, mig=["2g.10gb"] * 3).manifest())
     kube.create(NodeSpec("cpu", cards=0).manifest())
-    kube.delete("CustomResourceDefinition", "gpunodes.gpupack.io")
     try:
-        eventually(lambda: not kube.find("CustomResourceDefinition", "gpunodes.gpupack.io"))
+        plane.remove_crds()
         ran, found, top = gpupack("doctor"), gpupack("doctor", "-o", "json").json, gpupack("top")
     finally:
         plane.install_crds()

@@ -1,5 +1,7 @@
 """`explain` tells every cause apart, and gives its numbers."""
 
+from functools import partial
+
 import pytest
 
 from extender.reasons import Reason
@@ -235,8 +237,11 @@ def test_taints_and_selectors_are_judged_as_kube_scheduler_judges_them(kube, def
         kube.create(pod(f"real-{number}", **spec))
         kube.create(admitted(f"twin-{number}", **spec))
 
+    def verdict(name):
+        [tried] = kube.get("Pod", name)["status"]["conditions"]
+        assert "no nodes available" not in tried.get("message", ""), "the scheduler has yet to see the node"
+        return tried["status"]
+
     for number in range(len(specs)):
-        [tried] = eventually(lambda name=f"real-{number}": kube.get("Pod", name)["status"]["conditions"])
-        assert (explain(f"twin-{number}")["nodes"][0]["cause"] == "fits") == (tried["status"] == "True"), (
-            number
-        )
+        placed = eventually(partial(verdict, f"real-{number}")) == "True"
+        assert (explain(f"twin-{number}")["nodes"][0]["cause"] == "fits") == placed, number

@@ -12,7 +12,6 @@ import pytest
 import yaml
 
 from lab import tools
-from lab.wait import eventually
 from tests.tools.scenes import (
     add_node,
     admitted,
@@ -77,7 +76,6 @@ def test_with_partial_access_they_say_what_they_couldnt_check(plane, kube, gpupa
     kube.create(admitted("p"))
     set_status(kube, "p", conditions=[{"type": "PodScheduled", "status": "False", "message": "0/1 nodes"}])
     flags = ["--kubeconfig", limited_user(plane, everywhere=["nodes"], in_default=["pods"])]
-    eventually(lambda: gpupack("top", *flags).code == gpupack("explain", "p", *flags).code == 0)
 
     for command in COMMANDS:
         ran = gpupack(*command, *flags)
@@ -95,7 +93,7 @@ def test_pods_that_cant_be_read_are_not_taken_for_trouble(plane, kube, gpupack, 
     report(kube, add_node(kube), holding(resident(kube, "theirs", "n1", 9000, namespace="team")))
     flags = ["--kubeconfig", limited_user(plane, everywhere=["nodes", "gpunodes"], in_default=["pods"])]
 
-    eventually(lambda: "less may be free than it seems" in gpupack("top", *flags).out)
+    assert "less may be free than it seems" in gpupack("top", *flags).out
     assert not any(finding["node"] for finding in doctor(*flags).values())
 
 

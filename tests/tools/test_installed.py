@@ -31,13 +31,13 @@ def test_a3_doctor_names_the_node_the_cause_and_the_remedy(installed, fleet, gpu
 def test_explain_gives_the_extenders_own_reason_and_then_the_placement(installed, fleet, kube, explain):
     node = fleet.add(NodeSpec("n1", replicas=4))
     stray = node.start_stray(12000, 0)
-    eventually(lambda: kube.get("GpuNode", "n1")["status"]["devices"][0]["usedMiB"] >= 12000)
+    eventually(lambda: installed.cards("n1")[0]["strayMiB"])
     kube.create(pod("p", policy={"memory": "12Gi"}, uses_mib=5000))
 
-    said = eventually(lambda: explain("p")["schedulerMessage"])
+    eventually(lambda: "0/1 nodes" in str(explain("p")["schedulerMessage"]))
     waiting = explain("p")
     assert waiting["cause"] == "no-memory"
-    assert waiting["nodes"][0]["reason"] in said
+    assert waiting["nodes"][0]["reason"] in waiting["schedulerMessage"]
     assert "needs 12288Mi; card 0 has 10564Mi free of 22500Mi" in waiting["nodes"][0]["detail"]
 
     node.end_stray(stray)
