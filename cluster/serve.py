@@ -89,15 +89,23 @@ class _Server(uvicorn.Server):
         yield  # `run` handles them, for all of a process's servers at once
 
 
-async def serve(app: ASGIApp, host: str, port: int, *, tls: ssl.SSLContext | None = None) -> None:
-    """Serves until cancelled, and then lets the requests in hand finish."""
+def listen(host: str, port: int) -> socket.socket:
+    """As in Kubernetes' own components, 0.0.0.0 and :: both mean every address of either family."""
+    everywhere = host in ("0.0.0.0", "::")
+    if both := everywhere and socket.has_dualstack_ipv6():
+        host = "::"
+    elif everywhere:
+        host = "0.0.0.0"
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server(
-            (host, port), family=family, dualstack_ipv6=host == "::", backlog=2048
-        )
+        return socket.create_server((host, port), family=family, dualstack_ipv6=both, backlog=2048)
     except (OSError, OverflowError, ValueError) as error:
         raise GpupackError(f"can't listen on {host}:{port}: {error}") from None
+
+
+async def serve(app: ASGIApp, host: str, port: int, *, tls: ssl.SSLContext | None = None) -> None:
+    """Serves until cancelled, and then lets the requests in hand finish."""
+    listener = listen(host, port)
     config = uvicorn.Config(
         app,
         http="httptools",
