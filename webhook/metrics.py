@@ -20,6 +20,7 @@ BAD_REQUESTS = Counter("gpupack_webhook_bad_requests", "Requests that were malfo
 LOOKUP_FAILURES = Counter(
     "gpupack_webhook_lookup_failures", "Reads of a pod's workload or namespace that failed.", ["kind"]
 )
+READY = Gauge("gpupack_webhook_ready", "1 while this replica passes its readiness probe.")
 ROUTING = Gauge(
     "gpupack_webhook_routing", "1 while the scheduler's Lease is fresh, so that GPU pods are sent to it."
 )

@@ -68,6 +68,7 @@ def webhook(
             def unready() -> str:
                 return certificates.unready() or view.unready()
 
+            metrics.READY.set_function(lambda: not unready())
             metrics.ROUTING.set_function(lambda: view.scheduler() == "running")
             metrics.CERTIFICATE_EXPIRY.set_function(
                 lambda: serving.expires.timestamp() if serving.expires else math.nan

@@ -158,11 +158,11 @@ tests:
               summary: "50% of the extender's binds fail."
               description: "The extender's log and the pods' Events give the API server's answer."
 
-  - name: "GpupackWebhookDown: only when the last replica goes"
+  - name: "GpupackWebhookDown: only when the last ready replica goes, pod and all"
     interval: 1m
     input_series:
-      - {series: 'up{job="gpupack-webhook", instance="a"}', values: 0x30}
-      - {series: 'up{job="gpupack-webhook", instance="b"}', values: 1x9 0x20}
+      - {series: 'gpupack_webhook_ready{instance="a"}', values: 0x12 stale}
+      - {series: 'gpupack_webhook_ready{instance="b"}', values: 1x9 stale}
     alert_rule_test:
       - {alertname: GpupackWebhookDown, eval_time: 9m}
       - alertname: GpupackWebhookDown
@@ -170,7 +170,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: "No replica of gpupack's webhook answers."
+              summary: "No replica of gpupack's webhook is ready."
               description: "New GPU pods miss their tolerations, policy and scheduler. gpupack doctor lists them."
 
   - name: "GpupackWebhookErrors: errors count, and refusals don't"

@@ -83,11 +83,11 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the extender's binds fail."
           description: The extender's log and the pods' Events give the API server's answer.
       - alert: GpupackWebhookDown
-        expr: max(up{job="gpupack-webhook"}) == 0
+        expr: absent(gpupack_webhook_ready == 1)
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No replica of gpupack's webhook answers.
+          summary: No replica of gpupack's webhook is ready.
           description: New GPU pods miss their tolerations, policy and scheduler. gpupack doctor lists them.
       - alert: GpupackWebhookErrors
         expr: sum(rate(gpupack_webhook_admissions_total{outcome="error"}[10m])) > 0

@@ -44,7 +44,15 @@ metadata:
   labels:
     {{- merge dict ($monitoring.alerts.labels | default dict) $labels | toYaml | nindent 4 }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+  {{- $alerts := .Files.Get "files/alerts.yaml" | fromYaml }}
+  {{- range $group := $alerts.groups }}
+    {{- range $group.rules }}
+      {{- if and (eq .alert "GpupackWebhookDown") (not $.Values.webhook.enabled) }}
+        {{- $_ := set $group "rules" (without $group.rules .) }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+  {{- toYaml $alerts | nindent 2 }}
 {{- end }}
 {{- if $monitoring.dashboard.enabled }}
 ---
