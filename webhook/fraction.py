@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from cluster import names
-from cluster.matching import Constraints, unselected
+from cluster.matching import Constraints, Toleration, is_condition, unselected, untolerated
 from cluster.objects import Node
 from cluster.policy import MEMORY, Policy
 from cluster.quantity import format_mib
@@ -39,31 +39,47 @@ def choose_resource(policy: Policy, spec: Spec, context: Context) -> str:
     if settings.pinning != "none" and policy.allows_sharing("none"):
         return names.MARKER
 
-    offers = context.inventory.offers(policy, _reach(spec, settings))
-    cards = [offer for offer in offers if offer.sharing != "mig" and offer.may_hold(policy)]
-    slices = [
-        offer for offer in offers if offer.sharing == "mig" and offer.may_hold(policy) and policy.memory
-    ]
-    if shared := [offer for offer in cards if offer.sharing != "none"]:
-        return shared[0].resource
-    if slices and (policy.sharing or not cards):
-        return min(slices, key=_smallest).resource
+    offers: list[Offer] = []
+    for reaches in _reaches(spec, settings):
+        offers = context.inventory.offers(policy, reaches)
+        if best := _best(policy, offers):
+            return best.resource
     if policy.sharing == ("mig",):
         raise _no_slice(policy, offers)
     # A pod that fits nowhere still needs a name that nodes offer, or the extender couldn't say why it waits.
     others = context.inventory.offers(Policy(sharing=policy.sharing), lambda _: True)
-    likely = [offer for offer in (*cards, *offers, *others) if offer.sharing != "mig"]
+    likely = [offer for offer in (*offers, *others) if offer.sharing != "mig"]
     return likely[0].resource if likely else _usual_resource(settings)
 
 
-def _reach(spec: Spec, settings: Settings) -> Callable[[Node], bool]:
-    """Whether the pod may run on a node. If it asked for a name that only others offer, it would wait for
-    ever or, with `nodeName`, start with no GPU: a kubelet passes over a resource that it never offered."""
+def _best(policy: Policy, offers: list[Offer]) -> Offer | None:
+    holding = [offer for offer in offers if offer.may_hold(policy)]
+    cards = [offer for offer in holding if offer.sharing != "mig"]
+    slices = [offer for offer in holding if offer.sharing == "mig" and policy.memory]
+    if shared := [offer for offer in cards if offer.sharing != "none"]:
+        return shared[0]
+    if slices and (policy.sharing or not cards):
+        return min(slices, key=_smallest)
+    return cards[0] if cards else None
+
+
+def _reaches(spec: Spec, settings: Settings) -> list[Callable[[Node], bool]]:
+    """Ever wider tests of whether the pod may run on a node.
+
+    If it asked for a name that only other nodes offer, it would wait for ever or, with `nodeName`, start with
+    no GPU: a kubelet passes over a resource that it never offered.
+    """
     if spec.node_name:
-        return lambda node: node.metadata.name == spec.node_name
+        return [lambda node: node.metadata.name == spec.node_name]
     selector = ({} if settings.selector == "auto" else settings.selector) | spec.node_selector
-    constraints = Constraints(node_selector=selector, affinity=spec.affinity)
-    return lambda node: not unselected(node, constraints)
+    pod = Constraints(node_selector=selector, affinity=spec.affinity)
+    tolerations = [*spec.tolerations, *(Toleration(**dict(each)) for each in settings.tolerations)]
+    return [
+        lambda node: not unselected(node, pod) and not untolerated(node, tolerations),
+        # A cordon will be lifted, and a later webhook may add a toleration.
+        lambda node: not unselected(node, pod) and all(map(is_condition, untolerated(node, tolerations))),
+        lambda node: not unselected(node, pod),
+    ]
 
 
 def _usual_resource(settings: Settings) -> str:

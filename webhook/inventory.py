@@ -7,7 +7,7 @@ from typing import Self
 from cluster import names
 from cluster.gpunode import GpuNode
 from cluster.hardware import labelled
-from cluster.objects import Metadata, Node
+from cluster.objects import Metadata, Node, NodeSpec
 from cluster.policy import Policy, Sharing
 from cluster.request import offered
 
@@ -47,7 +47,7 @@ class Offer:
 
 @dataclass(frozen=True, slots=True)
 class NodeFacts:
-    node: Node  # only its name and, if it has GPUs, its labels
+    node: Node  # only its name and, if it has GPUs, its labels and taints
     offers: frozenset[Offer]
     has_gpus: bool
     autoscaled: bool
@@ -59,8 +59,9 @@ class NodeFacts:
         allocatable = offered(node.status.allocatable, patterns)
         has_gpus = bool(allocatable or offered(node.status.capacity, patterns))
         keys = (*labels, *node.metadata.annotations, *(taint.key for taint in node.spec.taints))
+        metadata = Metadata(name=node.metadata.name, labels=labels if has_gpus else {})
         return cls(
-            node=Node(metadata=Metadata(name=node.metadata.name, labels=labels if has_gpus else {})),
+            node=Node(metadata=metadata, spec=node.spec if has_gpus else NodeSpec()),
             offers=frozenset(_labelled_offer(labels, name, count) for name, count in allocatable.items()),
             has_gpus=has_gpus,
             autoscaled=any(key.startswith(_AUTOSCALER_KEYS) for key in keys),

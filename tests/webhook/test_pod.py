@@ -1,10 +1,13 @@
 """From a pod to its patch."""
 
+from dataclasses import replace
+
 import pytest
 
+from cluster.matching import CORDON
 from cluster.objects import Lease, timestamp
 from cluster.policy import PolicyError
-from lab.hardware import A100, T4, NodeSpec
+from lab.hardware import A100, GPU_TAINT, T4, NodeSpec
 from lab.manifests import container, pod
 from tests.webhook.samples import GPU, MARKER, TOLERATION, admitted, context, limits_of, policy_of
 from webhook.context import Refusal
@@ -210,6 +213,8 @@ WHOLE = NodeSpec("whole")
 RENAMED = NodeSpec("renamed", T4, replicas=4, renamed=True)
 MPS = NodeSpec("mps", replicas=4, mps=True, renamed=True)
 MIG = NodeSpec("mig", A100, mig=["1g.5gb", "1g.10gb", "2g.10gb"])
+RESERVED = NodeSpec("reserved", T4, replicas=4, renamed=True, taints=["team=a:NoSchedule"])
+CORDONED = NodeSpec("cordoned", T4, replicas=4, renamed=True, taints=[CORDON + ":NoSchedule"])
 NOT_RENAMED = {"key": "kubernetes.io/hostname", "operator": "NotIn", "values": ["renamed"]}
 
 
@@ -237,6 +242,16 @@ def requiring(*terms):
         ([WHOLE, RENAMED], {}, on_nodes("whole"), GPU),
         ([WHOLE, RENAMED], {}, requiring({"matchExpressions": [NOT_RENAMED]}), GPU),
         ([WHOLE, RENAMED], {}, on_nodes("whole", "renamed"), GPU + ".shared"),
+        ([WHOLE, RESERVED], {}, {}, GPU),
+        ([WHOLE, RESERVED], {}, {"tolerations": [{"key": "team", "value": "a"}]}, GPU + ".shared"),
+        ([WHOLE, RESERVED], {}, {"nodeName": "reserved"}, GPU + ".shared"),
+        ([WHOLE, replace(RENAMED, taints=[GPU_TAINT])], {}, {}, GPU + ".shared"),
+        ([WHOLE, replace(RENAMED, taints=["team=a:PreferNoSchedule"])], {}, {}, GPU + ".shared"),
+        ([WHOLE, CORDONED], {}, {}, GPU),
+        ([replace(WHOLE, taints=CORDONED.taints), RESERVED], {}, {}, GPU),
+        ([RESERVED], {}, {}, GPU + ".shared"),
+        ([MIG, RESERVED], {}, {}, "nvidia.com/mig-1g.5gb"),
+        ([replace(MIG, taints=CORDONED.taints)], {"sharing": "mig"}, {}, "nvidia.com/mig-1g.5gb"),
         ([RENAMED], {"memory": "99Gi"}, {}, GPU + ".shared"),
         ([RENAMED], {"models": "H100"}, {}, GPU + ".shared"),
         ([WHOLE, MPS], {}, {}, GPU + ".shared"),
