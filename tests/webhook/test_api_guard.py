@@ -102,6 +102,20 @@ def test_a_pod_whose_fraction_we_took_out_of_its_template_does_not_start_without
     assert tenant.create(pod("p", 0, policy=policy), dry_run=True)  # the line has since been removed
 
 
+@pytest.mark.parametrize("size", [{"memory": "1Gi"}, {"fraction": "0.25"}], ids=str)
+def test_nor_does_a_workload_s_pod_that_has_only_a_size(tenant, size):
+    def replica(gpus, **policy):
+        made = pod("p", gpus, policy=size | policy)
+        owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "1", "controller": True}
+        return made | {"metadata": made["metadata"] | {"ownerReferences": [owner]}}
+
+    for gpus in (0, "0"):
+        with pytest.raises(ApiError, match="asks for part of a GPU"):
+            tenant.create(replica(gpus))
+    for passes in (replica(1), replica(0, ignore="true"), pod("bare", 0, policy=size)):
+        assert tenant.create(passes, dry_run=True)
+
+
 def test_unrelated_updates_pass(tenant):
     for name in ("sized", "cpu"):
         change = {"labels": {"a": "b"}, "annotations": {"note": "c"}, "finalizers": ["example.com/x"]}

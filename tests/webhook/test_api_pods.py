@@ -9,7 +9,7 @@ from lab.kube import ApiError
 from lab.manifests import container, pod
 from lab.wait import eventually
 from tests.webhook.install import NAMESPACE, Install, tidy
-from tests.webhook.samples import GPU, POD_SHAPES, TOLERATION, lease, limits_of, policy_of, prefixed
+from tests.webhook.samples import GPU, POD_SHAPES, TOLERATION, lease, limits_of, policy_of, prefixed, workload
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +65,24 @@ def test_a2_cpu_pods_never_reach_the_webhook(cluster):
     for each in (pod("none", 0), pod("zero", "0"), pod("milli", "0m"), pod("other", 9, resource=GPU + "mem")):
         assert TOLERATION not in cluster.admit(each)["spec"]["tolerations"]
     assert cluster.calls() == calls
+
+
+def crowded(gpus=0, policy=None):
+    """With so many long resource names that a regex over each would cost more than CEL allows."""
+    limits = {f"{'d' * 60}.{'d' * 60}.{'d' * 60}.example/{number}": "1" for number in range(150)}
+    others = [container(f"c{number}", 0, resources={"limits": limits}) for number in range(12)]
+    annotations = {f"a{number}": "" for number in range(300)}
+    return pod("p", policy=policy, annotations=annotations, containers=[*others, container("last", gpus)])
+
+
+def test_a_huge_cpu_pod_or_workload_is_not_refused_and_a_huge_gpu_pod_is_not_missed(cluster):
+    calls = cluster.calls()
+    cluster.admit(crowded())
+    cluster.kube.create(workload("CronJob", crowded()) | {"metadata": crowded()["metadata"]})
+    cluster.kube.patch("CronJob", "p", {"metadata": {"annotations": {"one": "more"}}})
+    assert cluster.calls() == calls
+    assert policy_of(cluster.admit(crowded(1))) == {"admitted": "true"}
+    assert limits_of(cluster.admit(crowded(policy={"memory": "1Gi"})))[GPU] == "1"
 
 
 @pytest.mark.parametrize("namespace", [NAMESPACE, "kube-system", "openshift-monitoring", "left-out"])
@@ -127,6 +145,9 @@ def test_a_fraction_takes_the_name_that_the_shared_nodes_offer(cluster):
     stored = cluster.admit(pod("p", "0.25"))
     assert stored["spec"]["containers"][0]["resources"]["requests"] == {"nvidia.com/gpu.shared": "1"}
     assert policy_of(stored) == {"fraction": "0.25", "admitted": "true"}
+
+    cluster.kube.patch("Node", "shared", {"spec": {"unschedulable": True}})
+    eventually(lambda: limits_of(cluster.admit(pod("p", "0.25"))) == {GPU: "1"})
 
 
 @pytest.mark.parametrize("flags", [[], ["--server-side"]], ids=["client-side", "server-side"])

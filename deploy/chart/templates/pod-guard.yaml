@@ -32,7 +32,7 @@ spec:
               ['gpupack.io/cards', 'gpupack.io/placement', 'gpupack.io/retry'].exists(key, key in object.metadata.annotations) ||
               ('gpupack.io/admitted' in object.metadata.annotations
                 ? {{ $sentMark }}
-                : 'gpupack.io/gpu-limit' in object.metadata.annotations))
+                : ['gpupack.io/gpu-limit', 'gpupack.io/memory', 'gpupack.io/fraction'].exists(key, key in object.metadata.annotations)))
           : {{ $guarded }}.exists(name,
               object.metadata.?annotations[?('gpupack.io/' + name)] != oldObject.metadata.?annotations[?('gpupack.io/' + name)])
     - name: not-our-scheduler
@@ -52,6 +52,17 @@ spec:
           name == 'admitted' && (oldObject != null || {{ $sentMark }}))
     - name: resized
       expression: variables.changed.filter(name, oldObject != null && name in ['memory', 'fraction', 'container'])
+    - name: sizeAlone
+      expression: |-
+        ('gpupack.io/memory' in variables.now || 'gpupack.io/fraction' in variables.now) &&
+        object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)) &&
+        !{{ include "gpupack.admission.requestsGpu" (list . "object") | indent 8 | trim }}
+    - name: zeroedByUs
+      expression: |-
+        'gpupack.io/gpu-limit' in variables.now &&
+        (object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
+          variables.now['gpupack.io/gpu-limit'].startsWith(c.name + '=') &&
+          c.?resources.?limits.orValue({}).exists(name, name.contains('/') && c.resources.limits[name] == '0'))
   validations:
     - expression: size(variables.forged) == 0
       reason: Forbidden
@@ -64,14 +75,11 @@ spec:
         authorizer.group('').resource('pods').subresource('binding').namespace(request.namespace).check('create').allowed()
       reason: Forbidden
       message: only gpupack may write the annotation gpupack.io/retry
-    # We set this pod's limit to zero in its template. Without the webhook it would start with no GPU, and a
-    # rollout would replace working pods with it. Refused, its controller tries again.
+    # A template with only a size, or whose limit we set to zero, gets its GPU from the webhook. Without that its pods
+    # would start with none, and a rollout would replace working pods with them. Refused, their controller tries again.
     - expression: |-
-        oldObject != null || !('gpupack.io/gpu-limit' in variables.now) ||
-        'gpupack.io/admitted' in variables.now || 'gpupack.io/ignore' in variables.now ||
-        !(object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
-          variables.now['gpupack.io/gpu-limit'].startsWith(c.name + '=') &&
-          c.?resources.?limits.orValue({}).exists(name, name.contains('/') && c.resources.limits[name] == '0'))
+        oldObject != null || 'gpupack.io/admitted' in variables.now || 'gpupack.io/ignore' in variables.now ||
+        !(variables.sizeAlone || variables.zeroedByUs)
       reason: Forbidden
       message: this pod's template asks for part of a GPU, and gpupack's webhook, which provides that, did not answer
     - expression: size(variables.resized) == 0

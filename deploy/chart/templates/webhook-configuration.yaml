@@ -13,27 +13,41 @@ name: not-an-openshift-namespace
 expression: request.namespace != 'openshift' && !request.namespace.startsWith('openshift-')
 {{- end }}
 
-{{/* CEL: whether the object or template at this path has an annotation of ours. */}}
+{{/*
+The API server runs these on every pod and workload. A loop in CEL takes time by the square of its length, and one that
+costs too much fails the request. So no map is searched that has more keys than this, and only GPUs meet the regex.
+*/}}
+{{- define "gpupack.admission.mostKeys" }}256{{ end }}
+
+{{/* CEL: whether the object or template at this path has an annotation of ours; among very many, one that gives a size. */}}
 {{- define "gpupack.admission.annotated" -}}
-{{ . }}.?metadata.?annotations.orValue({}).exists(key, key.startsWith('gpupack.io/'))
+{{- $annotations := print . ".metadata.annotations" -}}
+{{ . }}.?metadata.?annotations.hasValue() && (size({{ $annotations }}) <= {{ include "gpupack.admission.mostKeys" . }}
+  ? {{ $annotations }}.exists(key, key.startsWith('gpupack.io/'))
+  : ['memory', 'fraction', 'gpu-limit'].exists(name, 'gpupack.io/' + name in {{ $annotations }}))
 {{- end }}
 
 {{/*
-CEL: whether the pod or template has a GPU resource other than zero, or an annotation of ours. Takes (list $ PATH).
+CEL: whether the pod or template has a GPU resource other than zero. Takes (list $ PATH).
 The API server writes every zero as "0", and a pod with no containers has null for them.
 */}}
-{{- define "gpupack.admission.wantsGpu" -}}
+{{- define "gpupack.admission.requestsGpu" -}}
 {{- $pod := index . 1 }}
 {{- $settings := include "gpupack.settings" (index . 0) | fromYaml }}
 {{- $patterns := list }}
+{{- $domains := list }}
 {{- range append ($settings.resourceNames | default (list "nvidia.com/gpu" "nvidia.com/gpu.shared" "nvidia.com/mig-*")) "gpupack.io/shared-gpu" }}
   {{- $patterns = append $patterns (. | replace "." "[.]" | replace "*" ".*") }}
+  {{- $domains = append $domains (printf "name.startsWith('%s')" (regexFind "^[^/]*" .)) | uniq }}
 {{- end -}}
-{{ include "gpupack.admission.annotated" $pod }} ||
 [{{ $pod }}.spec.containers, {{ $pod }}.spec.?initContainers.orValue([])].exists(containers,
   containers != null && containers.exists(c,
-    [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
-      amounts.exists(name, name.matches('^({{ join "|" $patterns }})$') && amounts[name] != '0'))))
+    {{- range $index, $amounts := list "c.resources.limits" "c.resources.requests" }}
+    {{- if $index }} ||{{ end }}
+    has({{ $amounts }}) && size({{ $amounts }}) <= {{ include "gpupack.admission.mostKeys" . }} && {{ $amounts }}.exists(name,
+      ({{ join " || " $domains }}) &&
+      name.matches('^({{ join "|" $patterns }})$') && {{ $amounts }}[name] != '0')
+    {{- end }}))
 {{- end }}
 
 {{/* What all the webhooks have in common, up to their first condition. */}}
@@ -75,12 +89,14 @@ webhooks:
     {{- include "gpupack.admission.webhook" . | nindent 4 }}
       - name: asks-for-a-gpu
         expression: |-
-          {{- include "gpupack.admission.wantsGpu" (list . "object") | nindent 10 }}
+          {{- include "gpupack.admission.annotated" "object" | nindent 10 }} ||
+          {{- include "gpupack.admission.requestsGpu" (list . "object") | nindent 10 }}
 
   {{- range $kinds := list
     (dict "name" "workloads" "spec" "spec" "rules" (dict "apps" (list "deployments" "statefulsets" "daemonsets") "batch" (list "jobs")))
     (dict "name" "cronjobs" "spec" "spec.jobTemplate.spec" "rules" (dict "batch" (list "cronjobs"))) }}
   {{- $annotated := eq $kinds.name "cronjobs" | ternary (list "" ".spec.jobTemplate") (list "") }}
+  {{- $template := printf ".%s.template" $kinds.spec }}
 
   - name: {{ $kinds.name }}.gpupack.io
     failurePolicy: {{ $failurePolicy }}
@@ -91,19 +107,23 @@ webhooks:
     {{- include "gpupack.admission.webhook" $ | nindent 4 }}
       - name: asks-for-a-gpu
         expression: |-
-          {{- range $annotated }}
-          {{ include "gpupack.admission.annotated" (print "object" .) }} ||
+          {{- range append $annotated $template }}
+          {{- include "gpupack.admission.annotated" (print "object" .) | nindent 10 }} ||
           {{- end }}
-          {{- include "gpupack.admission.wantsGpu" (list $ (printf "object.%s.template" $kinds.spec)) | nindent 10 }}
+          {{- include "gpupack.admission.requestsGpu" (list $ (print "object" $template)) | nindent 10 }}
       # Scaling, suspending and removing a finalizer never depend on the webhook.
       - name: template-or-policy-changed
         expression: |-
           oldObject == null ||
           {{- range $annotated }}
-          object{{ . }}.?metadata.?annotations.orValue({}).exists(key, key.startsWith('gpupack.io/') &&
-            object{{ . }}.metadata.annotations[?key] != oldObject{{ . }}.?metadata.?annotations[?key]) ||
+          {{- $after := printf "object%s.?metadata.?annotations" . }}
+          {{- $before := printf "oldObject%s.?metadata.?annotations" . }}
+          {{ $after }} != {{ $before }} && (
+            size({{ $after }}.orValue({})) > {{ include "gpupack.admission.mostKeys" . }} ||
+            {{ $after }}.orValue({}).exists(key,
+              key.startsWith('gpupack.io/') && {{ $after }}[?key] != {{ $before }}[?key])) ||
           {{- end }}
-          object.{{ $kinds.spec }}.template != oldObject.{{ $kinds.spec }}.template
+          object{{ $template }} != oldObject{{ $template }}
   {{- end }}
 
   # This one only makes a second `kubectl apply` of a bare pod work, so it always fails open.
