@@ -112,10 +112,10 @@ def by_gpupack(pods: list[Life], strays: Ints) -> list[Life]:
                 ledger.put_report(host, _report(here, int(strays[node, step]), step))
         while waiting and waiting[0].start <= step:
             placer.refresh(_time(step).timestamp())
-            if not (best := placer.short_list(_ASK, hosts)):
+            if (best := next(placer.rank(_ASK, hosts), None)) is None:
                 break
-            name, pod = str(len(started)), replace(waiting.popleft(), start=step, node=int(best[0]))
-            ledger.put_tenant(Tenant("default", name, name, _ASK, best[0]))
+            name, pod = str(len(started)), replace(waiting.popleft(), start=step, node=int(best))
+            ledger.put_tenant(Tenant("default", name, name, _ASK, best))
             started.append(pod)
             running[name] = pod
     return started

@@ -69,7 +69,7 @@ def _replicas(ask: Ask, claim: Claim, node: NodeState, settings: Settings) -> Re
         claim.widest == 1 or max(reach(pool.cards, rule, claim.widest, pool.incoming + pool.adrift)) <= 1
     )
     option = _option(ask, spare, distinct=distinct)
-    if option is Reason.NO_MEMORY and any(_spare(ask, claim.count, card, 1) >= 0 for card in _not_full(pool)):
+    if option is Reason.NO_MEMORY and any(_spare(ask, claim.count, card, 1) >= 0 for card in not_full(pool)):
         return Reason.NO_MEMORY_ON_SOME if len(pool.cards) > 1 and not pool.unreported else option
     return option
 
@@ -104,7 +104,7 @@ def _pinned(ask: Ask, node: NodeState, settings: Settings) -> Verdict:
     def any_free_card(holder: str, beside: Sequence[Tenant]) -> Reason | Option:
         asks = [ask, *(tenant.ask for tenant in beside)]
         spare = [
-            (card, _free_when_vacated(card) - sum(size(a, card) for a in asks)) for card in _not_full(pool)
+            (card, _free_when_vacated(card) - sum(size(a, card) for a in asks)) for card in not_full(pool)
         ]
         return _option(ask, spare, holder=holder)
 
@@ -174,7 +174,7 @@ def _against_mps(ask: Ask, claim: Claim, pool: Pool, settings: Settings) -> Reas
     return None
 
 
-def _not_full(pool: Pool) -> list[Card]:
+def not_full(pool: Pool) -> list[Card]:
     return [card for card in pool.cards if card.offered and card.fewest_in_use < card.replicas]
 
 

@@ -5,20 +5,23 @@ has the last word on only as many nodes as the caller takes.
 """
 
 import heapq
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import islice
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from itertools import islice, repeat
 
 import numpy as np
 
-from extender.fit import Option, Verdict, fit
+from cluster.policy import Policy
+from cluster.request import GpuRequest
+from extender.fit import Option, Verdict
 from extender.ledger import Ledger
 from extender.lots import Lot, lots
 from extender.mix import WINDOW, Mix
 from extender.prices import Prices, Take, price
 from extender.reasons import Reason
 from extender.score import BLIND, CROWDED, Hardware, costs
+from extender.sieve import Sieve
 from extender.state import NodeState
 from extender.stock import Ints, Stock
 from extender.tenant import Ask, Tenant, has_opinion
@@ -26,20 +29,9 @@ from extender.worth import Floats
 
 FORESIGHT_SECONDS = 2.0  # how long a bind may take to follow the scheduler's choice
 
-_MOST_VERDICTS = 300_000
-_MOST_SHEETS = 256
 _GROWTH = 1.25  # the mix is priced again once it, or the cluster, has changed by this factor
 _LEADERS = (10, 9, 8, 7, 6)  # one node to a score, since the scheduler would break a tie at random
-_FIELD = ((16, 5), (64, 4), (256, 3), (1024, 2))  # the score for those within the first so many
-
-
-@dataclass(slots=True)
-class _Sheet:
-    """What is remembered for asks that differ only in CPU and memory."""
-
-    take: Take
-    verdicts: dict[str, Verdict] = field(default_factory=dict)  # by node, until that changes
-    room: dict[str, int] = field(default_factory=dict)  # likewise: see `_in_doubt`
+_FIELD = ((11, 5), (48, 4), (192, 3), (768, 2), (None, 1))  # then so many nodes get each score
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,13 +41,6 @@ class _Forecast:
     until: float
 
 
-def _room(verdict: Verdict, node: NodeState) -> int:
-    """A size that is sure to fit, given the verdict on 1 MiB. MPS has limits of its own."""
-    if isinstance(verdict, Reason) or any(card.sharing == "mps" for card in node.cards):
-        return 0
-    return max(min(option.spare, *(card.memory or 0 for card in option.cards)) for option in verdict)
-
-
 class Placer:
     """Every ask must come from `Ledger.informed`, and the ledger must have been refreshed."""
 
@@ -63,44 +48,44 @@ class Placer:
         self.mix = Mix()
         self.prices = price([], [], [])
         self._ledger = ledger
+        self._sieve = Sieve(ledger)
         self._stock = Stock(ledger.settings.placement.allocation_policy)
         self._hardware = Hardware.of([])
         self._priced_for = 0, 0  # kinds and cards
         self._departed, self._turnover = ledger.departures, 0.0  # as of the last lesson
-        self._sheets: dict[Ask, _Sheet] = {}  # the last used comes last
+        self._take = lru_cache(maxsize=256)(self._take_of)
         self._forecasts: dict[str, _Forecast] = {}  # by the pod's key
         self._last_order: tuple[object, tuple[Ints, Floats]] | None = None  # prioritize follows filter
         self._changed = set(ledger.states)
-        ledger.observers.append(self._forget)
+        ledger.observers.append(self._changed.add)
 
     def verdict(self, ask: Ask, node: str) -> Verdict:
-        if not self._ledger.has_host(node):
-            return Reason.UNKNOWN_NODE
-        return fit(ask, self._ledger.states[node], self._ledger.settings)
+        return self._sieve.verdict(ask, node)
 
     def sift(self, ask: Ask, nodes: Sequence[str]) -> tuple[list[str], dict[str, Reason]]:
         """The nodes that the pod fits, and why not for the rest."""
-        verdicts = self._verdicts(ask, self._in_doubt(ask, nodes))
-        refused = {node: verdict for node, verdict in verdicts if isinstance(verdict, Reason)}
+        refused = self._sieve.refusals(ask, nodes)
         return [node for node in nodes if node not in refused], refused
 
-    def rank(self, ask: Ask, among: Container[str]) -> Iterator[tuple[str, tuple[Option, ...]]]:
+    def rank(self, ask: Ask, among: Container[str]) -> Iterator[str]:
         """Every node that the pod fits, best first. Take what is needed before the ledger next changes."""
         order, _ = self._order(ask)
-        nodes = self._named(order, among)
-        return ((node, v) for node, v in self._verdicts(ask, nodes) if not isinstance(v, Reason))
+        return self._sieve.fitting(ask, self._named(order, among))
 
     def short_list(self, ask: Ask, among: Container[str]) -> list[str]:
         """The best node. If that has a PreferNoSchedule taint, then also the best one that hasn't.
 
-        The scheduler knows what the pod tolerates, so it chooses between those two.
+        The scheduler knows what the pod tolerates, so it chooses between those two. The list may be empty if
+        no node will have room once the foreseen pods have come: `sift` then has to try them all anyway.
         """
-        ranked = (node for node, _ in self.rank(ask, among))
-        best = list(islice(ranked, 1))
+        order, cost = self._order(ask)
+        roomy = cost[(cost != CROWDED) & (cost != CROWDED + BLIND)]
+        hopeful = order[: (cost <= roomy.max(initial=-np.inf)).sum()]
+        best = list(islice(self._sieve.fitting(ask, self._named(hopeful, among)), 1))
         if best and self._ledger.states[best[0]].host.shunned:
             states = self._ledger.states
             welcome = {node for node, state in states.items() if node in among and not state.host.shunned}
-            best += islice((node for node, _ in self.rank(ask, welcome)), 1)
+            best += islice(self.rank(ask, welcome), 1)
         return best
 
     def scores(self, ask: Ask, nodes: Collection[str]) -> dict[str, int]:
@@ -112,14 +97,10 @@ class Placer:
         seen = int((cost < BLIND - CROWDED).sum())
         for tier in (order[:seen], order[seen:]):
             queue = self._named(tier, scores)
-            fitting = (node for node, v in self._verdicts(ask, queue) if not isinstance(v, Reason))
-            if leaders := list(islice(fitting, len(_LEADERS))):
+            if leaders := list(islice(self._sieve.fitting(ask, queue), len(_LEADERS))):
                 scores.update(zip(leaders, _LEADERS, strict=False))
-                start = len(_LEADERS)
-                for end, score in _FIELD:
-                    scores.update(dict.fromkeys(islice(queue, end - start), score))
-                    start = end
-                scores.update(dict.fromkeys(queue, 1))
+                for count, score in _FIELD:
+                    scores.update(zip(islice(queue, count), repeat(score)))
                 break
         return scores
 
@@ -186,27 +167,6 @@ class Placer:
         counts = [supply[number] for number in range(len(kinds))]
         return partial(price, self.mix.summary(), kinds, counts, self._turnover)
 
-    def _forget(self, node: str) -> None:
-        self._changed.add(node)
-        for sheet in self._sheets.values():
-            if sheet.verdicts.pop(node, None):
-                sheet.room.pop(node, None)
-
-    def _in_doubt(self, ask: Ask, nodes: Sequence[str]) -> Sequence[str]:
-        """The nodes that the pod may not fit.
-
-        Sizes are many and some are rare, so what is remembered for one is often out of date. But what a pod
-        of 1 MiB would leave spare says which others fit, and serves them all.
-        """
-        if (size := ask.policy.memory) is None or not has_opinion(ask):
-            return nodes
-        least = replace(ask, policy=replace(ask.policy, memory=1))
-        sheet = self._sheet(least)
-        for node, verdict in self._verdicts(least, [node for node in nodes if node not in sheet.room]):
-            if verdict is not Reason.UNKNOWN_NODE:
-                sheet.room[node] = _room(verdict, self._ledger.states[node])
-        return [node for node in nodes if sheet.room.get(node, 0) < size]
-
     def _named(self, numbers: Ints, among: Container[str]) -> Iterator[str]:
         return filter(among.__contains__, map(self._stock.names.__getitem__, numbers.tolist()))
 
@@ -229,29 +189,10 @@ class Placer:
         return np.argsort(cost, kind="stable"), cost
 
     def _costs(self, ask: Ask, table: Ints) -> tuple[Ints, Floats]:
-        sheet, kinds = self._sheet(ask), self._stock.kinds
-        if len(sheet.take.share) < len(kinds):
-            sheet.take = Take.of(ask.gpus, ask.policy, list(kinds))
-        if len(self._hardware.cards) < len(kinds):
-            self._hardware = Hardware.of(list(kinds))
-        return costs(ask, sheet.take, table, self._hardware, self.prices)
+        if len(self._hardware.cards) < len(self._stock.kinds):
+            self._hardware = Hardware.of(list(self._stock.kinds))
+            self._take.cache_clear()
+        return costs(ask, self._take(ask.gpus, ask.policy), table, self._hardware, self.prices)
 
-    def _verdicts(self, ask: Ask, nodes: Iterable[str]) -> Iterator[tuple[str, Verdict]]:
-        known = self._sheet(ask).verdicts
-        for node in nodes:
-            if (verdict := known.get(node)) is None:
-                verdict = self.verdict(ask, node)
-                if verdict is not Reason.UNKNOWN_NODE:
-                    known[node] = verdict
-            yield node, verdict
-
-    def _sheet(self, ask: Ask) -> _Sheet:
-        key = Ask(ask.gpus, ask.policy, malformed=ask.malformed, peaks=ask.peaks)
-        if (sheet := self._sheets.pop(key, None)) is None:
-            sheet = _Sheet(Take.of(ask.gpus, ask.policy, list(self._stock.kinds)))
-            while len(self._sheets) >= min(
-                _MOST_SHEETS, max(_MOST_VERDICTS // (len(self._stock.names) + 1), 1)
-            ):
-                del self._sheets[next(iter(self._sheets))]
-        self._sheets[key] = sheet
-        return sheet
+    def _take_of(self, gpus: GpuRequest, policy: Policy) -> Take:
+        return Take.of(gpus, policy, list(self._stock.kinds))

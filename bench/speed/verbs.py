@@ -3,12 +3,16 @@
 The cluster is half full. Before each pod, the last one is bound, another leaves, and readings arrive: as
 many as if every node reported every 10 s while 50 pods came a second. The extender enters each change as it
 comes, so that is timed apart, but a request might have to wait for all of it. Both verbs get every node.
+
+For pods that fit nowhere, stray processes fill one or more cards of each node. Then no pod is bound or
+leaves, and there is no call to prioritize.
 """
 
 import asyncio
 import gc
 import time
 from dataclasses import replace
+from enum import StrEnum
 from random import Random
 from typing import cast
 
@@ -34,10 +38,17 @@ PODS_A_NODE = 8
 READINGS = 1 / 10 / 50  # of each node, for each pod
 
 
+class Case(StrEnum):
+    PLAIN = "no preferences"
+    CHOOSY = "preferred affinity"
+    REFUSED = "fits nowhere"
+
+
 class Rig:
     """An extender with no API server: its ledger is filled by hand."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, case: Case) -> None:
+        self.case = case
         self.rng, self.settings = Random(count), Settings.model_validate(STATIC)
         self.service = Extender(cast(Api, None), self.settings)
         self.app, self.ledger, self.placer = (
@@ -58,9 +69,9 @@ class Rig:
         self.placer.recall()
         self.service.mirror.synced.set()
 
-    def new_pod(self, *, choosy: bool = False) -> Object:
+    def new_pod(self) -> Object:
         self.made += 1
-        pod = workload.pod(f"pod-{self.made}", self.rng, choosy=choosy)
+        pod = workload.pod(f"pod-{self.made}", self.rng, choosy=self.case is Case.CHOOSY)
         pod["metadata"] |= {"uid": f"pod-{self.made}", "resourceVersion": "1"}
         return pod
 
@@ -70,30 +81,36 @@ class Rig:
 
     def report(self, node: str) -> None:
         status = workload.reading(self.nodes[node], [(uid, uid) for uid in self.pods[node]], self.rng)
+        if self.case is Case.REFUSED:  # the last card has the fewest pods, so the plugin might hand it out
+            for device in status["devices"][self.rng.randrange(workload.CARDS) :]:
+                device["usedMiB"] = device["memoryMiB"] - self.rng.randrange(500)
         self.ledger.put_report(node, GpuNodeStatus.model_validate(status))
 
-    async def schedule(self, *, choosy: bool) -> tuple[float, float]:
+    async def schedule(self) -> tuple[float, float]:
         """Returns the milliseconds that the two verbs took, and that the changes before them took."""
         if lesson := self.placer.lesson():
             self.placer.prices = lesson()
-        if self.pods[node := self.rng.choice(self.names)]:
+        if self.case is not Case.REFUSED and self.pods[node := self.rng.choice(self.names)]:
             self.ledger.drop_tenant(self.pods[node].pop())
         for node in self.rng.sample(self.names, max(round(READINGS * len(self.names)), 1)):
             self.report(node)
-        pod = self.new_pod(choosy=choosy)
+        pod = self.new_pod()
         body = orjson.dumps({"Pod": pod, "Nodes": None, "NodeNames": self.names})
 
         started = time.perf_counter()
         self.placer.refresh(time.time())
         caught_up = time.perf_counter()
-        await _call(self.app, "/filter", body)
-        scores = await _call(self.app, "/prioritize", body)
+        filtered = await _call(self.app, "/filter", body)
+        scores = b"" if self.case is Case.REFUSED else await _call(self.app, "/prioritize", body)
         answered = time.perf_counter()
 
-        best = max(orjson.loads(scores), key=lambda each: each["Score"])
-        assert best["Score"] == 10
-        self.bind(pod, best["Host"])
-        self.report(best["Host"])
+        if self.case is Case.REFUSED:
+            assert not orjson.loads(filtered)["NodeNames"]
+        else:
+            best = max(orjson.loads(scores), key=lambda each: each["Score"])
+            assert best["Score"] == 10
+            self.bind(pod, best["Host"])
+            self.report(best["Host"])
         gc.collect(1)  # as the service does between requests
         return 1000 * (answered - caught_up), 1000 * (caught_up - started)
 
@@ -112,19 +129,18 @@ async def _call(app: Starlette, path: str, body: bytes) -> bytes:
     return bytes(sent[1]["body"])
 
 
-async def measure(nodes: int, pods: int) -> None:
-    rig = Rig(nodes)
+async def measure(nodes: int, pods: int, case: Case) -> None:
+    rig = Rig(nodes, case)
     gc.collect()
-    for choosy in (False, True):
-        verbs, changes = np.array([await rig.schedule(choosy=choosy) for _ in range(pods)]).T
-        print(
-            f"{nodes:6} nodes, {'preferred affinity' if choosy else 'no preferences':18}"
-            f"  p50 {np.median(verbs):5.2f}  p99 {np.percentile(verbs, 99):6.2f} ms;"
-            f" with the changes, p99 {np.percentile(verbs + changes, 99):6.2f} ms",
-            flush=True,
-        )
+    verbs, changes = np.array([await rig.schedule() for _ in range(pods)]).T
+    print(
+        f"{nodes:6} nodes, {case:18}  p50 {np.median(verbs):5.2f}  p99 {np.percentile(verbs, 99):6.2f} ms;"
+        f" with the changes, p99 {np.percentile(verbs + changes, 99):6.2f} ms",
+        flush=True,
+    )
 
 
 def main(size: float) -> None:
-    for nodes in NODES:
-        asyncio.run(measure(round(nodes * size), round(PODS * size)))
+    for case in Case:
+        for nodes in NODES:
+            asyncio.run(measure(round(nodes * size), round(PODS * size), case))

@@ -20,6 +20,7 @@ from cluster.settings import Settings
 from extender.host import Host, Offer
 from extender.ledger import Ledger
 from extender.placer import Placer
+from extender.reasons import Reason
 from extender.tenant import Ask, Tenant
 from gpupack.replay.baselines import Chooser
 from gpupack.replay.floor import Choice, Floor, Spot
@@ -62,7 +63,9 @@ class Packer(Chooser):
         placer.mix.see(self._tenant(number, shape))
         if lesson := placer.lesson():
             placer.prices = lesson()
-        for name, options in placer.rank(ask, set(self._names[self.floor.has_room(shape)].tolist())):
+        for name in placer.rank(ask, set(self._names[self.floor.has_room(shape)].tolist())):
+            options = placer.verdict(ask, name)
+            assert not isinstance(options, Reason)
             option = placer.best(ask, self._ledger.states[name], options)
             if option.distinct:  # a trace's pod needs as many cards as it asks for, not as many replicas
                 return Choice(int(name), int(option.cards[0].uuid) if option.holder else None)

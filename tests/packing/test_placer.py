@@ -8,7 +8,7 @@ import pytest
 from extender.fit import fit
 from extender.placer import Placer
 from extender.reasons import Reason
-from tests.extender.builders import device, pinned, tenant
+from tests.extender.builders import pinned, tenant
 from tests.packing.town import Town, needing
 
 
@@ -51,7 +51,7 @@ def test_it_ranks_exactly_the_nodes_that_fit_and_as_a_new_placer_would(seed):
         fresh = Placer(town.ledger)
         fresh._stock.kinds, fresh.prices = dict(town.placer._stock.kinds), town.placer.prices
         assert _costs(fresh, pod, fitting) == pytest.approx(_costs(town.placer, pod, fitting))
-        town.ledger.observers.pop()
+        del town.ledger.observers[-2:]
 
         scores = town.scores(pod)
         assert all(type(score) is int and 0 <= score <= 10 for score in scores.values())
@@ -83,19 +83,16 @@ def test_the_short_list_is_the_best_candidate_that_fits():
     assert town.placer.short_list(pod.ask, {"a"}) == []
 
 
+def test_the_short_list_is_empty_once_foreseen_pods_leave_no_room_but_nothing_is_refused():
+    town, pod = Town().add("a"), tenant("p", memory="4Gi")
+    town.placer.foresee(tenant("first", fraction="1"), "a", town.now)
+    town.placer.refresh(town.now)
+    assert town.placer.short_list(pod.ask, {"a"}) == []
+    assert town.placer.sift(pod.ask, ["a"]) == (["a"], {})
+
+
 def test_the_short_list_leaves_a_prefer_no_schedule_taint_to_the_scheduler():
     town, pod = Town().add("a", "b", stray=9000, shunned=True).add("c", "d"), tenant("p", memory="4Gi")
     town.placer.refresh(town.now)
     assert town.placer.short_list(pod.ask, set("abcd")) == ["a", "c"]
     assert town.placer.short_list(pod.ask, set("ab")) == ["a"]
-
-
-@pytest.mark.parametrize("sharing", ["time-slicing", "mps"])
-def test_sift_agrees_with_fit_to_the_last_mib(sharing):
-    town = Town().node(device("A", stray=1064), device("B"), labels={"gpu.sharing-strategy": sharing})
-    for booked in (3000, 4000, 5000, 0):
-        for size in (1, 5000, 5001, 14000, 14001, 15000, 15001, 16000, 19000, 19001, 20001):
-            pod = tenant("p", memory=f"{size}Mi")
-            refusal = town.refusal(pod)
-            assert town.placer.sift(pod.ask, ["n"]) == (([], {"n": refusal}) if refusal else (["n"], {}))
-        town.book(tenant(f"booked-{booked}", memory=f"{booked or 1}Mi"))

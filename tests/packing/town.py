@@ -42,7 +42,7 @@ class Town(Books):
 
     def ranking(self, pod):
         self.placer.refresh(self.now, deciding=pod.key)
-        return [node for node, _ in self.placer.rank(self.ledger.informed(pod), self.devices)]
+        return list(self.placer.rank(self.ledger.informed(pod), self.devices))
 
     def scores(self, pod):
         self.placer.refresh(self.now, deciding=pod.key)

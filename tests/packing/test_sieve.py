@@ -1,0 +1,88 @@
+"""The sieve takes short cuts and remembers. Its answers must be `fit`'s own, to the last MiB."""
+
+from dataclasses import replace
+from random import Random
+
+import pytest
+
+from cluster.names import GPU
+from cluster.request import Claim, GpuRequest
+from extender import sieve
+from extender.reasons import Reason
+from tests.extender.builders import device, pinned, tenant
+from tests.packing.town import Town
+
+PODS = [
+    *(tenant("p", count) for count in (1, 2, 5)),
+    *(tenant("p", fraction=fraction) for fraction in ("0.00001", "0.25", "1")),
+    *(tenant("p", memory="3Gi", **policy) for policy in ({"models": "A10"}, {"sharing": "mps"})),
+    tenant("p", 2, memory="6Gi"),
+    tenant("p", memory="30Gi", ignore="true"),
+    tenant("p", memory="30Gi", compute="lots"),
+    *(pinned("p", fraction) for fraction in ("0.00001", "0.3", "1")),
+]
+
+
+def asks(town, rng):
+    """Those pods, and others whose size or whose workload's peak is on either side of some limit."""
+    yield from (pod.ask for pod in PODS)
+    cards = [card for node in town.devices for card in town.state(node).cards]
+    edges = [mib or 0 for card in cards for mib in (card.free, card.memory, (card.memory or 0) // 4)]
+    unsized, two_resources = PODS[0].ask, GpuRequest((Claim(GPU, 1, 1), Claim(f"{GPU}.shared", 1, 1)))
+    for mib in {max(edge + step, 0) for edge in rng.sample(edges, 4) for step in (-1, 0, 1)}:
+        yield replace(unsized, peaks=(("L4", mib),))
+        for gpus in (unsized.gpus, PODS[1].ask.gpus, PODS[-1].ask.gpus, two_resources):
+            yield replace(unsized, gpus=gpus, policy=replace(unsized.policy, memory=mib or 1))
+
+
+def disturb(town, node, step, rng):
+    pod = rng.choice(
+        [
+            tenant(f"p{step}", rng.choice([1, 1, 2])),
+            tenant(f"p{step}", memory=f"{rng.randrange(1, 9000)}Mi"),
+            pinned(f"p{step}", 0.4),
+        ]
+    )
+    card = rng.randrange(len(town.devices[node]))
+    if rng.random() < 0.3:
+        odd = [{"used_mib": rng.randrange(25000)}] * 5 + [{"healthy": False}, {"memory_mib": 20001}]
+        town.change(node, card, **rng.choice([*odd, {"memory_mib": None}, {"model": "A10"}]))
+    elif (booked := list(town.ledger.reservations())) and rng.random() < 0.2:
+        town.ledger.drop_tenant(rng.choice(booked).key)
+    elif town.refusal(pod, node) is None:
+        settled = not any(pool.unreported for pool in town.state(node).pools.values())
+        (town.place if settled and rng.random() < 0.8 else town.book)(pod, node)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_it_gives_the_answers_of_fit(seed):
+    rng, town = Random(seed), Town(["distributed", "packed"][seed % 2])
+    for node in "abcdef":
+        town.add(node, cards=rng.choice([1, 2, 4]), replicas=rng.choice([1, 3, 4]), model="L4")
+    town.devices["mps"] = [device("mps0"), device("mps1")]
+    town.node(*town.devices["mps"], name="mps", labels={"gpu.sharing-strategy": "mps"})
+    nodes, seen = [*town.devices, "unknown"], set()
+    for step in range(40):
+        disturb(town, rng.choice(list(town.devices)), step, rng)
+        town.placer.refresh(town.now)
+        for ask in asks(town, rng):
+            verdicts = {node: town.placer.verdict(ask, node) for node in nodes}
+            refused = {node: verdict for node, verdict in verdicts.items() if isinstance(verdict, Reason)}
+            assert town.placer.sift(ask, nodes) == ([node for node in nodes if node not in refused], refused)
+            seen.update(refused.values())
+    assert seen >= {Reason.NO_MEMORY, Reason.NO_MEMORY_ON_SOME, Reason.TOO_SMALL, Reason.OVER_MPS_LIMIT}
+
+
+def test_one_fit_a_node_answers_for_every_size(monkeypatch):
+    town, tried = Town().add("a", "b", cards=2, stray=12064), []
+    town.change("b", 1, used_mib=0)
+    town.placer.refresh(town.now)
+    monkeypatch.setattr(sieve, "fit", lambda *given, fit=sieve.fit: tried.append(given) or fit(*given))
+    for policy, refused in (
+        ({}, {}),
+        ({"memory": "8000Mi", "strategy": "spread"}, {}),
+        ({"fraction": "0.5"}, {"a": Reason.NO_MEMORY, "b": Reason.NO_MEMORY_ON_SOME}),
+        ({"memory": "30Gi"}, {"a": Reason.TOO_SMALL, "b": Reason.TOO_SMALL}),
+    ):
+        assert town.placer.sift(tenant("p", **policy).ask, ["a", "b"])[1] == refused
+    assert len(tried) == 2
