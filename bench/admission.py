@@ -3,7 +3,8 @@
 One 6 KB pod is timed in the handler alone, over TLS, and as a create through the real API server. There
 gpupack, with the chart's match conditions and guard, takes turns with no webhook at all, and with two on the
 same HTTP stack that have neither. One does nothing. The other adds one annotation: the API server has to
-patch, decode and compare the pod again, which no webhook that changes a pod can avoid.
+patch, decode and compare the pod again, which no webhook that changes a pod can avoid. A CPU pod meets only
+the conditions and the guard.
 """
 
 import asyncio
@@ -53,13 +54,13 @@ NODES = 100
 TURN = 10  # creates in a row for each set-up, so that all of them meet the same noise
 
 
-def sample_pod(namespace: str, name: str = "server") -> Json:
+def sample_pod(namespace: str, gpus: int = 1) -> Json:
     variables: list[Json] = []
-    server = manifests.container("server", env=variables, args=["--port", "8000"])
+    server = manifests.container("server", gpus, env=variables, args=["--port", "8000"])
     pod = manifests.pod(
-        name,
+        "server",
         namespace=namespace,
-        policy={"memory": "6Gi", "models": "L4,A10"},
+        policy={"memory": "6Gi", "models": "L4,A10"} if gpus else {},
         labels={"app": "server", "team": "search"},
         annotations={"prometheus.io/scrape": "true"},
         containers=[server, manifests.container("proxy", 0)],
@@ -181,9 +182,9 @@ def poster(plane: ControlPlane, port: int) -> Callable[[], object]:
     return post
 
 
-def creator(plane: ControlPlane, namespace: str) -> Callable[[], object]:
-    pod, numbers = sample_pod(namespace), itertools.count()
-    return lambda: plane.kube.create(pod | {"metadata": pod["metadata"] | {"name": f"p{next(numbers)}"}})
+def creator(plane: ControlPlane, namespace: str, gpus: int = 1) -> Callable[[], object]:
+    pod, names = sample_pod(namespace, gpus), (f"p{gpus}-{number}" for number in itertools.count())
+    return lambda: plane.kube.create(pod | {"metadata": pod["metadata"] | {"name": next(names)}})
 
 
 def report(what: str, seconds: list[float]) -> None:
@@ -205,6 +206,7 @@ def main(
         handler = asyncio.run(time_handler(plane.kubeconfig, count))
         posts = time_in_turn({name: poster(plane, port) for name, port in ports.items()}, count)
         creates = time_in_turn({name: creator(plane, name) for name in SET_UPS}, count)
+        cpu_creates = time_in_turn({name: creator(plane, name, 0) for name in ("gpupack", "none")}, count)
 
     print(f"{f'{count} calls each, {NODES} nodes':<44}{'p50 ms':>9}{'p99 ms':>9}")
     report("handler", handler)
@@ -212,6 +214,8 @@ def main(
     report("over TLS, do-nothing webhook", posts["nothing"])
     for name, title in SET_UPS.items():
         report(f"pod create, {title}", creates[name])
+    for name, seconds in cpu_creates.items():
+        report(f"CPU pod create, {SET_UPS[name]}", seconds)
     ours, one_line, nothing, _ = map(statistics.median, creates.values())
     print(f"\nhandler: {statistics.median(handler) * 1000:.3f} ms (target: under 0.5)")
     print(f"pod create against the do-nothing webhook: {ours / nothing:.2f} times (target: at most 1.3)")
