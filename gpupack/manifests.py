@@ -52,7 +52,7 @@ def parse(content: bytes, source: str) -> list[Json]:
         objects = list(_objects(documents, source))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        problem = _invisible_cause(text, line) or error.problem
+        problem = _likely_cause(text, line) or error.problem
         raise GpupackError(f"{source}, line {line}: not valid YAML or JSON: {problem}") from None
     except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
         raise GpupackError(f"{source}: not valid YAML or JSON: {' '.join(str(error).split())}") from None
@@ -77,13 +77,15 @@ def _decode(content: bytes, source: str) -> str:
     return re.sub("^\ufeff", "", text, flags=re.MULTILINE)
 
 
-def _invisible_cause(text: str, line: int) -> str:
+def _likely_cause(text: str, line: int) -> str:
     """The parser may stumble only on the line after it."""
     for number, content in list(enumerate(text.split("\n"), 1))[max(line - 2, 0) : line]:
         if "\N{NO-BREAK SPACE}" in content:
             return f"line {number} has a no-break space, as pasted from a web page. Type a plain one"
         if re.match(" *\t", content):
             return f"line {number} is indented with a tab. Use spaces"
+        if re.search(r"(^|\s)\{\{", content):
+            return f"line {number} is a template's. Render it first, as with helm template"
     return ""
 
 

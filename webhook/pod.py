@@ -32,7 +32,7 @@ def admit_pod(raw: Json, context: Context) -> Patch:
     request = gpu_request(pod.spec, settings.resource_names)
     wants_gpu = bool(request or limit or precedence.names_a_size(annotations))
     if not ignored:
-        precedence.warn_of_typos(patch, annotations)
+        precedence.warn_of_slips(patch, pod, context)
 
     if wants_gpu and not ignored:
         _admit_gpu_pod(patch, pod, request, limit, inherited, context)
@@ -73,6 +73,8 @@ def _admit_gpu_pod(
         if own.fraction is None:
             why = f"take {limit.resource}: {limit.text} as the pod's size"
             patch.set((*ANNOTATIONS, FRACTION), limit.text, why)
+        if (limit.fraction * 1000).denominator != 1:  # only a manifest that no API server has read yet
+            patch.warn(f"the API server will round {limit.resource}: {limit.text} up to thousandths")
         own = limit.added_to(own)
     if inherited.container and (request or limit):  # the resources already say which container has the GPU
         inherited = replace(inherited, container=None)

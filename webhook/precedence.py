@@ -8,6 +8,7 @@ from cluster.policy import FRACTION, MEMORY, POLICY_KEYS, Policy, PolicyError, m
 from webhook.context import Context, Layer
 from webhook.limits import GPU_LIMIT
 from webhook.patch import Patch
+from webhook.shapes import Template
 
 _LONGEST_REMEMBERED = 256  # characters; an annotation can have 256 KiB
 
@@ -70,11 +71,22 @@ def source_of(key: str, context: Context) -> str:
     raise LookupError(key)
 
 
-def warn_of_typos(patch: Patch, annotations: Mapping[str, str]) -> None:
+def warn_of_slips(patch: Patch, pod: Template, context: Context) -> None:
+    """Of policy that has no effect, being misspelt or in the wrong place."""
+    warn_of_typos(patch, pod.metadata.annotations)
+    for layer in context.layers:
+        warn_of_typos(patch, layer.annotations, f"on {layer.source}: ")
+    limits = {name for _, container in pod.containers() for name in container.resources.limits}
+    for key in POLICY_KEYS:
+        if key in pod.metadata.labels or key in limits:
+            patch.warn(f"gpupack reads {key} only as an annotation. Move it to metadata.annotations")
+
+
+def warn_of_typos(patch: Patch, annotations: Mapping[str, str], where: str = "") -> None:
     for key in annotations:
         # The longest valid key has 317 characters, and the API server refuses the rest after us.
         if len(key) <= 317 and (warning := _typo(key)):
-            patch.warn(warning)
+            patch.warn(where + warning)
 
 
 @lru_cache(maxsize=4096)  # fuzzy matching costs more than all the rest of an admission

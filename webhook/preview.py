@@ -4,6 +4,7 @@ The manifests stand in for one: Namespaces among them give policy, and Nodes and
 """
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ from cluster.errors import GpupackError
 from cluster.gpunode import GpuNode
 from cluster.objects import Json, Namespace, Node
 from cluster.settings import Settings
+from webhook import precedence
 from webhook.context import Context, Layer
 from webhook.fraction import NotOffered
 from webhook.inventory import Inventory, NodeFacts, measured_offers
@@ -21,6 +23,9 @@ from webhook.patch import Malformed, Patch
 from webhook.review import POD, AdmissionRequest, decide, group_and_kind
 from webhook.shapes import read
 from webhook.workload import TEMPLATES, first_pod
+
+# Those for which the chart has the API server skip the webhook.
+_SYSTEM_NAMESPACE = re.compile(r"kube-(system|public|node-lease)|openshift(-.*)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,8 +65,14 @@ def preview(manifests: Sequence[Json], settings: Settings, namespace: str) -> li
 
 def _preview(manifest: Json, context: Context, *, knows_nodes: bool) -> Preview:
     title, kind = _title(manifest), group_and_kind(manifest)
+    if kind == ("", "Namespace"):
+        return _namespace(manifest)
     if kind != POD and kind not in TEMPLATES:
         return _not_reviewed(manifest)
+    if context.namespace == context.settings.namespace or _SYSTEM_NAMESPACE.fullmatch(context.namespace):
+        result = Preview(title, Patch(manifest))
+        result.patch.warn(f"not checked, as gpupack leaves the namespace {context.namespace} alone")
+        return result
     unquoted: list[str] = []
     quoted = _as_text(manifest, unquoted)
     try:
@@ -86,6 +97,15 @@ def _preview(manifest: Json, context: Context, *, knows_nodes: bool) -> Preview:
         )
         return result
     return replace(result, error=str(refusal or ""))
+
+
+def _namespace(manifest: Json) -> Preview:
+    """The webhook never sees one, so otherwise only its first GPU pod would show a mistake."""
+    result = Preview(_title(manifest), Patch(manifest))
+    annotations = read(Namespace, _as_text(manifest, [])).metadata.annotations
+    precedence.read_leniently(result.patch, annotations, "for its pods")
+    precedence.warn_of_typos(result.patch, annotations)
+    return result
 
 
 def _not_reviewed(manifest: Json) -> Preview:

@@ -30,7 +30,6 @@ class AdmissionRequest(Model):
     sub_resource: str | None = None
     namespace: str | None = None
     operation: str = "CREATE"
-    dry_run: bool | None = None
     object: Json | None = None
     old_object: Json | None = None
 

@@ -46,7 +46,6 @@ def admit_workload(kind: str, at: Path, raw: Json, stored: Json | None, context:
     limit = fractional_limit(template, patterns)
     wants_gpu = limit or gpu_request(template.spec, patterns) or precedence.names_a_size(annotations)
     for layer in own_layers:
-        precedence.warn_of_typos(patch, layer.annotations)
         if wants_gpu or precedence.names_a_size(layer.annotations):
             _check(layer, wants_gpu=bool(wants_gpu))
 

@@ -98,18 +98,43 @@ def test_settings_namespaces_and_nodes_are_taken_into_account(tmp_path):
     assert limits_of(objects(run([POD], f"--config={config}"))[0]) == {MARKER: "1"}
 
     sized = pod("p", 0, policy={"memory": "9Gi"})
-    annotations = prefixed({"sharing": "mig"})
-    namespace = {
-        "apiVersion": "v1",
-        "kind": "Namespace",
-        "metadata": {"name": "default", "annotations": annotations},
-    }
+    namespace = namespace_with(sharing="mig")
     result = run([sized, namespace])
     assert objects(result)[0] == sized
     assert "its MIG profile depends on the nodes" in result.stderr
     node = NodeSpec("mig", A100, mig=["2g.10gb"]).manifest()
     result, _ = objects(run([node, sized, namespace]))
     assert limits_of(result) == {"nvidia.com/mig-2g.10gb": "1"}
+
+
+@pytest.mark.parametrize("namespace", ["gpupack-system", "kube-system", "openshift-monitoring"])
+def test_a_namespace_that_the_webhook_is_not_called_for_is_left_alone(namespace):
+    written = pod("p", namespace=namespace)
+    result = run([written])
+    assert objects(result) == [written]
+    assert f"gpupack leaves the namespace {namespace} alone" in result.stderr
+
+
+def namespace_with(**policy):
+    metadata = {"name": "default", "annotations": prefixed(policy)}
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
+
+
+@pytest.mark.parametrize(
+    ("manifests", "warning"),
+    [
+        ([namespace_with(memory="6000")], "Did you mean 6000Mi?"),
+        ([namespace_with(memroy="6Gi")], "Did you mean gpupack.io/memory?"),
+        ([namespace_with(memroy="6Gi"), POD], "Pod p: on namespace default: gpupack.io/memroy is not"),
+        ([workload("Job", POD, {"modles": "L4"})], "on Job p: gpupack.io/modles is not"),
+        ([pod("p", labels=prefixed({"memory": "6Gi"}))], "reads gpupack.io/memory only as an annotation"),
+        ([pod("p", "6Gi", resource="gpupack.io/memory")], "reads gpupack.io/memory only as an annotation"),
+        ([workload("Job", pod("p", "0.3333"))], "will round nvidia.com/gpu: 0.3333 up to thousandths"),
+    ],
+)
+def test_policy_that_would_not_do_what_it_seems_to_gets_a_warning(manifests, warning):
+    result = run(manifests)
+    assert (result.exit_code, result.stderr.count(warning)) == (0, 1)
 
 
 def test_an_unquoted_annotation_is_read_and_warned_of():
@@ -125,6 +150,7 @@ def test_an_unquoted_annotation_is_read_and_warned_of():
         ("a: [", "line 1: not valid YAML"),
         ("a:\n\tb: 1", "line 2 is indented with a tab"),
         ("a:\xa0b\nc: d", "line 1 has a no-break space"),
+        ("name: {{ .Values.name }}", "line 1 is a template's. Render it first"),
         ("&a [*a]", "not valid YAML"),
         ("just text", "has no kind"),
         ("kind: Pod", "has no apiVersion"),
