@@ -8,9 +8,10 @@ from webhook.context import Context, SchedulerState
 from webhook.patch import Patch
 from webhook.shapes import Spec
 
-# A standby looks at the Lease every 2 to 4.4 s. Without this, each upgrade or drain would open a gap in which
-# sized pods went to the default scheduler, unchecked.
-HANDOVER_SECONDS = 5
+# A standby looks at the Lease every 2 to 4.4 s, and can be late by that twice: to see the last renewal, and
+# to see it lapse. Without this, each upgrade, drain or crash would open a gap in which sized pods went to the
+# default scheduler, unchecked.
+HANDOVER_SECONDS = 10
 
 
 def scheduler_state(lease: Lease | None, now: float) -> SchedulerState:

@@ -99,7 +99,7 @@ def test_pods_are_routed_only_while_the_lease_is_fresh(cluster):
     cluster.kube.apply(lease())
     eventually(lambda: scheduler() == "gpupack-scheduler")
     assert cluster.webhook.metric("routing") == 1
-    cluster.kube.apply(lease(age=310))
+    cluster.kube.apply(lease(age=320))
     eventually(lambda: scheduler() == "default-scheduler")
     assert "gpupack-scheduler is not running" in cluster.kube.warnings[0]
     assert cluster.webhook.metric("routing") == 0

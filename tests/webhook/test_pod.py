@@ -202,7 +202,7 @@ def test_where_our_scheduler_has_never_run_nothing_is_said_of_it():
 
 @pytest.mark.parametrize(
     ("holder", "age", "state"),
-    [("a", 19, "running"), ("a", 21, "stopped"), ("", 4, "running"), ("", 6, "stopped")],
+    [("a", 24, "running"), ("a", 26, "stopped"), ("", 9, "running"), ("", 11, "stopped")],
 )
 def test_routing_carries_on_while_a_standby_takes_over(holder, age, state):
     spec = {"holderIdentity": holder, "leaseDurationSeconds": 15, "renewTime": timestamp(1000)}
