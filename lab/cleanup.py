@@ -1,7 +1,7 @@
 """Returning a cluster to an earlier state, far quicker than starting a new one."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from lab import caches
 from lab.kube import Kube, NotFoundError, Object
@@ -56,11 +56,14 @@ class Checkpoint:
         self._kube = kube
         self._kept = {_key(kind, metadata) for kind, metadata in self._objects()}
 
-    def restore(self) -> None:
-        """Delete at once every object that has been created since, and wait until none has any effect."""
+    def restore(self, *, sparing: Collection[str] = ()) -> None:
+        """Delete at once every object that has been created since, except of the kinds spared.
+
+        Returns when the webhooks and policies among them are no longer in force.
+        """
         removed = set()
         for kind, metadata in self._objects():
-            if _key(kind, metadata) not in self._kept:
+            if kind not in sparing and _key(kind, metadata) not in self._kept:
                 removed.add(kind)
                 with contextlib.suppress(NotFoundError):
                     self._remove(kind, metadata)

@@ -54,12 +54,27 @@ class SharedCluster:
             self._install.proxy.reset()
         if self._install and not self._install.intact():
             self.uninstall()
-        self._checkpoint.restore()
         if self._install and self._install.schedulers:
-            # The next test may reuse the nodes' names. And until it knows, the extender can start holders.
-            eventually(lambda: not self._install.ledger()["nodes"], what="the extender to forget the nodes")
+            self._empty_the_ledger()
+        else:
             self._checkpoint.restore()
         self.plane.kube.warnings.clear()
+
+    def _empty_the_ledger(self):
+        """The next test may reuse the names. Nodes go last, since the ledger shows the rest only by node."""
+
+        def nodes():
+            return self._install.ledger()["nodes"].values()
+
+        def forgotten(node):
+            pools = node["resources"].values()
+            pods = any(pool["unreported"] or any(card["charges"] for card in pool["cards"]) for pool in pools)
+            return node["stale"] and not pods
+
+        self._checkpoint.restore(sparing=["Node"])
+        eventually(lambda: all(map(forgotten, nodes())), what="the extender to forget pods and readings")
+        self._checkpoint.restore()
+        eventually(lambda: not nodes(), what="the extender to forget the nodes")
 
 
 @pytest.fixture(scope="session")
