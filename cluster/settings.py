@@ -169,6 +169,11 @@ class Settings(Section):
             raise ValueError(str(error).removeprefix(names.PREFIX)) from None
         return texts
 
+    def exempts(self, namespace: str) -> bool:
+        """Whether it is ours or a system's, for which the chart has the API server skip the webhook."""
+        system = re.fullmatch(r"kube-(system|public|node-lease)|openshift(-.*)?", namespace)
+        return namespace == self.namespace or system is not None
+
     @classmethod
     def load(cls, path: Path | None) -> Self:
         """The settings in a file, or the defaults if there is none."""

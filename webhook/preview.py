@@ -4,7 +4,6 @@ The manifests stand in for one: Namespaces among them give policy, and Nodes and
 """
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -23,9 +22,6 @@ from webhook.patch import Malformed, Patch
 from webhook.review import POD, AdmissionRequest, decide, group_and_kind
 from webhook.shapes import read
 from webhook.workload import TEMPLATES, first_pod
-
-# Those for which the chart has the API server skip the webhook.
-_SYSTEM_NAMESPACE = re.compile(r"kube-(system|public|node-lease)|openshift(-.*)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +65,7 @@ def _preview(manifest: Json, context: Context, *, knows_nodes: bool) -> Preview:
         return _namespace(manifest)
     if kind != POD and kind not in TEMPLATES:
         return _not_reviewed(manifest)
-    if context.namespace == context.settings.namespace or _SYSTEM_NAMESPACE.fullmatch(context.namespace):
+    if context.settings.exempts(context.namespace):
         result = Preview(title, Patch(manifest))
         result.patch.warn(f"not checked, as gpupack leaves the namespace {context.namespace} alone")
         return result

@@ -25,7 +25,6 @@ NODES, PODS, REPORTS, NAMESPACES = "nodes", "pods in all namespaces", "GpuNodes"
 GKE_LABEL = "cloud.google.com/gke-accelerator"
 
 _GPU_LABELS = ("nvidia.com/gpu.product", "nvidia.com/mig.config", GKE_LABEL)
-_SYSTEM_NAMESPACES = ("kube-system", "kube-public", "kube-node-lease", "openshift")
 
 
 @dataclass(frozen=True)
@@ -141,8 +140,7 @@ class Survey:
 
     def covers(self, namespace: str) -> bool:
         """Whether the webhook is meant to see a namespace's pods."""
-        ours = namespace == self.settings.namespace
-        if ours or namespace in _SYSTEM_NAMESPACES or namespace.startswith("openshift-"):
+        if self.settings.exempts(namespace):
             return False
         registration = self.install.registration
         labels = self.namespaces.get(namespace, {"kubernetes.io/metadata.name": namespace})
