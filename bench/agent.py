@@ -5,14 +5,13 @@ stand-in library. So the figures leave out the time and memory that NVIDIA's own
 """
 
 import argparse
-import os
 import random
 import statistics
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from agent.history import SMOOTHING
+from bench.rig import cpu_seconds, family, resident_mib
 from lab.control_plane import ControlPlane
 from lab.hardware import H100, NodeSpec
 from lab.http import fetch
@@ -21,24 +20,6 @@ from lab.nvml.machine import Machine
 
 CARDS, PROCESSES, REPLICAS = 8, 100, 16
 SCRAPE_SECONDS = 15
-
-
-def family(pid: int) -> list[int]:
-    children = (
-        child
-        for task in Path(f"/proc/{pid}/task").iterdir()
-        for child in (task / "children").read_text().split()
-    )
-    return [pid, *map(int, children)]
-
-
-def cpu_seconds(pid: int) -> float:
-    ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]
-    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
-
-
-def resident_mib(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
 def steady(machine: Machine, pids: list[int], seconds: int, rng: random.Random) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """What the benchmarks against the real control plane have in common."""
 
 import json
+import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -39,11 +40,24 @@ def create_all(kube: Kube, objects: Iterable[Object]) -> None:
         list(pool.map(create, objects))
 
 
-def peak_mib(process: Process) -> float:
-    status = Path(f"/proc/{process.pid}/status").read_text()
+def family(pid: int) -> list[int]:
+    children = (
+        child
+        for task in Path(f"/proc/{pid}/task").iterdir()
+        for child in (task / "children").read_text().split()
+    )
+    return [pid, *map(int, children)]
+
+
+def cpu_seconds(pid: int) -> float:
+    ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+
+def resident_mib(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def peak_mib(pid: int) -> float:
+    status = Path(f"/proc/{pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
-
-
-def cpu_seconds(process: Process) -> float:
-    user, system = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / 100

@@ -55,7 +55,7 @@ def filter_times(url: str, names: list[str], more: Callable[[], bool]) -> str:
 
 def measure(plane: ControlPlane, names: list[str]) -> None:
     with rig.extender(plane, rig.STATIC, "--lease=default/bench") as (url, process, seconds):
-        print(f"ready in {seconds:.1f} s ({rig.cpu_seconds(process):.1f} s of its own CPU)", flush=True)
+        print(f"ready in {seconds:.1f} s ({rig.cpu_seconds(process.pid):.1f} s of its own CPU)", flush=True)
         until = time.monotonic() + _QUIET_SECONDS
         print("filter, quiet:", filter_times(url, names, lambda: time.monotonic() < until), flush=True)
 
@@ -72,7 +72,7 @@ def measure(plane: ControlPlane, names: list[str]) -> None:
             return not leading or time.monotonic() < leading[0] + 1
 
         print("filter, during a relist:", filter_times(url, names, catching_up))
-        print(f"relisted in {leading[0] - started:.1f} s; peak memory {rig.peak_mib(process):.0f} MiB")
+        print(f"relisted in {leading[0] - started:.1f} s; peak memory {rig.peak_mib(process.pid):.0f} MiB")
         plane.kube.delete("Lease", "bench")
 
 
