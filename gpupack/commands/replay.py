@@ -8,6 +8,7 @@ from dataclasses import replace
 from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
+from random import Random
 from typing import Annotated
 
 import orjson
@@ -17,6 +18,7 @@ from typer import Option
 
 from cluster.errors import GpupackError
 from gpupack.replay import report
+from gpupack.replay.floor import Floor
 from gpupack.replay.run import POLICIES, Outcome, Rules, run
 from gpupack.replay.trace import Job, Machine, read_jobs, read_machines
 
@@ -90,6 +92,8 @@ def replay(
     console = Console(stderr=any(map(_is_stdout, (placements, json))), highlight=False, markup=False)
     console.print(_heading(machines, jobs, rules, runs))
     console.print(report.table(results, rules))
+    if note := _misfits(machines, jobs):
+        console.print(note)
     if placements:
         _write(placements, report.placements(results.get("pack", results[policies[0]])[0]).encode())
     if json:
@@ -166,8 +170,20 @@ def _heading(machines: list[Machine], jobs: list[Job], rules: Rules, runs: int) 
     )
 
 
+def _misfits(machines: list[Machine], jobs: list[Job]) -> str:
+    """Such pods are often a slip in the files, and they lower every policy's figures."""
+    empty = Floor(machines, None, Random())
+    hopeless = {shape for shape in {job.shape for job in jobs} if not empty.fits(shape).any()}
+    if not (misfits := [job.name for job in jobs if job.shape in hopeless]):
+        return ""
+    return (
+        f"\n{len(misfits):,} of the pods, such as {misfits[0]}, would fit no node even if it were empty."
+        " They still count as load."
+    )
+
+
 def _is_stdout(path: Path | None) -> bool:
-    return path == Path("-")
+    return path in (Path("-"), Path("/dev/stdout"))
 
 
 def _write(path: Path, data: bytes) -> None:

@@ -96,9 +96,9 @@ class Floor:
         pods: Ints = self.pods[node, : self.cards[node]]
         return dict(enumerate(pods.tolist()))
 
-    def _with_model(self, models: tuple[str, ...]) -> Mask:
-        policy = Policy(models=models or None)
-        allowed = {
-            model: policy.allows_model(model) for model in {machine.model for machine in self.machines}
-        }
-        return np.array([allowed[machine.model] for machine in self.machines])
+    def _with_model(self, spec: tuple[str, ...]) -> Mask:
+        """A name that is some node's model means just that one. Others are matched like gpupack.io/models."""
+        models, allowed = {machine.model for machine in self.machines}, set[str]()
+        for name in spec:
+            allowed |= {name} & models or set(filter(Policy(models=(name,)).allows_model, models))
+        return np.array([not spec or machine.model in allowed for machine in self.machines])

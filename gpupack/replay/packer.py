@@ -40,14 +40,17 @@ class Packer(Chooser):
         self._ask = cache(self._ask_for)
         self._names = np.array([f"{node:07}" for node in range(len(floor.machines))], dtype=object)
         self._devices: list[list[Device]] = []
+        # Models go by number, since a policy's `A100` would also match `A100-80GB`, and a trace's may not.
+        numbers: dict[str, int] = {}
+        self._models = np.array([str(numbers.setdefault(m.model, len(numbers))) for m in floor.machines])
 
         replicas = floor.replicas or 1
-        for name, machine in zip(self._names, floor.machines, strict=True):
+        for name, machine, model in zip(self._names, floor.machines, self._models.tolist(), strict=True):
             count = machine.cards * replicas
             offers = {names.GPU: Offer(count, count, labelled({}, names.GPU))} if count else {}
             self._ledger.put_host(Host(name, offers, machine.cpu, machine.memory))
             card = Device(
-                model=machine.model,
+                model=model,
                 resource=names.GPU,
                 replicas=replicas,
                 memory_mib=CARD,
@@ -95,7 +98,8 @@ class Packer(Chooser):
         pinned = shape.is_fraction and not self.floor.replicas
         claims = (Claim(names.GPU, shape.cards, shape.cards),) if shape.cards and not pinned else ()
         size = shape.share if pinned or (claims and self.floor.replicas) else None
-        policy = Policy(memory=size, models=shape.models or None, strategy=self.strategy)
+        models = np.unique(self._models[self.floor.with_model(shape.models)]).tolist() or ["none"]
+        policy = Policy(memory=size, models=tuple(models) if shape.models else None, strategy=self.strategy)
         return Ask(GpuRequest(claims, pinned), policy, shape.cpu, shape.memory)
 
     def _tenant(self, number: int, shape: Shape, spot: Spot | None = None) -> Tenant:

@@ -1,5 +1,6 @@
 """Nodes and pods in the format of Alibaba's openb trace, and the order in which the pods arrive."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from random import Random
@@ -88,9 +89,10 @@ def arrivals(jobs: Sequence[Job], demand: float, rng: Random) -> list[Job]:
 
 
 def _entries(path: Path, name: str, *columns: str) -> Iterator[Row]:
-    for row in read_rows(path, (name, *columns)):
-        if row.cells[name].lower().rstrip(":") in ("total", "totals", "grand total"):
-            continue  # a spreadsheet's last line
+    rows = list(read_rows(path, (name, *columns)))
+    if rows and rows[-1].cells[name].lower().rstrip(":") in ("total", "totals", "grand total"):
+        rows.pop()  # a spreadsheet's last line
+    for row in rows:
         if not row.cells[name]:
             raise row.error(f"{name} is empty")
         yield row
@@ -106,6 +108,8 @@ def _shape(row: Row) -> Shape:
     if cards > 1 and share < CARD:
         raise row.error(f"gpu_milli is {share}, but a pod with {cards} GPUs takes whole ones: {CARD}")
     models = {model.strip() for model in row.text("gpu_spec").replace(",", "|").split("|")} - {""}
+    if odd := [model for model in models if not re.search("[a-zA-Z0-9]", model)]:
+        raise row.error(f"gpu_spec has {odd[0]!r}, which names no model. Leave it empty to allow any")
     return Shape(
         row.number("cpu_milli"),
         row.number("memory_mib"),

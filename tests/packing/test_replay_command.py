@@ -7,6 +7,7 @@ import pytest
 
 from cluster.errors import GpupackError
 from gpupack import cli
+from gpupack.replay.run import POLICIES
 from gpupack.replay.trace import Job, Machine, Shape, read_jobs, read_machines
 
 NODES = (
@@ -45,6 +46,27 @@ def test_in_order_it_writes_a_row_for_each_pod(replay, tmp_path):
     expected = "name,node,cards\npair,large,0|1\nhalf,small,0\nweb,large,\nlate,,\n"
     assert (tmp_path / "out.csv").read_text() == expected
     assert replay("--in-order", "--policy=gpupack", "--placements=-") == (0, expected)
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_a_model_s_whole_name_means_only_that_model(replay, tmp_path, policy):
+    nodes = "sn,cpu_milli,memory_mib,gpu,model\nbig,9,9,1,A100-80GB\nplain,9,9,1,A100\nt,9,9,1,Tesla T4\n"
+    (tmp_path / "nodes.csv").write_text(nodes)
+    specs = ("A100", "A100", "t4", "H100")
+    (tmp_path / "pods.csv").write_text(HEADER + "".join(f"p,1,1,1,1000,{spec}\n" for spec in specs))
+    placed = replay("--in-order", f"--policy={policy}", "--placements=-")[1].split()[1:]
+    assert placed == ["p,plain,0", "p,,", "p,t,0", "p,,"]
+
+
+def test_it_says_when_pods_could_never_fit(replay, tmp_path):
+    assert "no node" not in replay("--in-order")[1]
+    (tmp_path / "pods.csv").write_text(PODS + "wide,1,1,3,1000,\nfussy,1,1,1,500,H100\n")
+    assert "2 of the pods, such as wide, would fit no node" in replay("--in-order")[1]
+
+
+def test_only_a_last_line_is_taken_for_a_total(tmp_path):
+    (path := tmp_path / "pods.csv").write_text(HEADER + "total,1,1,1,500,\np,1,1,1,500,\nTotal,2,2,2,1000,")
+    assert [job.name for job in read_jobs(path)] == ["total", "p"]
 
 
 def test_it_writes_json_and_a_plot(replay, tmp_path):
@@ -133,6 +155,7 @@ def test_models_are_optional(tmp_path):
         (read_jobs, HEADER + "p,1,1,1,1500,", "from 1 to 1000"),
         (read_jobs, HEADER + "p,1,1,2,500,", "takes whole ones"),
         (read_jobs, HEADER + "p,1,1,0,500,", "needs num_gpu 1"),
+        (read_jobs, HEADER + "p,1,1,1,500,?", "names no model"),
         (read_jobs, HEADER + "p,1,1", "ends before the column num_gpu"),
         (read_jobs, HEADER + "p,12,000,1,1,500,T4", "7 fields, and the header only 6"),
         (read_jobs, HEADER + 'p,1,1,1,500,"T4\nq,1,1,1,500,\n', "quote"),
