@@ -1,8 +1,9 @@
 """What free GPUs are worth to a given mix of pods. Pure, and too slow for a request: it runs beside them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,8 @@ _MOST_TRUST = 0.95  # the rest is best fit, which breaks the mix's ties
 _MOST_PREMIUM = 4
 _MOST_GANGS = 12
 _APPETITES = 16
+_LARGER = 1.5  # a card is large if it has this many times another's memory
+_SLOT_USE = 0.8  # of the mean size
 
 # Best fit: a gap's worth grows faster than its size, and an empty card is worth more again.
 _SHARES = np.arange(WHOLE + 1) / WHOLE
@@ -101,7 +104,7 @@ def price(
         if sizes and cards[number]:
             learned = gap_worth(tuple(sorted(sizes.items())))[np.arange(WHOLE + 1) * STEPS // WHOLE]
             worth[number] += trust * (learned - BEST_FIT)
-            per_slot[number] = _quantiles(list(sizes), list(sizes.values()), np.array([0.9]))[0] / STEPS
+            per_slot[number] = _per_slot(sizes, kinds[number], compress(kinds, supply))
 
     demand = np.array([shape.pods * shape.cards for shape in shapes])
     demand /= demand.sum()
@@ -109,7 +112,7 @@ def price(
     return Prices(
         trust=trust,
         worth=worth,
-        weight=np.append(1 + trust * (_weights(shapes, demand, cards) - 1), 1),
+        weight=np.append(_weights(shapes, demand, cards, trust), 1),
         per_slot=per_slot,
         draining=_draining(gangs, kinds) * (_DRAINING + _DRAINING_IN_CHURN * turnover),
         gangs=gangs,
@@ -167,7 +170,17 @@ def _sizes(shapes: Sequence[_Shape], kinds: int) -> list[Counter[int]]:
     return sizes
 
 
-def _weights(shapes: Sequence[_Shape], demand: Floats, cards: Floats) -> Floats:
+def _per_slot(sizes: Counter[int], kind: Kind, others: Iterable[Kind]) -> float:
+    """A replica can wait for a large pod. But a large card's replicas tend to run out before its memory, so
+    they all cost a little less than a usual pod. Then large pods come here, and small ones go to small cards.
+    """
+    shares, counts = np.array(list(sizes)) / STEPS, list(sizes.values())
+    if any(other.resource == kind.resource and 0 < other.mib * _LARGER < kind.mib for other in others):
+        return _SLOT_USE * float(np.average(shares, weights=counts))
+    return float(np.quantile(shares, 0.9, weights=counts, method="inverted_cdf"))
+
+
+def _weights(shapes: Sequence[_Shape], demand: Floats, cards: Floats, trust: float) -> Floats:
     """A card weighs more if it holds more of the same pods, or if some of them have few others to go to."""
     holds, suited, premium = np.zeros((3, len(cards)))
     for shape, part in zip(shapes, demand, strict=True):
@@ -177,7 +190,7 @@ def _weights(shapes: Sequence[_Shape], demand: Floats, cards: Floats) -> Floats:
         suited += suits
         premium += suits * (1 / shape.reach - 1)
     capacity = np.divide(holds, suited, out=np.ones(len(cards)), where=suited > 0)
-    weights: Floats = np.minimum(capacity * (1 + _SCARCITY * premium), _MOST_PREMIUM)
+    weights: Floats = capacity * (1 + trust * np.minimum(_SCARCITY * premium, _MOST_PREMIUM - 1))
     return weights
 
 
@@ -216,10 +229,7 @@ def _draining(gangs: Gangs, kinds: Sequence[Kind]) -> Floats:
 def _appetite(per_card: Sequence[float], demand: Floats) -> Appetite:
     if not per_card:
         return Appetite(np.zeros(1), np.zeros(1))
-    needs = _quantiles(per_card, demand, (np.arange(_APPETITES) + 0.5) / _APPETITES)
+    middles = (np.arange(_APPETITES) + 0.5) / _APPETITES
+    needs = np.quantile(per_card, middles, weights=demand, method="inverted_cdf")
     knots, needs = np.unique(np.append(needs, 0)), needs[needs > 0]
     return Appetite(knots, np.maximum(1 - knots[:, None] / needs, 0).sum(axis=1) / _APPETITES)
-
-
-def _quantiles(values: Sequence[float], weights: Sequence[float] | Floats, at: Floats) -> Floats:
-    return np.asarray(np.quantile(values, at, weights=weights, method="inverted_cdf"), dtype=float)

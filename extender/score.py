@@ -33,6 +33,7 @@ _OVERLOAD = 2  # for each card's utilization beyond 100%
 _COMPANY = 0.05  # short of that, the quieter card is the better one
 _BREAKING_IN = 0.02  # for each empty card that is left on the node
 _ELBOW_ROOM = 0.05  # for a node of empty cards, to a pod that spreads
+_TIE = 1e-4  # between equally roomy cards, for each card's worth that is free on the node
 _USUAL_COMPUTE = 30  # percent, for a pod that doesn't say
 
 
@@ -60,19 +61,21 @@ def costs(ask: Ask, take: Take, table: Ints, hardware: Hardware, prices: Prices)
     if not ask.gpus:
         return places, _side_effects(ask, lots, prices, node_worth, node_worth, lots.empty)
 
+    shared, size = hardware.shared[lots.kind], hardware.size[lots.kind]
     if ask.policy.strategy == "spread":
-        cost = -(lots.free / WHOLE + _ELBOW_ROOM * lots.empty / hardware.cards[lots.kind])
+        around = _ELBOW_ROOM * lots.empty + _TIE * node_worth
+        cost = -(lots.free / WHOLE + around / hardware.cards[lots.kind])
     else:
-        cost = _packing(ask, take, lots, prices, worth[places], node_worth)
+        bulk = size / size.min(initial=1) if ask.policy.sized else 1
+        cost = _packing(ask, take, lots, prices, worth[places], node_worth, bulk)
 
-    shared = hardware.shared[lots.kind]
     if not ask.gpus.pinned:
         cost += _LITTER * ~shared * (1 - lots.free / WHOLE)
         if ask.policy.sized:
             cost += _WRONG_SORT * hardware.whole[lots.kind]
         else:  # pack what is declared, and give room to what is guessed
-            room = _ROOMINESS * lots.free / WHOLE * hardware.size[lots.kind]
-            cost = np.where(shared, _WRONG_SORT - room - 1e-4 * lots.empty, cost)
+            room = _ROOMINESS * lots.free / WHOLE * size + _TIE * (lots.empty + node_worth)
+            cost = np.where(shared, _WRONG_SORT - room, cost)
         if (widest := max(claim.widest for claim in ask.gpus.claims)) > 1:
             cost += _DOUBLED * (lots.peers + 1 < min(widest, WHOLE))
     return places, cost + _contention(ask, lots.load / 100, shared | ask.gpus.pinned)
@@ -93,16 +96,19 @@ def _has_room(ask: Ask, take: Take, lots: Lots, hardware: Hardware) -> Mask:
     return room
 
 
-def _packing(ask: Ask, take: Take, lots: Lots, prices: Prices, worth: Floats, node_worth: Floats) -> Floats:
+def _packing(
+    ask: Ask, take: Take, lots: Lots, prices: Prices, worth: Floats, node_worth: Floats, bulk: Floats | int
+) -> Floats:
+    """`bulk` is each card's memory against that of the smallest that would do."""
     share: Ints = take.share[lots.kind]
     cards: Ints = np.minimum(take.cards[lots.kind], lots.peers + 1)
     empty = lots.empty - cards * lots.untouched
     lost = worth - _worth_after(lots, prices, share, cards)
     priced = lost * prices.weight[_row(lots, prices)]
 
-    # With little to go on, do as people expect: the tightest card, on the node with the fewest empty ones.
+    # With little to go on, do as people expect: the smallest and tightest card, on the fullest node.
     gap, gap_after = BEST_FIT[lots.free], BEST_FIT[np.maximum(lots.free - share, 0)]
-    plain = cards * (gap - gap_after) + _BREAKING_IN * empty
+    plain = bulk * cards * (gap - gap_after) + _BREAKING_IN * empty
     doubt = (1 - prices.trust) ** 2
     cost: Floats = priced + doubt * (plain - priced)
     return cost + _side_effects(ask, lots, prices, node_worth, node_worth - lost, empty)

@@ -95,6 +95,20 @@ def test_it_keeps_a_roomy_card_s_last_replica_for_a_large_pod():
     assert town.ranking(large)[0] == "a"
 
 
+def test_where_replicas_run_out_first_small_pods_take_small_cards_and_large_pods_large_ones():
+    town = Town().add(*(f"large{n}" for n in range(40)), memory=80000, replicas=8)
+    town.add(*(f"small{n}" for n in range(40)), replicas=8)
+    town.learn(tenant(f"p{n}", memory=("3Gi", "5Gi", "14Gi")[n % 3]) for n in range(300))
+    assert [town.ranking(tenant("p", memory=size))[0] for size in ("3Gi", "14Gi")] == ["small0", "large0"]
+
+
+def test_large_cards_are_kept_for_the_pods_that_need_them():
+    town = Town().add(*(f"large{n}" for n in range(10)), memory=80000, replicas=8)
+    town.add(*(f"small{n}" for n in range(10)), replicas=8)
+    town.learn(tenant(f"p{n}", memory=("4Gi", "18Gi", "70Gi")[n % 3]) for n in range(60))
+    assert town.ranking(tenant("p", memory="18Gi"))[0] == "small0"
+
+
 def test_the_mix_counts_a_pod_once_and_forgets_the_oldest():
     mix, old, new = Mix(), tenant("old", memory="1Gi"), tenant("new", memory="2Gi")
     for pod in (old, old, tenant("cpu", 0), tenant("bad", memory="lots")):

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from cluster.names import GPU
+from cluster.names import GPU, MARKER
 from extender.placer import FORESIGHT_SECONDS
 from tests.extender.builders import pinned, tenant
 from tests.packing.town import Town, needing
@@ -42,6 +42,27 @@ def test_the_tightest_card_that_fits_comes_first():
 def test_three_pods_of_any_sizes_keep_to_one_of_two_nodes():
     town = Town().add("a", "b", cards=2)
     assert {town.place(tenant(size, memory=size)) for size in ("4Gi", "9Gi", "2Gi")} == {"a"}
+
+
+@pytest.mark.parametrize("size", ["4Gi", "10Gi", "18Gi"])
+@pytest.mark.parametrize(("resource", "replicas"), [(GPU, 4), (GPU, 1), (MARKER, 1)])
+def test_a_pod_takes_the_smallest_card_that_will_do(size, resource, replicas):
+    town = Town().add("a-large", memory=80000, replicas=replicas).add("b-small", replicas=replicas)
+    pods = (tenant(memory, resource=resource, memory=memory) for memory in (size, "75Gi"))
+    assert [town.place(pod) for pod in pods] == ["b-small", "a-large"]
+
+
+@pytest.mark.parametrize(
+    ("make", "replicas"),
+    [
+        (tenant, 4),
+        (lambda name: tenant(name, memory="4Gi", strategy="spread"), 4),
+        (lambda name: pinned(name, 0.2, strategy="spread"), 1),
+    ],
+)
+def test_pods_that_want_room_stay_level_across_nodes_once_every_card_has_one(make, replicas):
+    town = Town().add("a", "b", "c", cards=2, replicas=replicas)
+    assert "".join(town.place(make(f"p{n}")) for n in range(12)) == "abc" * 4
 
 
 def test_a_node_is_judged_by_the_card_that_the_plugin_will_give():
