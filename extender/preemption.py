@@ -10,6 +10,7 @@ from extender.fit import fit
 from extender.ledger import Ledger
 from extender.mirror import Mirror
 from extender.nominees import ahead_of
+from extender.placer import FORESIGHT_SECONDS
 from extender.reasons import Reason
 from extender.tenant import Pending, Tenant
 
@@ -19,20 +20,40 @@ _READ_SECONDS = 1  # the scheduler places no other pod meanwhile
 class Preemption:
     def __init__(self, api: Api, ledger: Ledger, mirror: Mirror) -> None:
         self._api, self._ledger, self._mirror = api, ledger, mirror
-        self._last: Tenant | None = None  # the last pod that was allowed to evict
+        self._last: Tenant | None = None  # the last pod that was allowed to evict, until the watch shows it
+        self._coming: dict[str, tuple[Tenant, str, float]] = {}  # by UID, oldest first: where to, and by when
+
+    def expect_bind(self, tenant: Tenant, node: str, now: float) -> None:
+        """The scheduler may ask to evict for the next pod before it asks to bind this one."""
+        self.forget(tenant.uid)
+        self._coming[tenant.uid] = tenant, node, now + FORESIGHT_SECONDS
+        while self._coming[oldest := next(iter(self._coming))][2] < now:
+            self.forget(oldest)
+
+    def forget(self, uid: str) -> None:
+        self._coming.pop(uid, None)
 
     async def worthwhile(self, pod: Pending, victims: Mapping[str, Collection[str]]) -> set[str]:
         """The nodes that the pod would fit without their victims, beside the pods that got there first."""
         if self._mirror.unready():
             return set()
         rivals, now = ahead_of(pod, await self._nominees()), time.time()
+        self.forget(pod.tenant.uid)
+        for tenant, node, until in self._coming.values():
+            if (
+                now <= until
+                and not self._ledger.reserved_on(tenant.key)
+                and not self._ledger.bound(tenant.key)
+            ):
+                rivals.setdefault(node, []).append(tenant)
         self._ledger.refresh(now)
         nodes = {
             node
             for node, uids in victims.items()
             if self._helps(pod.tenant, node, uids, rivals.get(node, []), now)
         }
-        self._last = pod.tenant if nodes else None
+        if nodes:
+            self._last = pod.tenant
         return nodes
 
     async def _nominees(self) -> list[Pending]:
@@ -46,6 +67,8 @@ class Preemption:
                 pod = await self._api.get(Pod, last.name, namespace=last.namespace, timeout=_READ_SECONDS)
                 if pod and pod.metadata.uid == last.uid and not pod.spec.node_name:
                     fresh[last.uid] = Pending.of(pod, last)
+                if not fresh or last.uid in self._mirror.nominees:
+                    self._last = None
         return list((self._mirror.nominees | fresh).values())
 
     def _helps(

@@ -69,6 +69,40 @@ def test_binds_are_counted_while_the_watch_is_behind(cluster, proxy):
     cluster.settles(cluster.burst(3, policy={"memory": "10Gi"}), 2, Reason.NO_MEMORY)
 
 
+def may_evict(cluster, pod, victim):
+    victims = {"gpu": {"Pods": [{"UID": cluster.kube.get("Pod", victim)["metadata"]["uid"]}]}}
+    return bool(
+        cluster.call("preempt", {"Pod": pod, "NodeNameToMetaVictims": victims})["NodeNameToMetaVictims"]
+    )
+
+
+def test_h6_a_preemptor_that_the_watch_has_missed_is_remembered_through_vetoes(cluster, proxy, kube):
+    cluster.add(NodeSpec("gpu", replicas=4))
+    cluster.run("low", policy={"memory": "2Gi"})
+    first, second = (cluster.unscheduled(name, **BIG) for name in ("first", "second"))
+    proxy.freeze_watches("/pods")
+    assert may_evict(cluster, first, "low")
+    kube.patch("Pod", "first", {"status": {"nominatedNodeName": "gpu"}}, subresource="status")
+    assert not any(may_evict(cluster, second, "low") for _ in range(3))
+
+
+def test_h6_nobody_is_evicted_for_memory_that_a_bind_is_about_to_take(cluster, proxy):
+    cluster.add(NodeSpec("gpu", replicas=4))
+    cluster.run("low", policy={"memory": "2Gi"})
+    first, second = (cluster.unscheduled(name, **BIG) for name in ("first", "second"))
+    assert may_evict(cluster, second, "low")
+
+    def vetoed():
+        assert cluster.call("filter", {"Pod": first, "NodeNames": ["gpu"]})["NodeNames"] == ["gpu"]
+        return not may_evict(cluster, second, "low")
+
+    eventually(vetoed)  # a bind is expected only for a moment
+
+    proxy.refuse(BINDING, status=403)
+    assert cluster.bind(first, "gpu")
+    assert may_evict(cluster, second, "low")
+
+
 def test_h5_a_bind_waits_for_a_failed_watch_to_show_what_it_missed(cluster, proxy):
     cluster.add(NodeSpec("gpu", replicas=4))
     outage = proxy.refuse("GET /api/v1/pods", status=503, times=math.inf)
