@@ -36,7 +36,8 @@ class BindError(GpupackError):
 
 class NoLongerFitsError(BindError):
     def __init__(self, node: str, reason: Reason) -> None:
-        super().__init__(f"{node} no longer fits: {reason.text.replace('node(s)', 'it')}")
+        why = reason.text.replace("node(s) were", "it was").replace("node(s)", "it")
+        super().__init__(f"{node} no longer fits: {why}")
 
 
 class Binder:

@@ -1,6 +1,7 @@
 """Bind's decision: check that the pod still fits and reserve its place, in one step. No I/O."""
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from extender.fit import Option
@@ -26,7 +27,7 @@ def book(ledger: Ledger, placer: Placer, tenant: Tenant, node: str, now: float) 
     if isinstance(verdict, Reason):
         return verdict
     before = ledger.states[node]
-    option = placer.best(ask, before, verdict)
+    option = placer.best(ask, before, _without_needless_holder(verdict, before))
 
     holder, awaits = None, option.holder
     if ask.gpus.pinned and not awaits:
@@ -38,6 +39,15 @@ def book(ledger: Ledger, placer: Placer, tenant: Tenant, node: str, now: float) 
     return Booking(tenant, option, before, holder)
 
 
+def _without_needless_holder(options: Sequence[Option], node: NodeState) -> Sequence[Option]:
+    """A holder with no pods is as good as a new one, or a run of short jobs would hold every card."""
+    idle = {card.holder for card in node.cards if card.holder and not card.pinned}
+    idle.update(hold.holder for hold in node.holds if not hold.tenants)
+    if any(option.holder in idle for option in options):
+        return [option for option in options if option.holder]
+    return options
+
+
 def reserve_holder(ledger: Ledger, node: str) -> Tenant:
     holder = Tenant.holder(f"gpupack-holder-{secrets.token_hex(6)}", node, ledger.settings)
     ledger.reserve(holder)
@@ -47,9 +57,9 @@ def reserve_holder(ledger: Ledger, node: str) -> Tenant:
 def pin(ledger: Ledger, tenant: Tenant, now: float) -> Reason | Tenant | None:
     """Moves a reservation from its holder to that holder's card. None while the card is not known."""
     ledger.refresh(now)
-    state = ledger.states.get(tenant.node)
-    if state is None:
+    if not ledger.has_host(tenant.node):
         return Reason.UNKNOWN_NODE
+    state = ledger.states[tenant.node]
     card = next((card for card in state.cards if card.holder == tenant.awaits), None)
     if card is None:
         starting = any(hold.holder == tenant.awaits for hold in state.holds)

@@ -2,11 +2,13 @@
 
 import pytest
 
+from cluster.gpunode import PodUse
 from cluster.names import GPU
 from cluster.settings import Placement, Settings
+from extender.booking import pin
 from extender.reasons import Reason
 from lab.manifests import container
-from tests.extender.builders import Books, device, tenant, use
+from tests.extender.builders import Books, device, pinned, tenant, use
 
 PACKED = Settings(placement=Placement(allocation_policy="packed"))
 MPS = {"gpu.sharing-strategy": "mps"}
@@ -187,3 +189,25 @@ def test_h6_eviction_is_judged_by_the_node_without_its_victims():
 def test_a_reason_survives_the_schedulers_formatting(reason):
     assert reason.text.startswith("node(s) ")
     assert not any(character == "%" or character.isdigit() for character in reason.text)
+
+
+@pytest.mark.parametrize("reported", [True, False])
+def test_a_holder_with_no_pods_is_used_before_another_is_started(reported):
+    books = Books().node(device("A", replicas=1), device("B", replicas=1))
+    holder = books.book(pinned("first", 0.3)).new_holder
+    if reported:
+        line = PodUse(namespace=holder.namespace, name=holder.name, replicas=1)
+        books.report(device("A", line, replicas=1), device("B", replicas=1))
+    books.ledger.release("first", "n")
+
+    booking = books.book(pinned("second", 0.3))
+
+    assert (booking.new_holder, booking.tenant.awaits) == (None, holder.name)
+
+
+def test_a_pod_stops_waiting_for_its_holder_when_the_node_is_deleted():
+    books = Books().node(device("A", replicas=1))
+    waiting = books.book(pinned("p", 0.3)).tenant
+    assert pin(books.ledger, waiting, books.now) is None
+    books.ledger.drop_host("n")
+    assert pin(books.ledger, waiting, books.now) is Reason.UNKNOWN_NODE
