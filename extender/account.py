@@ -24,6 +24,7 @@ class Facts:
     host: Host
     report: GpuNodeStatus | None = None
     lapsed: bool = False  # the GpuNode has gone or has no readings, and `report` is the last that had any
+    orphaned: bool = False  # the Node has been deleted since `report`, so it may be another machine's
     tenants: dict[str, Tenant] = field(default_factory=dict)  # its GPU pods, bound or being bound, by key
     others: set[str] = field(default_factory=set)  # the UIDs of its other pods, which may yet use a card
     cpu: int = 0  # requested by all of its pods
@@ -63,7 +64,8 @@ class _Stay:
 def account(facts: Facts, informed: Informed, rules: Placement, now: float) -> NodeState:
     stale = now > facts.fresh_until(rules)
     books = _Books(facts, informed, rules, stale)
-    pools = {name: books.pool(name, devices) for name, devices in inventory(facts.host, facts.report).items()}
+    offered = inventory(facts.host, facts.report, stale=stale)
+    pools = {name: books.pool(name, devices) for name, devices in offered.items()}
 
     tenants = facts.tenants.values()
     held = {card.holder: card.uuid for pool in pools.values() for card in pool.cards if card.holder}
@@ -238,21 +240,18 @@ class _Books:
         self, device: Device, stays: list[_Stay], charges: tuple[Charge, ...], strangers: list[PodUse]
     ) -> int:
         """The latest reading, less all that is already paid for or has since been freed."""
-        if device.used_mib is None:
-            return 0
+        used = sum(use.used_mib or 0 for use in device.pods) if device.used_mib is None else device.used_mib
         explained = 0
         for stay, charge in zip(stays, charges, strict=True):
             if device.unmatched or (stay.use and stay.use.used_mib is None):
-                explained += (
-                    charge.mib
-                )  # its part can't be told apart, so only the excess over charges counts
+                explained += charge.mib  # its part can't be told apart, so only the excess counts
             elif stay.use:
                 explained += stay.use.used_mib or 0
         # A fresh report that outlives a pod shows memory that is really still held. An old one doesn't.
         for use in strangers:
             if use.uid in self.facts.ended or (self.stale and use.uid not in self.facts.others):
                 explained += use.used_mib or 0
-        return max(device.used_mib - explained - self.rules.stray_allowance_mib, 0)
+        return max(used - explained - self.rules.stray_allowance_mib, 0)
 
 
 def _peak(use: PodUse) -> int:

@@ -51,19 +51,29 @@ class Host:
         )
 
 
-def inventory(host: Host, report: GpuNodeStatus | None) -> dict[str, list[Device]]:
+def inventory(host: Host, report: GpuNodeStatus | None, *, stale: bool) -> dict[str, list[Device]]:
     """The devices behind each resource on offer: the agent's or, failing that, what the labels describe."""
     reported = report.devices if report else []
     found = {}
     for resource, offer in host.offers.items():
-        devices = [device for device in reported if device.resource == resource]
-        found[resource] = _recounted(devices, offer) if devices else _from_labels(resource, offer)
+        devices = [d for d in reported if d.resource == resource] or _renamed(reported, host, offer)
+        found[resource] = _recounted(devices, offer, stale) if devices else _from_labels(resource, offer)
     return found
 
 
-def _recounted(devices: list[Device], offer: Offer) -> list[Device]:
-    """When the replica count changes, the plugin and its labels can agree on it before the agent says so."""
+def _renamed(reported: list[Device], host: Host, offer: Offer) -> list[Device]:
+    """A node's only resource stands for its cards, whatever the plugin called them when they were read."""
+    whole_cards = not offer.labels.mig and not any(device.parent for device in reported)
+    return reported if whole_cards and len(host.offers) == 1 else []
+
+
+def _recounted(devices: list[Device], offer: Offer, stale: bool) -> list[Device]:
+    """When the replica count changes, the Node can show it before the agent says so."""
     replicas = offer.labels.replicas
+    vouched = not stale and all("replicas" in device.model_fields_set for device in devices)
+    # An unhealthy card may have dropped out of the capacity.
+    if replicas is None and not vouched and all(device.healthy for device in devices):
+        replicas = offer.capacity // len(devices)
     if replicas is None or replicas * len(devices) != offer.capacity:
         return devices
     return [d if d.replicas == replicas else d.model_copy(update={"replicas": replicas}) for d in devices]

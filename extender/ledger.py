@@ -67,7 +67,7 @@ class Ledger:
     def drop_host(self, name: str) -> None:
         self._hosts.discard(name)
         facts = self._edit(name)
-        facts.host = Host(name)
+        facts.host, facts.orphaned = Host(name), True
         if facts.lapsed:  # else the node may come back, and its GpuNode not be sent again
             facts.report = None
 
@@ -76,14 +76,14 @@ class Ledger:
         if (report.error or report.observed_at is None) and not report.devices:
             self.drop_report(node)
         elif facts.lapsed or facts.report != report:
-            facts.report, facts.lapsed = report, False
+            facts.report, facts.lapsed, facts.orphaned = report, False, False
             facts.ended.clear()
 
     def drop_report(self, node: str) -> None:
         """The last readings stay, as stale ones: they are a better guess than an empty card."""
         facts = self._edit(node)
         facts.lapsed = True
-        if node not in self._hosts:
+        if facts.orphaned or node not in self._hosts:
             facts.report = None
 
     def put_tenant(self, tenant: Tenant) -> None:

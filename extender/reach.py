@@ -37,10 +37,12 @@ def _reach(
 ) -> tuple[int, ...]:
     most = _distributed if rule == "distributed" else _packed
     cards = [each and _Counts(*each) for each in counts]
-    return tuple(
-        most(card, [other for other in cards if other and other is not card], wanted, adrift) if card else 0
-        for card in cards
-    )
+    got = {
+        card: most(card, [other for other in cards if other and other is not card], wanted, adrift)
+        for card in set(cards)
+        if card
+    }
+    return tuple(got[card] if card else 0 for card in cards)
 
 
 def _distributed(card: _Counts, others: list[_Counts], wanted: int, adrift: int) -> int:

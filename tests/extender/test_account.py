@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from cluster.gpunode import GpuNodeStatus
+from cluster.gpunode import Device, GpuNodeStatus
 from cluster.names import GPU
 from extender.dump import dump
 from tests.extender.builders import NOW, Books, at, device, tenant, use
@@ -91,6 +91,27 @@ def test_a_share_follows_the_replica_count_before_the_agent_does():
     assert books.free() == [10000]
     books.node(offers={GPU: 4}, labels={"gpu.replicas": "4"})
     assert books.free() == [15000]
+
+
+def test_with_no_labels_and_no_word_from_the_agent_the_capacity_gives_the_replica_count():
+    books = Books().node(device("A", replicas=2), offers={GPU: 8})
+    assert [card.replicas for card in books.state().cards] == [2]
+    books.now += 600
+    assert [card.replicas for card in books.state().cards] == [8]
+
+    books.report(Device(uuid="A", resource=GPU), Device(uuid="B", resource=GPU))
+    assert [card.replicas for card in books.state().cards] == [4, 4]
+
+
+@pytest.mark.parametrize("read_as", ["", GPU])
+def test_readings_outlast_a_change_of_the_resources_name(read_as):
+    books = Books().node(device("A", stray=5064, resource=read_as), offers={f"{GPU}.shared": 4})
+    assert books.free() == [15000]
+    assert not any(card.measured for card in books.node(offers={"nvidia.com/mig-1g.5gb": 7}).state().cards)
+
+
+def test_what_processes_use_counts_where_the_cards_own_figure_is_missing():
+    assert Books().node(device("A", use("stranger", 9064), used_mib=None)).free() == [11000]
 
 
 def test_a_running_pod_with_a_bad_annotation_is_still_charged_its_size():
@@ -245,6 +266,17 @@ def test_a_node_that_comes_back_has_its_readings_for_as_long_as_its_gpunode_last
         for step in steps:
             step("n")
         assert not any(card.measured for card in books.node(offers={GPU: 4}).state().cards)
+
+
+def test_a_new_node_of_the_same_name_does_not_keep_readings_that_are_deleted_late():
+    books = Books().node(device("A", stray=5064))
+    books.ledger.drop_host("n")
+    books.node(offers={GPU: 4}).ledger.drop_report("n")
+    assert not any(card.measured for card in books.state().cards)
+
+    books.report(device("B", stray=1064))
+    books.ledger.drop_report("n")
+    assert books.free() == [19000]
 
 
 def test_a_pod_that_names_a_node_and_asks_for_absurd_amounts_costs_the_extender_nothing():
