@@ -20,7 +20,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cluster.errors import GpupackError, first_problem
 
@@ -51,7 +51,25 @@ def application(
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
     probes = [Route("/healthz", healthz), Route("/readyz", readyz), Route("/metrics", metrics)]
-    return Starlette(routes=[*routes, *probes])
+    return Starlette(routes=[*routes, *probes], exception_handlers={413: _too_large})
+
+
+async def _too_large(request: Request, error: Any) -> Response:
+    closing = request.headers.get("connection", "").lower() == "close"
+    return (_Lingering if closing else PlainTextResponse)(error.detail, error.status_code)
+
+
+class _Lingering(PlainTextResponse):
+    """Answers at once, and reads on: to close while a client is still sending would lose it the answer."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        await send({"type": "http.response.body", "body": self.body, "more_body": True})
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_BODY_SECONDS):
+                while (await receive()).get("more_body"):
+                    pass
+        await send({"type": "http.response.body"})
 
 
 async def read_body(request: Request, limit: int) -> bytes:

@@ -133,7 +133,7 @@ class Verbs:
 
         # Scoring a thousand nodes is most of the scheduler's work, and it skips that for a single one.
         many = 0 < self._ledger.settings.placement.short_list_above < len(nodes)
-        hurry = many and has_opinion(ask) and not call.pod.spec.has_preferences
+        hurry = many and call.in_earnest and has_opinion(ask) and not call.pod.spec.has_preferences
         if not (passed := placer.short_list(ask, set(nodes)) if hurry else []):
             passed, unfit = placer.sift(ask, nodes)
             refused = unfit | refused if refused else unfit
@@ -148,7 +148,7 @@ class Verbs:
         return passed, refused
 
     def _foresee(self, tenant: Tenant, call: wire.Candidates, node: str) -> None:
-        if call.pod.metadata.resource_version:  # a pod that was never stored is only a question
+        if call.in_earnest:
             self._placer.foresee(tenant, node, time.time())
             self._preemption.expect_bind(tenant, node, time.time())
 

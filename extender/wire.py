@@ -72,6 +72,11 @@ class Candidates(Envelope):
         return self
 
     @property
+    def in_earnest(self) -> bool:
+        """A pod that was never stored is only a question: it gets the whole answer, and changes nothing."""
+        return bool(self.pod.metadata.resource_version)
+
+    @property
     def names(self) -> list[str]:
         if self.node_names is not None:
             return self.node_names

@@ -126,6 +126,7 @@ def test_a_bad_request_gets_a_4xx_that_names_the_cause(service):
     with socket.create_connection(("127.0.0.1", service.port), timeout=30) as connection:
         connection.sendall(b"POST /filter HTTP/1.1\r\nHost: x\r\nContent-Length: 99999999999\r\n\r\n")
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
+    assert service.post("bind", body=b" " * 2**25, headers={"Connection": "close"}).status == 413
     assert probe(f"{service.probes}/readyz")
     assert urllib3.request("POST", f"{service.probes}/bind", json={}).status == 404
 

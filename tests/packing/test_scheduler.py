@@ -88,11 +88,14 @@ def test_a_prefer_no_schedule_taint_outweighs_packing_unless_it_is_tolerated(clu
 def test_filter_gives_a_short_list_only_of_many_nodes_and_to_a_gpu_pod_with_no_preferences(cluster):
     names = add(cluster, MANY)
 
-    def passed(nodes, gpus=1, **more):
-        reply = cluster.call("filter", {"Pod": manifests.pod("p", gpus, **more), "NodeNames": nodes})
+    def passed(nodes, gpus=1, version="1", **more):
+        pod = manifests.pod("p", gpus, **more)
+        pod["metadata"]["resourceVersion"] = version
+        reply = cluster.call("filter", {"Pod": pod, "NodeNames": nodes})
         return len(reply["NodeNames"]), len(reply["FailedAndUnresolvableNodes"])
 
     assert passed(names) == (1, 0)
+    assert passed(names, version="") == (MANY, 0)
     assert passed(names[:32]) == (32, 0)
     assert passed(names, affinity=PREFERS_B) == (MANY, 0)
     assert passed(names, affinity={"nodeAffinity": None, "podAffinity": {}}) == (1, 0)
