@@ -1,7 +1,10 @@
 """Where the API server is and how to prove who we are. Only this module knows the client library."""
 
+import logging
 import os
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -32,13 +35,18 @@ class Credentials:
             if in_cluster:
                 config.load_incluster_config(configuration)
             else:
-                loader = await config.load_kube_config(files, context, configuration, persist_config=False)
+                with _plugin_must_work():
+                    loader = await config.load_kube_config(
+                        files, context, configuration, persist_config=False
+                    )
                 namespace = loader.current_context["context"].get("namespace", namespace)
         except Exception as error:  # the library raises whatever a malformed file happens to cause
             source = "the pod's service account" if in_cluster else files
             cause = " ".join(str(error).split())
             if isinstance(error, TypeError | AttributeError):
                 cause = "it must have a context that names a cluster and a user"
+            elif context and cause.endswith("/contexts list"):
+                cause = f"it has no context {context}"
             raise GpupackError(f"can't use {source}: {cause}") from error
         return cls(kubeconfig, context, namespace, configuration)
 
@@ -72,3 +80,20 @@ class Credentials:
             context.check_hostname = False
             context.verify_mode = ssl.CERT_NONE
         return context
+
+
+@contextmanager
+def _plugin_must_work() -> Iterator[None]:
+    """The library only logs a credential plugin's failure, and goes on as nobody."""
+
+    def fail(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.ERROR:
+            raise GpupackError(f"its credential plugin failed: {record.getMessage()}")
+        return True
+
+    logger = logging.getLogger(config.kube_config.__name__)
+    logger.addFilter(fail)
+    try:
+        yield
+    finally:
+        logger.removeFilter(fail)

@@ -53,7 +53,8 @@ class Policy:
                 values[field] = read(text.strip())
             except ValueError as error:
                 if not lenient:
-                    raise PolicyError(f'{key}: {text[:60]!r} {error}. Example: "{example}"') from None
+                    why = str(error) if str(error).endswith("?") else f"{error}."
+                    raise PolicyError(f'{key}: {text[:60]!r} {why} Example: "{example}"') from None
         if "memory" in values and "fraction" in values:
             if not lenient:
                 raise PolicyError(f"{MEMORY} and {FRACTION} both give a size. Keep one of them")

@@ -106,9 +106,11 @@ class Watch(Generic[T]):
             self._version = ""
             return
         ERRORS.labels(self._kind.plural).inc()
-        if str(error) != self.error:
-            log.warning("watching %s: %s", self._kind.plural, error)
-        self.error = str(error)
+        absent = error.status == HTTPStatus.NOT_FOUND
+        why = f"the cluster has no {self._kind.plural}: install their CRD" if absent else str(error)
+        if why != self.error:
+            log.warning("watching %s: %s", self._kind.plural, why)
+        self.error = why
 
     async def _list(self) -> None:
         answered = len(self._wanted)  # later callers need a later list

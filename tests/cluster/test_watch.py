@@ -8,7 +8,7 @@ import pytest
 
 from cluster import watch
 from cluster.api import Api
-from cluster.objects import Pod
+from cluster.objects import Object, Pod
 from lab import manifests
 from lab.proxy import FaultProxy
 from lab.wait import eventually
@@ -114,5 +114,19 @@ def test_a_list_of_several_pages_is_whole(plane, kube, faults, monkeypatch):
     async def scenario():
         async with following(plane, faults) as follower:
             assert sorted(follower.pods.values()) == names
+
+    asyncio.run(scenario())
+
+
+def test_a_kind_that_the_cluster_lacks_is_put_down_to_its_crd(plane):
+    class Widget(Object):
+        group, plural = "/apis/example.com/v1", "widgets"
+
+    async def scenario():
+        async with Api.connect(plane.kubeconfig) as api:
+            widgets = watch.Store(api, Widget)
+            task = asyncio.create_task(widgets.run())
+            await until(lambda: "no widgets: install their CRD" in widgets.error)
+            task.cancel()
 
     asyncio.run(scenario())

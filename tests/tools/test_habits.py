@@ -32,6 +32,14 @@ def one_line(ran):
     return ran.err
 
 
+def with_plugin(plane, folder, command, *args):
+    config = json.loads(plane.kubeconfig.read_text())
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": command, "args": args}
+    config["users"][0]["user"] = {"exec": plugin}
+    (folder / command).write_text(json.dumps(config))
+    return folder / command
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_one_clear_line_when_there_is_no_way_in(plane, gpupack, command, tmp_path):
     closed = plane.write_kubeconfig(server=f"https://127.0.0.1:{plane.sandbox.free_port()}")
@@ -40,7 +48,9 @@ def test_one_clear_line_when_there_is_no_way_in(plane, gpupack, command, tmp_pat
         (["--kubeconfig", plane.write_kubeconfig("wrong")], "access denied"),
         (["--kubeconfig", limited_user(plane)], "access denied"),
         (["--kubeconfig", tmp_path / "none"], "no kubeconfig"),
-        (["--context", "elsewhere"], "elsewhere"),
+        (["--context", "elsewhere"], "no context elsewhere"),
+        (["--kubeconfig", with_plugin(plane, tmp_path, "absent")], "credential plugin failed"),
+        (["--kubeconfig", with_plugin(plane, tmp_path, "sh", "-c", "echo log in >&2; exit 1")], "log in"),
     ):
         assert said in one_line(gpupack(*command, *flags))
 
