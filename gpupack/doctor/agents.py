@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
+from cluster.gpunode import GpuNodeStatus
 from cluster.matching import is_condition, taint_text, unselected, untolerated
 from gpupack.doctor.evidence import Evidence
 from gpupack.doctor.result import Finding, fault, ok, warning
 from gpupack.doctor.services import image_remedy
 from gpupack.survey.objects import Node
-from gpupack.survey.survey import PODS, REPORTS
-from gpupack.survey.words import count, duration, sentence
+from gpupack.survey.survey import PODS, REPORTS, Survey
+from gpupack.survey.words import count, duration, sentence, some
 
 _FALLBACK = "so it ranks last, and its live use is unknown"
 _SECURITY_LABEL = "pod-security.kubernetes.io/enforce"
@@ -43,8 +44,20 @@ def check_agent(node: Node, evidence: Evidence) -> Iterator[Finding]:
         cause, remedy, command = _why_silent(node, evidence)
         yield fault("no-readings", f"{sign}, {_FALLBACK}. {cause}".strip(), remedy, command)
     elif report:
+        yield from _doubts(name, report, survey)
         for lack in report.warnings:
             yield warning("agent", f"The agent says: {sentence(lack)}", "docs/agent.md says what it needs.")
+
+
+def _doubts(node: str, report: GpuNodeStatus, survey: Survey) -> Iterator[Finding]:
+    """About readings that pass for fresh."""
+    ahead = report.observed_at.timestamp() - survey.now if report.observed_at else 0
+    if ahead > survey.settings.placement.stale_after_seconds:
+        message = f"Its readings are dated {duration(ahead)} ahead, so they go stale that much too late."
+        yield warning("clock", message, "Set the node's clock right.")
+    if unread := [seat.resource for seat in survey.seats(node) if not seat.card.uuid]:
+        message = f"It offers {some(unread)}, but the agent reports no such GPU, so live use is unknown."
+        yield warning("unreported", message, "Compare gpupack agent --once with nvidia-smi there.")
 
 
 def _why_silent(node: Node, evidence: Evidence) -> tuple[str, str, str]:
@@ -58,7 +71,8 @@ def _why_silent(node: Node, evidence: Evidence) -> tuple[str, str, str]:
     if pod:
         return "", "Read the agent's log, and see that the node's clock is right.", _logs(name, evidence)
     if agents is None or PODS in survey.gaps:
-        return "", "See that gpupack agent runs there. After an uninstall, delete the GpuNode CRD.", ""
+        remedy = "See that gpupack agent runs there, and that the node's clock is right."
+        return "", f"{remedy} After an uninstall, delete the GpuNode CRD.", ""
     if taints := [taint_text(t) for t in untolerated(node, agents.pod.tolerations) if not is_condition(t)]:
         return f"The agent doesn't tolerate {', '.join(taints)}.", "Add that to agent.tolerations.", ""
     if lacking := unselected(node, agents.pod):

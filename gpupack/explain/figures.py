@@ -77,6 +77,8 @@ def in_figures(reason: Reason, ask: Ask, state: NodeState, seats: Sequence[Seat]
             return some(
                 f"{seat.name} is unhealthy ({seat.device.problem or 'no cause given'})" for seat in sick
             )
+        case Reason.MEMORY_UNKNOWN:
+            return "the memory of its GPUs is unknown"
         case Reason.MAINTENANCE:
             return f"a {state.host.maintenance} is under way"
         case _:
@@ -101,6 +103,8 @@ def replicas(ask: Ask, state: NodeState) -> str:
         offer, vacant = state.host.offers[resource], max(state.pools[resource].vacant, 0)
         withdrawn = offer.capacity - offer.allocatable
         note = f" ({withdrawn} withdrawn by the device plugin)" if withdrawn > 0 else ""
+        if held := sum(bool(card.holder) for card in state.pools[resource].cards):
+            note += f" ({held} held for pinned fractions)"
         said.append(f"needs {number} {resource}; {vacant} of {offer.capacity} free{note}")
     return "; ".join(said)
 

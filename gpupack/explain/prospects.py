@@ -88,6 +88,8 @@ def _gpus(verdict: Verdict, ask: Ask, state: NodeState, seats: list[Seat], surve
         if any(offer.allocatable < number for offer, number in offers):
             return "unavailable", detail, "gpupack doctor says why the device plugin has withdrawn them."
     if verdict is Reason.MEMORY_UNKNOWN and not state.stale:
+        if not any(seat.card.uuid for seat in seats):
+            return cause, "the agent reports none of the GPUs that it offers", next_step
         return "never-fits", "NVML gives no memory figures for its GPUs", "Remove the pod's size."
     if verdict is Reason.STALE:
         return cause, f"{readings}, and a pinned fraction needs fresh ones", next_step

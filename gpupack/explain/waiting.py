@@ -6,7 +6,9 @@ import shlex
 from cluster import names
 from cluster.names import DEFAULT_SCHEDULER
 from cluster.policy import Policy, PolicyError
+from cluster.request import gpu_request
 from extender.reasons import Reason
+from gpupack.explain.advice import ADVICE
 from gpupack.explain.prospects import prospects
 from gpupack.explain.result import Answer, Cause, Prospect
 from gpupack.survey.admission import Admission, admission
@@ -24,7 +26,7 @@ UNSEEN: dict[Admission, str] = {
 }
 
 _SUMMARIES: dict[Cause, str] = {
-    "no-memory": "It waits for GPU memory: no card that it could get has enough free.",
+    "no-memory": "It waits for GPU memory: wherever it could go, it might get a card with too little free.",
     "stale-readings": "It waits on stale readings: gpupack can't see that a card has room.",
     "no-replica": "It waits for a free GPU or replica: all that it could use are taken.",
     "no-cpu-or-ram": "It waits for CPU or RAM on a GPU node.",
@@ -154,6 +156,8 @@ def _among_nodes(pod: Pod, survey: Survey, nodes: list[Prospect]) -> Answer:
             next_step="Add a GPU node, or wait for an autoscaler to. gpupack doctor shows what is on offer.",
         )
     nearest = nodes[0]
+    if nearest.cause == "fits" and (holding_up := _holder_trouble(pod, survey, nodes)):
+        return holding_up
     if nearest.cause == "fits":
         return Answer(
             cause="fits",
@@ -162,3 +166,25 @@ def _among_nodes(pod: Pod, survey: Survey, nodes: list[Prospect]) -> Answer:
             "judge, such as a volume, a host port or pod affinity: go by what the scheduler says.",
         )
     return Answer(cause=nearest.cause, summary=_SUMMARIES[nearest.cause], next_step=nearest.next_step)
+
+
+def _holder_trouble(pod: Pod, survey: Survey, nodes: list[Prospect]) -> Answer | None:
+    """A pinned pod that fits needs a holder too. Only the extender knows that the last one failed."""
+    if not gpu_request(pod.spec, survey.settings.resource_names).pinned:
+        return None
+    tried = pod.status.condition("PodScheduled")
+    if tried is not None and "holder pod" in tried.message:
+        return Answer(
+            cause="unavailable",
+            summary="It fits, but the holder pod that would take a card for it has failed.",
+            next_step=ADVICE[Reason.HOLDER_FAILED][1],
+            command="kubectl get events -A --field-selector reason=HolderFailed",
+        )
+    if starting := [n.node for n in nodes if n.cause == "fits" and survey.ledger.states[n.node].holds]:
+        return Answer(
+            cause="fits",
+            summary=f"It fits, and a holder pod is taking a card on {some(starting)}.",
+            next_step="It is placed once the agent reports which card. If that takes more than a few "
+            "seconds, gpupack doctor says what the agent lacks.",
+        )
+    return None

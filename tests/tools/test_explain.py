@@ -4,12 +4,23 @@ from functools import partial
 
 import pytest
 
+from cluster.names import HOLDER_LABEL
 from extender.reasons import Reason
 from gpupack.explain.advice import ADVICE
 from lab.hardware import A100, GPU_TAINT, NodeSpec
 from lab.manifests import pod
 from lab.wait import eventually
-from tests.tools.scenes import add_node, admitted, ago, hold_lease, holding, report, resident, set_status
+from tests.tools.scenes import (
+    SYSTEM,
+    add_node,
+    admitted,
+    ago,
+    hold_lease,
+    holding,
+    report,
+    resident,
+    set_status,
+)
 
 MARKER = "gpupack.io/shared-gpu"
 
@@ -157,6 +168,30 @@ def test_room_that_is_kept_for_a_preemptor_is_not_called_free(plane, kube, expla
     assert explain("urgent")["cause"] == "fits"
     assert explain("p")["cause"] == "no-memory"
     assert "kept for default/urgent" in explain("p")["nodes"][0]["detail"]
+
+
+def test_a_holder_that_is_starting_or_has_failed_or_has_the_card_is_named(plane, kube, explain):
+    hold_lease(plane)
+    spec = add_node(kube)
+    kube.create(admitted("p", resource=MARKER, policy={"fraction": "0.5"}))
+    holder = resident(kube, "holder", "n1", 0, namespace=SYSTEM, labels={HOLDER_LABEL: "true"})
+    assert "a holder pod is taking a card on n1" in explain("p")["summary"]
+
+    message = f"0/1 nodes are available: 1 {Reason.HOLDER_FAILED.text}."
+    set_status(kube, "p", conditions=[{"type": "PodScheduled", "status": "False", "message": message}])
+    assert (explain("p")["cause"], "HolderFailed" in explain("p")["command"]) == ("unavailable", True)
+
+    report(kube, spec, holding(holder))
+    kube.create(admitted("whole"))
+    assert explain("whole")["nodes"][0]["detail"].endswith("(1 held for pinned fractions)")
+
+
+def test_gpus_that_the_agent_does_not_report_are_not_called_hopeless(plane, kube, explain, doctor):
+    hold_lease(plane)
+    report(kube, add_node(kube, nvidia_labels=False), devices=[], observedAt=ago(-3600))
+    kube.create(admitted("p", policy={"memory": "8Gi"}))
+    assert explain("p")["cause"] == "stale-readings"
+    assert {"unreported", "clock"} <= doctor().keys()
 
 
 def test_stale_readings_are_the_cause_only_where_they_stand_in_the_way(plane, kube, explain):
