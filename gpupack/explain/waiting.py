@@ -48,6 +48,8 @@ def why_waiting(pod: Pod, survey: Survey, nodes: list[Prospect] | None = None) -
     seen = admission(pod, survey)
     if seen == "missed" and answer.cause != "missed-webhook":
         answer.details.append(f"{UNSEEN[seen]}, so it may lack a toleration.")
+    if nominated := pod.status.nominated_node_name:
+        answer.details.append(f"It has preempted pods on {nominated}, and goes there once they have gone.")
     return answer
 
 
@@ -134,6 +136,13 @@ def _among_nodes(pod: Pod, survey: Survey, nodes: list[Prospect]) -> Answer:
         summary = f"One of its annotations is invalid. {sentence(str(error))}"
         return Answer(cause="bad-policy", summary=summary, next_step="Correct it, and create the pod again.")
 
+    if not gpu_request(pod.spec, survey.settings.resource_names):
+        return Answer(
+            cause="no-gpu-request",
+            summary=f"It has a size, but asks for none of {some(survey.settings.resource_names)}.",
+            next_step="If its GPUs have another name, list that in the setting `resourceNames`, and give "
+            "this command the services' settings with --config.",
+        )
     unread = [what for what in (NODES, PODS, REPORTS) if what in survey.gaps]
     # What is taken and what is free can't be known from a part of the cluster.
     if unread and (not nodes or nodes[0].cause not in (*_PLAIN_CAUSES, "never-fits")):

@@ -121,6 +121,13 @@ CASES = {
     "bad policy": ({}, {}, admitted("p", policy={"memory": "6000"}), "bad-policy", "Did you mean 6000Mi"),
     "fits": ({"replicas": 2}, {}, admitted("p", policy={"memory": "20000Mi"}), "fits", "2500Mi to spare"),
     "ignored": ({}, {}, admitted("p", 2, policy={"ignore": "true"}), "never-fits", "1 of 1 free"),
+    "other name": (
+        {},
+        {},
+        admitted("p", resource="example.com/a100", policy={"memory": "6Gi"}),
+        "no-gpu-request",
+        "resourceNames",
+    ),
     "cpu pod": ({}, {}, pod("p", 0), "no-gpu-request", "no GPU"),
 }
 
@@ -166,6 +173,7 @@ def test_room_that_is_kept_for_a_preemptor_is_not_called_free(plane, kube, expla
     set_status(kube, "urgent", nominatedNodeName="n1")
 
     assert explain("urgent")["cause"] == "fits"
+    assert "preempted pods on n1" in explain("urgent")["details"][0]
     assert explain("p")["cause"] == "no-memory"
     assert "kept for default/urgent" in explain("p")["nodes"][0]["detail"]
 
