@@ -6,13 +6,14 @@ and each function takes columns of lots, so that one call prices the whole clust
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from extender.lots import CLAIMS, PINNED, PLENTY, WHOLE, Kind, Lot
-from extender.prices import BEST_FIT, Appetite, Prices, Take
+from extender.prices import BEST_FIT, Appetite, Gangs, Prices, Take
 from extender.stock import Ints
 from extender.tenant import Ask
 from extender.worth import Floats
@@ -34,6 +35,8 @@ _COMPANY = 0.05  # short of that, the quieter card is the better one
 _BREAKING_IN = 0.02  # for each empty card that is left on the node
 _ELBOW_ROOM = 0.05  # for a node of empty cards, to a pod that spreads
 _TIE = 1e-4  # between equally roomy cards, for each card's worth that is free on the node
+_SHORT_OF_ROOM = 0.25  # of the places for multi-GPU pods that the empty cards would make side by side
+_DEAREST_ROOM = 0.02  # for each card of the last such places
 _USUAL_COMPUTE = 30  # percent, for a pod that doesn't say
 
 
@@ -55,6 +58,7 @@ class Hardware(NamedTuple):
 def costs(ask: Ask, take: Take, table: Ints, hardware: Hardware, prices: Prices) -> tuple[Ints, Floats]:
     """The lots of `table` that have room for the pod, and what it would cost on each."""
     every = Lot(*table)
+    prices = _as_room_runs_out(prices, every)
     places = np.flatnonzero(_has_room(ask, take, every, hardware))
     lots, worth = Lot(*table.take(places, axis=1)), _worth(every, prices)
     node_worth = np.bincount(every.node, worth)[lots.node]
@@ -79,6 +83,24 @@ def costs(ask: Ask, take: Take, table: Ints, hardware: Hardware, prices: Prices)
         if (widest := max(claim.widest for claim in ask.gpus.claims)) > 1:
             cost += _DOUBLED * (lots.peers + 1 < min(widest, WHOLE))
     return places, cost + _contention(ask, lots.load / 100, shared | ask.gpus.pinned)
+
+
+def _as_room_runs_out(prices: Prices, lots: Lots) -> Prices:
+    """The more scattered the empty cards are, the more a place that is left for a multi-GPU pod is worth."""
+    if not (gangs := prices.gangs).cards.size:
+        return prices
+    empty = lots.untouched * lots.empty  # so that each node's are counted once
+    at = np.flatnonzero(empty >= gangs.cards.min())
+    suits = gangs.premium[:, _row(lots, prices)[at]] > 0
+    left = (suits * _places(gangs, empty[at], lots.cpu[at], lots.memory[at])).sum(axis=1, keepdims=True)
+    dearer = gangs.premium * _SHORT_OF_ROOM * empty.sum() / gangs.cards / np.maximum(left, 1)
+    premium = np.maximum(gangs.premium, np.minimum(dearer, _DEAREST_ROOM * gangs.cards))
+    return replace(prices, gangs=gangs._replace(premium=premium))
+
+
+def _places(gangs: Gangs, empty: Ints, cpu: Ints, memory: Ints) -> Floats:
+    """How many of each multi-GPU pod these nodes have room for."""
+    return np.floor(np.minimum(empty / gangs.cards, np.minimum(cpu / gangs.cpu, memory / gangs.memory)))
 
 
 def _has_room(ask: Ask, take: Take, lots: Lots, hardware: Hardware) -> Mask:
@@ -159,12 +181,8 @@ def _side_effects(
         - prices.draining[row, np.minimum(empty_after, most)]
     )
     at = np.flatnonzero(lots.empty >= gangs.cards.min())
-
-    def room(empty: Ints, cpu: Ints, memory: Ints) -> Floats:
-        fed = np.minimum(cpu[at] / gangs.cpu, memory[at] / gangs.memory)
-        return np.floor(np.minimum(empty[at] / gangs.cards, fed))
-
-    lost = room(lots.empty, lots.cpu, lots.memory) - room(empty_after, cpu_after, memory_after)
+    before = _places(gangs, lots.empty[at], lots.cpu[at], lots.memory[at])
+    lost = before - _places(gangs, empty_after[at], cpu_after[at], memory_after[at])
     cost[at] += (lost * gangs.premium[:, row[at]]).sum(axis=0)
     return cost
 

@@ -67,6 +67,21 @@ def test_it_keeps_the_only_node_that_a_large_pod_could_use():
     assert town.ranking(usual)[-1] == "a-big"
 
 
+def test_the_last_empty_node_is_kept_even_for_a_rare_multi_gpu_pod():
+    hungry = needing(tenant("hungry"), cpu=24)  # it strands less on an empty node
+    usual = needing(tenant("usual"), cpu=11)
+
+    def best(*empty):
+        town = Town().add(*empty, *spare(40), cards=8, replicas=1, cpu=96)
+        for node in spare(40):
+            town.place(needing(tenant(f"on-{node}"), cpu=12), node)
+        town.learn([*many(hungry, 100), *many(usual, 1000), *many(tenant("eight", 8), 4)])
+        return town.ranking(hungry)[0]
+
+    assert best(*(f"empty-{n}" for n in range(40))).startswith("empty")
+    assert best("empty").startswith("spare")
+
+
 def test_it_lets_a_nearly_empty_node_drain_for_multi_gpu_pods():
     town = Town().add("a", "b", *spare(20), cards=8, replicas=1)
     town.place(tenant("on-a"), "a")
