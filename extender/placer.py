@@ -27,7 +27,7 @@ from extender.stock import Ints, Stock
 from extender.tenant import Ask, Tenant, has_opinion
 from extender.worth import Floats
 
-FORESIGHT_SECONDS = 2.0  # how long a bind may take to follow the scheduler's choice
+FORESIGHT_SECONDS = 5.0  # how long a bind may take to follow the scheduler's choice
 
 _GROWTH = 1.25  # the mix is priced again once it, or the cluster, has changed by this factor
 _LEADERS = (10, 9, 8, 7, 6)  # one node to a score, since the scheduler would break a tie at random
