@@ -1,0 +1,1 @@
+"""gpupack on a real card, held against nvidia-smi."""
