@@ -2,6 +2,7 @@
 
 import http.client
 import ssl
+from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -33,9 +34,14 @@ def probe(url: str, timeout: float = 10) -> bool:
 
 def metric(url: str, name: str, /, **labels: str) -> float:
     """Return the sum of the samples at `url` that have this name and these labels; 0 if none."""
-    return sum(
-        sample.value
+    return sum(value for _, value in series(url, name, **labels))
+
+
+def series(url: str, name: str, /, **labels: str) -> list[tuple[Mapping[str, str], float]]:
+    """Return the labels and value of each sample at `url` that has this name and these labels."""
+    return [
+        (sample.labels, sample.value)
         for family in text_string_to_metric_families(fetch(url)[1])
         for sample in family.samples
         if sample.name == name and labels.items() <= sample.labels.items()
-    )
+    ]

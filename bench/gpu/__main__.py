@@ -4,6 +4,7 @@ Run it as root on a machine whose first card is idle and not in MIG mode. It fil
 extender, kube-scheduler, NVML and the cgroups are real. The kubelet and the device plugin are not.
 """
 
+import math
 import os
 import shutil
 import sys
@@ -11,6 +12,7 @@ import time
 
 from agent.history import SMOOTHING
 from bench import rig
+from bench.agent import CARDS, PROCESSES, SCRAPE_SECONDS
 from bench.gpu import smi
 from bench.gpu.node import NAME, RealNode
 from cluster.settings import Settings
@@ -18,12 +20,13 @@ from extender.scheduler_config import scheduler_configuration
 from lab import manifests
 from lab.control_plane import ControlPlane
 from lab.errors import LabError
-from lab.http import fetch
+from lab.http import fetch, series
 from lab.kube import Object
 from lab.wait import eventually
 
 SCHEDULER = Settings().scheduler_name
-PROCESSES = 13  # a card's part of the 100 on 8 cards in bench.agent
+PODS = math.ceil(PROCESSES / CARDS)  # one card's part of the load in bench.agent
+SCRAPES = 3
 
 
 def readings(node: RealNode) -> None:
@@ -51,12 +54,12 @@ def readings(node: RealNode) -> None:
     for name, pid in pids.items():
         rows.append((f"{name} pod, MiB", pods[name]["usedMiB"], memory[pid]))
         rows.append((f"{name} pod, %", pods[name]["utilization"], round(busy[pid])))
-    for label, series, field in [
+    for label, name, field in [
         ("temperature, C", "temperature_celsius", "temperature.gpu"),
         ("memory temperature, C", "memory_temperature_celsius", "temperature.memory"),
         ("power, W", "power_watts", "power.draw"),
     ]:
-        rows.append((label, gauge(node, series), smi.card(field)[0]))
+        rows.append((label, gauge(node, name), smi.card(field)[0]))
     print(f"\n{'':24}{'agent':>10}{'nvidia-smi':>12}")
     for label, ours, theirs in rows:
         print(f"{label:24}{ours:>10}{theirs:>12}")
@@ -64,25 +67,23 @@ def readings(node: RealNode) -> None:
 
 
 def gauge(node: RealNode, name: str) -> str:
-    lines = fetch(f"{node.url}/metrics")[1].splitlines()
-    own = (line for line in lines if line.startswith(f"gpupack_gpu_{name}{{") and node.uuid in line)
-    return next((f"{float(line.split()[-1]):.0f}" for line in own), "-")
+    found = series(f"{node.url}/metrics", f"gpupack_gpu_{name}", uuid=node.uuid)
+    return next((f"{value:.0f}" for _, value in found), "-")
 
 
-def cost(node: RealNode, seconds: int = 45) -> None:
-    for number in range(PROCESSES):
+def cost(node: RealNode) -> None:
+    for number in range(PODS):
         node.start(node.plane.kube.create(manifests.pod(f"pod-{number}", nodeName=NAME)), 100, 2)
     pids = rig.family(node.agent.pid)
     before = [rig.cpu_seconds(pid) for pid in pids]
-    for _ in range(3):
-        time.sleep(seconds / 3)
+    for _ in range(SCRAPES):
+        time.sleep(SCRAPE_SECONDS)
         fetch(f"{node.url}/metrics")
+    seconds = SCRAPES * SCRAPE_SECONDS
     agent, reader = (
         100 * (rig.cpu_seconds(pid) - was) / seconds for pid, was in zip(pids, before, strict=True)
     )
-    print(
-        f"\nWith {PROCESSES} pods the agent takes {agent:.2f}% of a core, and its NVML process {reader:.2f}%."
-    )
+    print(f"\nWith {PODS} pods the agent takes {agent:.2f}% of a core, and its NVML process {reader:.2f}%.")
     print(f"Together they hold {sum(map(rig.resident_mib, pids)):.0f} MiB.")
 
 

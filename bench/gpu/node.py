@@ -33,7 +33,7 @@ class RealNode(ExitStack):
         self._kubelet.start()
         self.callback(self._kubelet.stop)
         self._replicas = itertools.cycle(self._kubelet.offered[GPU])
-        self._running: dict[str, ExitStack] = {}
+        self._undo_pods = self.enter_context(ExitStack())
 
         port = plane.sandbox.free_port()
         self.url = f"http://{LOOPBACK}:{port}"
@@ -63,7 +63,7 @@ class RealNode(ExitStack):
     def start(self, pod: Object, mib: int, percent: int = 0) -> Process:
         """Give a bound pod a replica, and a process in a cgroup that is named as containerd would."""
         name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
-        undo = self._running[name] = self.enter_context(ExitStack())
+        undo = self._undo_pods
         undo.callback(self.plane.kube.delete, "Pod", name, grace=0)
         allocation = Allocation("default", name, "main", GPU, next(self._replicas))
         self._kubelet.allocations.append(allocation)
@@ -83,5 +83,4 @@ class RealNode(ExitStack):
         return process
 
     def end_pods(self) -> None:
-        while self._running:
-            self._running.popitem()[1].close()
+        self._undo_pods.close()

@@ -13,12 +13,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from prometheus_client.parser import text_string_to_metric_families
-
 from agent.sources import Allocation
 from lab.control_plane import ControlPlane
 from lab.hardware import NodeSpec
-from lab.http import fetch, probe
+from lab.http import probe, series
 from lab.kube import Object
 from lab.nvml.pod_resources import PodResourcesServer
 from lab.nvml.state import Card, Process, StandIn
@@ -139,12 +137,7 @@ class Machine:
 
     def series(self, name: str, /, **labels: str) -> list[tuple[Mapping[str, str], Any]]:
         """Return the labels and value of each of the agent's series that match."""
-        return [
-            (sample.labels, sample.value)
-            for family in text_string_to_metric_families(fetch(f"{self.url}/metrics")[1])
-            for sample in family.samples
-            if sample.name == name and labels.items() <= sample.labels.items()
-        ]
+        return series(f"{self.url}/metrics", name, **labels)
 
 
 def container_id(pod: Object, container: str) -> str:
