@@ -3,11 +3,31 @@
 The schema is also in deploy/chart/crds/. Stored objects must stay readable, so a new field is optional.
 """
 
+from enum import StrEnum
+
 from pydantic import Field
 
 from cluster.objects import Json, Model, Object, Time
 
 API_VERSION = "gpupack.io/v1alpha1"
+
+
+class ErrorCode(StrEnum):
+    """Why NVML can't be read. Stored as text, so that a reader accepts codes newer than itself."""
+
+    NO_HARDWARE = "NoHardware"
+    LIBRARY_NOT_FOUND = "LibraryNotFound"
+    DRIVER_NOT_LOADED = "DriverNotLoaded"
+    DRIVER_RESTARTING = "DriverRestarting"  # the agent has closed NVML on purpose
+    NVML_FAILED = "NvmlFailed"
+
+
+class LimitedBy(StrEnum):
+    """What stops a pod from allocating more GPU memory. Stored as text, like ErrorCode."""
+
+    DRIVER = "driver"  # a cgroup limit that the agent has read back from NVML
+    MPS = "mps"  # each process gets one replica's share of the card
+    MIG = "mig"  # the slice's memory
 
 
 class PodUse(Model):
@@ -22,6 +42,9 @@ class PodUse(Model):
     utilization: int | None = None
     first_used_at: Time | None = None  # when it first had memory here
     idle_since: Time | None = None  # since when it has done no work here
+    # The most that it can allocate here, and what holds it to that: a LimitedBy. Both None if nothing does.
+    limit_mib: int | None = Field(default=None, alias="limitMiB")
+    limited_by: str | None = None
 
 
 class Device(Model):
@@ -35,6 +58,7 @@ class Device(Model):
     replicas: int = 1
     healthy: bool = True
     problem: str = ""  # why it isn't healthy
+    xid: int | None = None  # the fatal Xid, if that is the problem
     memory_mib: int | None = Field(default=None, alias="memoryMiB")  # without the driver's reservation
     used_mib: int | None = Field(default=None, alias="usedMiB")
     utilization: int | None = None  # smoothed, in percent
@@ -45,6 +69,7 @@ class Device(Model):
 class GpuNodeStatus(Model):
     observed_at: Time | None = None
     error: str = ""  # why NVML can't be read at all; `devices` are then the last known
+    error_code: str | None = None  # the kind of `error`: an ErrorCode
     warnings: list[str] = Field(default_factory=list)  # what the agent has to do without
     driver_version: str = ""
     devices: list[Device] = Field(default_factory=list)

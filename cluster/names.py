@@ -18,5 +18,10 @@ GPU = "nvidia.com/gpu"
 MIG_PREFIX = "nvidia.com/mig-"
 SHARED_SUFFIX = ".shared"  # the device plugin's renameByDefault
 MARKER = PREFIX + "shared-gpu"  # what a pinned pod requests; no node offers it
+PLUGIN_GPU = PREFIX + "gpu"  # what it requests with `pinning: plugin`, one for each card; the agent offers it
+
+# NVIDIA's container toolkit makes the driver enforce these, in MiB. See `memoryLimit`.
+MEMORY_LIMIT_VARIABLE = "NVIDIA_GPU_MEMORY_LIMIT"
+MEMORY_REQUEST_VARIABLE = "NVIDIA_GPU_MEMORY_REQUEST"
 
 CDI_PREFIX = "k8s.device-plugin.nvidia.com/gpu="

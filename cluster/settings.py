@@ -135,7 +135,8 @@ class Settings(Section):
         default=(names.GPU, names.GPU + names.SHARED_SUFFIX, names.MIG_PREFIX + "*"), min_length=1
     )
     runtime_class_name: Annotated[str, _like(f"({names.OBJECT_NAME})?", _A_NAME)] = ""
-    pinning: Literal["none", "env", "cdi"] = "none"
+    pinning: Literal["none", "env", "cdi", "plugin"] = "none"
+    memory_limit: Literal["none", "auto"] = "none"  # applies only to pods pinned with `plugin`
     defaults: dict[str, str] = Field(default_factory=dict)  # policy annotations, without their prefix
     certificates: Certificates = Certificates()
     placement: Placement = Placement()

@@ -10,7 +10,7 @@ image:
 imagePullSecrets: []
 
 # The settings file of all three services (docs/settings.md). Its namespace is always the release's.
-# Such as {mode: audit, pinning: env}
+# Such as {mode: audit, pinning: plugin}
 settings: {}
 
 # Gives the agent a SecurityContextConstraints of its own, and leaves the choice of UID to OpenShift.

@@ -35,7 +35,7 @@ def test_values_as_people_type_them(load, encoding):
     ("text", "message"),
     [
         ("mode: dry-run", "mode: Input should be 'enforce' or 'audit'"),
-        ("pinning: true", "pinning: Input should be 'none', 'env' or 'cdi'"),
+        ("pinning: true", "pinning: Input should be 'none', 'env', 'cdi' or 'plugin'"),
         ("schedulername: x", "unknown key 'schedulername'. Did you mean schedulerName?"),
         ("holder: {img: x}", "holder: unknown key 'img'. Did you mean image?"),
         ("holder: x", "holder: accepts a map with the keys image, "),

@@ -30,6 +30,7 @@ spec:
               properties:
                 observedAt: {type: string, format: date-time, description: When the readings were taken.}
                 error: {type: string, description: Why NVML can't be read at all. The devices are then the last known.}
+                errorCode: {type: string, description: "The kind of error: NoHardware, LibraryNotFound, DriverNotLoaded, DriverRestarting or NvmlFailed."}
                 warnings: {type: array, items: {type: string}, description: What the agent has to do without.}
                 driverVersion: {type: string}
                 devices:
@@ -46,6 +47,7 @@ spec:
                       replicas: {type: integer, minimum: 0, description: 1 if unshared.}
                       healthy: {type: boolean}
                       problem: {type: string, description: Why it isn't healthy.}
+                      xid: {type: integer, minimum: 0, description: "The fatal Xid, if that is the problem."}
                       memoryMiB: {type: integer, minimum: 0, description: "Usable memory: without the driver's reservation."}
                       usedMiB: {type: integer, minimum: 0}
                       utilization: {type: integer, minimum: 0, description: "Smoothed, in percent."}
@@ -64,3 +66,5 @@ spec:
                             utilization: {type: integer, minimum: 0}
                             firstUsedAt: {type: string, format: date-time, description: When it first had memory here.}
                             idleSince: {type: string, format: date-time, description: Since when it has done no work here.}
+                            limitMiB: {type: integer, minimum: 0, description: The most that it can allocate here. Left out if nothing limits it.}
+                            limitedBy: {type: string, description: "What enforces limitMiB: driver, mps or mig."}
