@@ -1,5 +1,6 @@
 """A thin asynchronous client for the API server. It never retries a write: that is the caller's decision."""
 
+import asyncio
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -27,18 +28,36 @@ JSON_PATCH = "application/json-patch+json"
 
 _PAGE = 100  # objects: decoding one page holds up the event loop for some milliseconds
 _PAGE_TIMEOUT = 60.0
+_PAGE_RETRIES = 10  # as in client-go
+_MAX_RETRY_AFTER_SECONDS = 30
 
 
 class ApiError(GpupackError):
-    """The API server said no or, with status 0, gave no answer."""
+    """An HTTP error from the API server or, with status 0, no answer at all."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, details: Json | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self._details = details or {}  # of the Status object in the answer
+
+    @property
+    def retry_after(self) -> float:
+        """Return the seconds that the server asks us to wait: 1 for a bare 429, and 0 if it doesn't ask."""
+        default = 1 if self.status == HTTPStatus.TOO_MANY_REQUESTS else 0
+        return min(float(self._details.get("retryAfterSeconds") or default), _MAX_RETRY_AFTER_SECONDS)
+
+    @property
+    def version_unusable(self) -> bool:
+        """Return whether a resourceVersion is too old (410), or too new, as after a restore of etcd.
+
+        The latter is a 504 with a cause. One without comes from a load balancer or a slow server.
+        """
+        causes = (cause.get("reason") for cause in self._details.get("causes") or ())
+        return self.status == HTTPStatus.GONE or "ResourceVersionTooLarge" in causes
 
     @property
     def refused(self) -> bool:
-        """Whether the request certainly had no effect. Otherwise it may have had, or may yet."""
+        """Return whether the request certainly had no effect. After other errors it may still take effect."""
         return 400 <= self.status < 500
 
 
@@ -60,7 +79,7 @@ class Api:
     @classmethod
     @asynccontextmanager
     async def connect(cls, kubeconfig: Path | None = None, context: str | None = None) -> AsyncIterator[Self]:
-        """Loads credentials. Nothing is sent until the first request."""
+        """Load credentials and yield a client. Nothing is sent until the first request."""
         credentials = await Credentials.load(kubeconfig, context)
         connector = aiohttp.TCPConnector(ssl=credentials.tls(), limit=0)
         # On a cluster's own network, compressing a list costs more time than it saves.
@@ -71,7 +90,7 @@ class Api:
     async def get(
         self, kind: type[T], name: str, *, namespace: str = "", timeout: float = TIMEOUT
     ) -> T | None:
-        """One object, or None if it doesn't exist."""
+        """Return one object, or None if it doesn't exist."""
         try:
             return kind.model_validate(await self.read(kind.path(name, namespace=namespace), timeout=timeout))
         except ApiError as error:
@@ -86,13 +105,10 @@ class Api:
     async def pages(
         self, kind: type[T], *, namespace: str = "", params: Params | None = None
     ) -> AsyncIterator[Page[T]]:
-        """One consistent, current list, a page at a time."""
+        """Yield the pages of one consistent, current list."""
         query = {**(params or {}), "limit": str(_PAGE)}
         while True:
-            body = await self._call(
-                "GET", kind.path(namespace=namespace), params=query, timeout=_PAGE_TIMEOUT
-            )
-            page = _decode_page(kind, body)
+            page = _decode_page(kind, await self._read_page(kind.path(namespace=namespace), query))
             yield page
             if not page.metadata.next:
                 return
@@ -111,7 +127,7 @@ class Api:
         return await self.request("PATCH", path, body, content_type=content_type)
 
     async def delete(self, path: str, options: Json | None = None) -> None:
-        """Succeeds if it is gone already."""
+        """Delete an object. It is no error if the object is already gone."""
         try:
             await self.request("DELETE", path, options)
         except ApiError as error:
@@ -119,7 +135,7 @@ class Api:
                 raise
 
     async def request(self, method: str, path: str, body: Any = None, **options: Any) -> Json:
-        """Any call that answers with JSON. The options are `params`, `timeout` and `content_type`."""
+        """Send a request and return its JSON answer. Options: `params`, `timeout` and `content_type`."""
         answer = await self._call(method, path, body, **options)
         try:
             decoded: Json = orjson.loads(answer)
@@ -128,7 +144,7 @@ class Api:
         return decoded
 
     async def lines(self, path: str, params: Params, *, silence: float) -> AsyncGenerator[bytes, None]:
-        """A watch's events. Raises ApiError after `silence` seconds without a byte."""
+        """Yield a watch's events as JSON lines. Raises ApiError after `silence` seconds without a byte."""
         timeout = aiohttp.ClientTimeout(connect=TIMEOUT, sock_read=silence)
         async with self._open("GET", path, params=params, timeout=timeout) as response:
             rest = b""  # split here, because one event can be longer than aiohttp lets a line be
@@ -136,6 +152,18 @@ class Api:
                 *whole, rest = (rest + chunk).split(b"\n")
                 for line in filter(None, whole):
                     yield line
+
+    async def _read_page(self, path: str, query: Params) -> bytes:
+        """Return one page of a list, retrying while throttled: to start over would add to the load."""
+        for _ in range(_PAGE_RETRIES):
+            try:
+                return await self._call("GET", path, params=query, timeout=_PAGE_TIMEOUT)
+            except ApiError as error:
+                if not error.retry_after:
+                    raise
+                log.warning("listing %s again in %g s: %s", path, error.retry_after, error)
+                await asyncio.sleep(error.retry_after)
+        return await self._call("GET", path, params=query, timeout=_PAGE_TIMEOUT)
 
     async def _call(
         self,
@@ -171,10 +199,12 @@ class Api:
                 if response.status == HTTPStatus.UNAUTHORIZED:  # a credential plugin's token has run out
                     await self._reload_credentials()
                 if not response.ok:
-                    raise ApiError(response.status, _message(response.status, await response.read()))
+                    raise _error(response, await response.read())
                 yield response
         except (aiohttp.ClientError, OSError) as error:
             cause = str(error) or "it did not answer in time"
+            if isinstance(error, aiohttp.ClientHttpProxyError):  # its text has the proxy's password
+                cause = f"the proxy answered {error.status} {error.message}"
             raise ApiError(0, f"can't reach the API server at {credentials.server}: {cause}") from error
 
     async def _reload_credentials(self) -> None:
@@ -184,13 +214,22 @@ class Api:
             log.warning("%s", error)
 
 
-def _message(status: int, body: bytes) -> str:
+def _error(response: aiohttp.ClientResponse, body: bytes) -> ApiError:
+    """Return the error for a failed response, whose body is a Status object or any text."""
+    status = response.status
     if status == HTTPStatus.UNAUTHORIZED:
-        return "access denied: the API server doesn't accept these credentials (Unauthorized)"
+        return ApiError(
+            status, "access denied: the API server doesn't accept these credentials (Unauthorized)"
+        )
     try:
-        return str(orjson.loads(body)["message"])
+        answer = orjson.loads(body)
+        message, details = str(answer["message"]), {**(answer.get("details") or {})}
     except (orjson.JSONDecodeError, KeyError, TypeError):
-        return f"the API server answered {status}: {' '.join(body[:200].decode(errors='replace').split())}"
+        text = " ".join(body[:200].decode(errors="replace").split())
+        message, details = f"the API server answered {status}: {text}", {}
+    if (seconds := response.headers.get("Retry-After", "")).isdecimal():
+        details["retryAfterSeconds"] = seconds
+    return ApiError(status, message, details)
 
 
 @cache
@@ -214,7 +253,7 @@ def _decode_page(kind: type[T], body: bytes) -> Page[T]:
 
 
 def decode(kind: type[T], raw: Json) -> T | None:
-    """The object or, with a warning in the log, None."""
+    """Return the decoded object, or log a warning and return None if it is malformed."""
     try:
         return kind.model_validate(raw)
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""Where the API server is and how to prove who we are. Only this module knows the client library."""
+"""The API server's address and our credentials. Only this module imports the client library."""
 
 import logging
 import os
@@ -11,12 +11,13 @@ from typing import Any, Self
 
 from kubernetes.aio import client, config
 
+from cluster._proxy import proxy_from_environment
 from cluster.errors import GpupackError
 
 
 @dataclass(frozen=True)
 class Credentials:
-    """Found in `kubeconfig`, else `KUBECONFIG`, else the pod that we run in, else `~/.kube/config`."""
+    """Credentials from `kubeconfig`, else `KUBECONFIG`, else our pod's account, else `~/.kube/config`."""
 
     kubeconfig: Path | None
     context: str | None
@@ -40,6 +41,7 @@ class Credentials:
                         files, context, configuration, persist_config=False
                     )
                 namespace = loader.current_context["context"].get("namespace", namespace)
+                configuration.proxy = configuration.proxy or proxy_from_environment(configuration.host)
         except Exception as error:  # the library raises whatever a malformed file happens to cause
             source = "the pod's service account" if in_cluster else files
             cause = " ".join(str(error).split())
@@ -56,12 +58,12 @@ class Credentials:
 
     @property
     def transport(self) -> dict[str, Any]:
-        """Arguments for each aiohttp request."""
+        """Return the proxy and TLS server name, as arguments for each aiohttp request."""
         name = self._configuration.tls_server_name if self.server.startswith("https") else None
         return {"proxy": self._configuration.proxy, "server_hostname": name}
 
     async def headers(self) -> dict[str, str]:
-        """Ask for every request: a service account's token is replaced while we run."""
+        """Return the authentication headers. Call it for every request, since tokens are rotated."""
         methods = await self._configuration.auth_settings()
         return {method["key"]: method["value"] for method in methods.values() if method["value"]}
 
@@ -84,7 +86,7 @@ class Credentials:
 
 @contextmanager
 def _plugin_must_work() -> Iterator[None]:
-    """The library only logs a credential plugin's failure, and goes on as nobody."""
+    """Raise GpupackError if a credential plugin fails. The library would log it and go on anonymously."""
 
     def fail(record: logging.LogRecord) -> bool:
         if record.levelno >= logging.ERROR:

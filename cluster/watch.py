@@ -1,4 +1,4 @@
-"""The one list-and-watch loop."""
+"""The list-and-watch loop that all of gpupack's caches use."""
 
 import asyncio
 import logging
@@ -20,13 +20,15 @@ log = logging.getLogger(__name__)
 WATCH_SECONDS = 30
 _GRACE_SECONDS = 5
 _LONGEST_PAUSE = 5.0
+# A resumed watch doesn't say when it has replayed what was missed. The clean end of a short one shows it.
+_REPLAY_SECONDS = 1
 
 LISTS = Counter("gpupack_watch_lists", "Full lists made to fill or repair a cache.", ["resource"])
 ERRORS = Counter("gpupack_watch_errors", "Lists and watches that failed or went silent.", ["resource"])
 
 
 class Ref(NamedTuple):
-    """What is remembered of an object, and so all that can be said of one whose deletion was missed."""
+    """An object's identity and version: all that `drop` can be told when a deletion was missed."""
 
     namespace: str
     name: str
@@ -35,7 +37,7 @@ class Ref(NamedTuple):
 
 
 class Watch(Generic[T]):
-    """Keeps a consumer in step with one collection, through `put` and `drop`.
+    """A list-and-watch loop that reports the changes to one collection through `put` and `drop`.
 
     Every list replaces what was known: `drop` is called for each object that it lacks, and for one that has
     been re-created under the same name. `put` is called only for objects that have changed.
@@ -65,6 +67,8 @@ class Watch(Generic[T]):
         self._wanted: list[asyncio.Future[None]] = []  # callers of `relist`
         self._repair: asyncio.Future[None] | None = None  # the one that callers of `repaired` share
         self._interrupt: asyncio.Timeout | None = None
+        self._replayed = asyncio.Event()  # clear from a 429 until the missed events have been delivered
+        self._replayed.set()
 
     async def run(self) -> NoReturn:
         failures = 0
@@ -78,16 +82,19 @@ class Watch(Generic[T]):
             except ApiError as error:
                 failures += 1
                 self._failed(error)
-                await asyncio.sleep(
-                    min(0.1 * 2 ** min(failures, 10), _LONGEST_PAUSE) * random.uniform(0.5, 1)
-                )
+                backoff = min(0.1 * 2 ** min(failures, 10), _LONGEST_PAUSE) * random.uniform(0.5, 1)
+                await asyncio.sleep(max(backoff, error.retry_after))
 
     async def relist(self) -> None:
-        """Returns once the consumer has been told of all that was stored before this call."""
+        """List again, and return once the consumer has every change stored before this call."""
         await self._ask_for_list()
 
     async def repaired(self) -> None:
-        """Returns at once, unless the watch has failed. Then only a list can show that nothing is missing."""
+        """Wait until a failed watch has caught up; return at once if it hasn't failed.
+
+        After a 429 it catches up by resuming, as a list would add to the load. After other errors it lists.
+        """
+        await self._replayed.wait()
         if self.error or not self._version:
             if self._repair is None or self._repair.done():
                 self._repair = self._ask_for_list()
@@ -101,8 +108,12 @@ class Watch(Generic[T]):
         return done
 
     def _failed(self, error: ApiError) -> None:
-        # Too old a version is routine. Too new a one, a 504, follows a restore of etcd.
-        if error.status in (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT):
+        watching = bool(self._version)  # otherwise a list failed
+        if watching and error.status == HTTPStatus.TOO_MANY_REQUESTS:
+            self._replayed.clear()
+        else:
+            self._replayed.set()
+        if watching and error.version_unusable:  # routine
             self._version = ""
             return
         ERRORS.labels(self._kind.plural).inc()
@@ -125,6 +136,7 @@ class Watch(Generic[T]):
         self._version = version
         LISTS.labels(self._kind.plural).inc()
         self.synced.set()
+        self._replayed.set()
         for _ in range(answered):
             if not (done := self._wanted.pop(0)).cancelled():
                 done.set_result(None)
@@ -135,7 +147,7 @@ class Watch(Generic[T]):
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version,
-            "timeoutSeconds": str(self._seconds),
+            "timeoutSeconds": str(self._seconds if self._replayed.is_set() else _REPLAY_SECONDS),
         }
         path = self._kind.path(namespace=self._namespace)
         lines = self._api.lines(path, params, silence=self._seconds + _GRACE_SECONDS)
@@ -145,6 +157,7 @@ class Watch(Generic[T]):
                     self._event(line)
                     self.error = ""
                 self.error = ""
+                self._replayed.set()
                 await asyncio.sleep(0.05)  # don't spin if something ends every stream at once
         except TimeoutError:
             pass  # `relist` was called
@@ -158,7 +171,7 @@ class Watch(Generic[T]):
         except (orjson.JSONDecodeError, KeyError, TypeError):
             raise ApiError(0, "the stream holds something that is not a watch event") from None
         if change == "ERROR":
-            raise ApiError(raw.get("code", 0), raw.get("message", "the watch failed"))
+            raise ApiError(raw.get("code", 0), raw.get("message", "the watch failed"), raw.get("details"))
         if change in ("ADDED", "MODIFIED", "DELETED") and (item := decode(self._kind, raw)) is not None:
             if change == "DELETED":
                 self._gone(item.metadata.key)

@@ -22,7 +22,7 @@ _FORWARDED_HEADERS = ("Accept", "Authorization", "Content-Type", "User-Agent")
 
 @dataclass
 class Fault:
-    """Strikes the requests whose `METHOD /path?query` holds the regular expression `pattern`."""
+    """A fault for the requests whose `METHOD /path?query` matches the regular expression `pattern`."""
 
     kind: Literal["refuse", "drop answer", "delay"]
     pattern: str
@@ -30,6 +30,7 @@ class Fault:
     status: int = 500
     seconds: float = 0
     hits: int = 0
+    retry_after: int = 0  # seconds, for the header of a refusal
 
 
 @dataclass(eq=False)
@@ -41,7 +42,7 @@ class _Stream:
 
 
 class FaultProxy:
-    """Clients keep their own credentials: give them `plane.write_kubeconfig(server=proxy.server)`."""
+    """A proxy that injects faults. Give its clients `plane.write_kubeconfig(server=proxy.server)`."""
 
     def __init__(self, plane: ControlPlane) -> None:
         self.requests: list[str] = []
@@ -65,9 +66,9 @@ class FaultProxy:
         self._loop.call(self._session.close())
         self._loop.close()
 
-    def refuse(self, pattern: str, status: int = 500, times: float = 1) -> Fault:
+    def refuse(self, pattern: str, status: int = 500, times: float = 1, retry_after: int = 0) -> Fault:
         """Answer with an error, and forward nothing. `times` may be `math.inf`."""
-        return self._add(Fault("refuse", pattern, times, status=status))
+        return self._add(Fault("refuse", pattern, times, status=status, retry_after=retry_after))
 
     def drop_answer(self, pattern: str, times: float = 1) -> Fault:
         """Forward the request, then cut the connection instead of answering."""
@@ -125,7 +126,8 @@ class FaultProxy:
         if fault:
             fault.hits += 1
             if fault.kind == "refuse":
-                return web.json_response(_failure(fault.status), status=fault.status)
+                wait = {"Retry-After": str(fault.retry_after)} if fault.retry_after else {}
+                return web.json_response(_failure(fault.status), status=fault.status, headers=wait)
             arrived = time.monotonic()
             while time.monotonic() < arrived + fault.seconds:  # noqa: ASYNC110 - another thread may change it
                 await asyncio.sleep(0.02)

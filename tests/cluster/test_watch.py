@@ -2,12 +2,14 @@
 
 import asyncio
 import math
+import time
 from contextlib import asynccontextmanager
 
 import pytest
+from prometheus_client import REGISTRY
 
 from cluster import watch
-from cluster.api import Api
+from cluster.api import Api, ApiError
 from cluster.objects import Object, Pod
 from lab import manifests
 from lab.proxy import FaultProxy
@@ -130,3 +132,67 @@ def test_a_kind_that_the_cluster_lacks_is_put_down_to_its_crd(plane):
             task.cancel()
 
     asyncio.run(scenario())
+
+
+def lists(faults):
+    return [line for line in faults.requests if "limit=" in line]
+
+
+@pytest.mark.parametrize(("status", "retry_after", "seconds"), [(429, 0, 1), (429, 2, 2), (503, 1, 1)])
+def test_a_throttled_page_is_asked_for_again_when_the_server_says(
+    plane, kube, faults, monkeypatch, status, retry_after, seconds
+):
+    monkeypatch.setattr("cluster.api._PAGE", 2)
+    names = [kube.create(manifests.pod(f"pod-{n}"))["metadata"]["name"] for n in range(3)]
+    faults.refuse("continue=", status=status, retry_after=retry_after)
+
+    async def scenario():
+        async with Api.connect(plane.write_kubeconfig(server=faults.server)) as api:
+            return await api.list(Pod, namespace="default")
+
+    started = time.monotonic()
+    assert [pod.metadata.name for pod in asyncio.run(scenario())] == names
+    assert time.monotonic() - started >= seconds
+    assert ["continue=" in line for line in lists(faults)] == [False, True, True]
+
+
+def test_a_throttled_watch_catches_up_without_a_list(plane, kube, faults):
+    async def scenario():
+        async with following(plane, faults, seconds=1) as follower:
+            refusal = faults.refuse("watch=", status=429, times=math.inf)
+            await until(lambda: follower.watch.error)
+            kube.create(manifests.pod("missed"))
+            repaired = asyncio.create_task(follower.watch.repaired())
+            await until(lambda: refusal.hits > 1)
+            assert not repaired.done()
+            refusal.times = 0
+            await repaired
+            assert (follower.calls, follower.watch.error) == (["put missed"], "")
+            assert len(lists(faults)) == 1
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(("call", "status"), [("limit=", 504), ("watch=", 504), ("limit=", 410)])
+def test_constant_failures_are_shown_counted_and_logged(plane, faults, caplog, call, status):
+    async def scenario():
+        async with following(plane, faults) as follower:
+            before = REGISTRY.get_sample_value("gpupack_watch_errors_total", {"resource": "pods"}) or 0
+            refusal = faults.refuse(call, status=status, times=math.inf)
+            faults.expire_watches()
+            await until(lambda: refusal.hits > 2)
+            assert str(status) in follower.watch.error
+            assert REGISTRY.get_sample_value("gpupack_watch_errors_total", {"resource": "pods"}) >= before + 2
+            assert caplog.text.count("watching pods") == 1
+
+    asyncio.run(scenario())
+
+
+def test_a_version_from_before_a_restore_of_etcd_is_known_by_its_cause(plane):
+    async def scenario():
+        async with Api.connect(plane.kubeconfig) as api:
+            await api.read(Pod.path(), params={"resourceVersion": str(10**12)})
+
+    with pytest.raises(ApiError) as refused:
+        asyncio.run(scenario())
+    assert (refused.value.status, refused.value.version_unusable) == (504, True)
