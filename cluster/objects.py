@@ -18,7 +18,7 @@ Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else 
 
 
 def timestamp(seconds: float) -> str:
-    """Seconds since the epoch, as Kubernetes writes a time."""
+    """Return seconds since the epoch as a Kubernetes timestamp."""
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
@@ -47,7 +47,7 @@ class Metadata(Model):
 
     @property
     def key(self) -> str:
-        """`namespace/name`, or the name alone for an object that has no namespace."""
+        """Return `namespace/name`, or the name alone for an object that has no namespace."""
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
     @property
@@ -56,7 +56,7 @@ class Metadata(Model):
 
 
 class Object(Model):
-    """Anything that the API server stores. A subclass says where."""
+    """An object that the API server stores. A subclass sets its API group and plural name."""
 
     group: ClassVar[str] = "/api/v1"
     plural: ClassVar[str]
@@ -65,7 +65,7 @@ class Object(Model):
 
     @classmethod
     def path(cls, name: str = "", *, namespace: str = "") -> str:
-        """The URL path of one object or, with no name, of the collection."""
+        """Return the URL path of one object or, with no name, of the collection."""
         scope = f"/namespaces/{namespace}" if namespace else ""
         return f"{cls.group}{scope}/{cls.plural}" + (f"/{name}" if name else "")
 
@@ -88,6 +88,8 @@ class PodSpec(Model):
     priority: int = 0
     containers: list[Container] = Field(default_factory=list)
     init_containers: list[Container] = Field(default_factory=list)
+    resources: Resources | None = None  # CPU and memory for the whole pod
+    overhead: Quantities | None = None  # from its RuntimeClass
 
 
 class Condition(Model):
@@ -167,7 +169,7 @@ class Lease(Object):
     spec: LeaseSpec = Field(default_factory=LeaseSpec)
 
     def holder(self, now: float) -> str:
-        """Who holds it, or "" if it was given up or has run out."""
+        """Return the holder's identity, or "" if the Lease was released or has expired."""
         renewed = self.spec.renew_time or self.spec.acquire_time
         if renewed is None or now > renewed.timestamp() + self.spec.lease_duration_seconds:
             return ""

@@ -1,6 +1,5 @@
 """What a pod requests, counted as the scheduler and the kubelet count it."""
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -8,7 +7,7 @@ from functools import lru_cache
 
 from cluster import names
 from cluster.objects import Container, PodSpec
-from cluster.quantity import parse_quantity, to_mib, to_milli
+from cluster.quantity import to_count, to_mib, to_millicores
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +21,7 @@ class Claim:
 
 @dataclass(frozen=True, slots=True)
 class GpuRequest:
-    """False if the pod asks for no GPU."""
+    """A pod's GPU requests. It is falsy if the pod requests no GPU."""
 
     claims: tuple[Claim, ...] = ()
     pinned: bool = False  # it requests the marker: a share of a card that gpupack chooses
@@ -33,46 +32,54 @@ class GpuRequest:
 
 @lru_cache(maxsize=1024)
 def is_gpu_resource(name: str, patterns: tuple[str, ...]) -> bool:
-    """Whether a name is among `resourceNames`, where `*` stands for any text."""
+    """Return whether a name is among `resourceNames`, where `*` stands for any text."""
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def amount(container: Container, resource: str) -> str:
-    """A container's request. A limit alone counts as one, as the API server would make it."""
+    """Return a container's request for a resource or, as the API server defaults it, its limit."""
     return container.resources.requests.get(resource) or container.resources.limits.get(resource) or "0"
 
 
 def gpu_request(spec: PodSpec, patterns: tuple[str, ...]) -> GpuRequest:
-    """The GPUs that a pod asks for. Zero is no request; part of one, seen only before admission, is one."""
+    """Return the GPUs that a pod requests. A fraction, seen only before admission, counts as one."""
     containers = (*spec.init_containers, *spec.containers)
     listed = {name for c in containers for name in (*c.resources.limits, *c.resources.requests)}
     claims = [
-        Claim(name, count, max(_whole(amount(container, name)) for container in containers))
+        Claim(name, count, max(to_count(amount(container, name)) for container in containers))
         for name in sorted(listed)
-        if is_gpu_resource(name, patterns) and (count := _effective(spec, name, _whole)) > 0
+        if is_gpu_resource(name, patterns) and (count := _effective(spec, name, to_count)) > 0
     ]
-    pinned = names.MARKER in listed and _effective(spec, names.MARKER, _whole) > 0
+    pinned = names.MARKER in listed and _effective(spec, names.MARKER, to_count) > 0
     return GpuRequest(tuple(claims), pinned)
 
 
 def host_request(spec: PodSpec) -> tuple[int, int]:
-    """A pod's request for millicores, and for MiB of the node's own memory."""
-    return _effective(spec, "cpu", to_milli), _effective(spec, "memory", to_mib)
+    """Return a pod's request for CPU in millicores, and for RAM in MiB."""
+    return _pod_total(spec, "cpu", to_millicores), _pod_total(spec, "memory", to_mib)
 
 
 def offered(resources: dict[str, str], patterns: tuple[str, ...]) -> dict[str, int]:
-    """The GPU resources in a node's capacity or allocatable, without those that stand at zero."""
-    counts = {name: _whole(value) for name, value in resources.items() if is_gpu_resource(name, patterns)}
+    """Return the count of each GPU resource in a node's capacity or allocatable, leaving out zeros."""
+    counts = {name: to_count(value) for name, value in resources.items() if is_gpu_resource(name, patterns)}
     return {name: count for name, count in counts.items() if count > 0}
 
 
-@lru_cache(maxsize=1024)
-def _whole(quantity: str) -> int:
-    return math.ceil(parse_quantity(quantity))
+def _pod_total(spec: PodSpec, resource: str, read: Callable[[str], int]) -> int:
+    """Return a pod's request for CPU or RAM: the pod-level one, else its containers', plus overhead."""
+    total = _effective(spec, resource, read)
+    if spec.resources and (request := spec.resources.requests.get(resource)):
+        total = read(request)
+    elif spec.resources and not total:  # before it is stored, a limit stands for a missing request
+        total = read(spec.resources.limits.get(resource, "0"))
+    return total + (read(spec.overhead.get(resource, "0")) if spec.overhead else 0)
 
 
 def _effective(spec: PodSpec, resource: str, read: Callable[[str], int]) -> int:
-    """Init containers run in turn, each beside the sidecars before it. Then all the rest run together."""
+    """Return the most of a resource that a pod's containers request at any one time.
+
+    Init containers run in turn, each beside the sidecars before it. Then all the rest run together.
+    """
 
     def total(containers: Iterable[Container]) -> int:
         return sum(read(amount(container, resource)) for container in containers)
