@@ -123,7 +123,6 @@ def test_text_from_the_cluster_is_shown_as_text(plane, kube, gpupack):
             assert shown.replace("\n", "").isprintable()
 
 
-@pytest.mark.skipif(not POD_SHAPES, reason="no folder of pod shapes; set GPUPACK_POD_SHAPES")
 def test_pods_as_real_tools_write_them_are_understood(plane, kube, gpupack, explain):
     add_node(kube, "gpu-node-1", cards=2)
     for path in POD_SHAPES:

@@ -1,7 +1,6 @@
 """Short ways to write and to read the objects in these tests."""
 
 import copy
-import os
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -18,8 +17,8 @@ MARKER = "gpupack.io/shared-gpu"
 TOLERATION = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
 WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob")
 
-_SHAPES = Path(os.environ.get("GPUPACK_POD_SHAPES", Path(__file__).parents[3] / "shared" / "pods"))
-POD_SHAPES = sorted(_SHAPES.glob("*.yaml"))
+# Pods as common tools write them. The first line of each says whether it is a GPU pod.
+POD_SHAPES = sorted((Path(__file__).parent / "pods").glob("*.yaml"))
 
 
 def prefixed(policy):

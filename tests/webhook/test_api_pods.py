@@ -31,7 +31,6 @@ def add_gpu_node_and_scheduler(cluster):
     eventually(lambda: cluster.admit(pod("p"))["spec"]["nodeSelector"])
 
 
-@pytest.mark.skipif(not POD_SHAPES, reason="no folder of pod shapes; set GPUPACK_POD_SHAPES")
 def test_every_pod_shape(cluster):
     add_gpu_node_and_scheduler(cluster)
     cluster.plane.create_namespace("left-out")
