@@ -7,7 +7,10 @@ ADMITTED = PREFIX + "admitted"  # the webhook has resolved this pod's policy
 CARDS = PREFIX + "cards"  # a pinned pod's card, as its container runtime wants it named
 PLACEMENT = PREFIX + "placement"  # where the pod went and why; it outlives the Event
 RETRY = PREFIX + "retry"  # changed to make the scheduler try a waiting pod again
-OWN_ANNOTATIONS = (ADMITTED, CARDS, PLACEMENT, RETRY)
+# With `pinning: plugin`: the resource that PLUGIN_GPU replaced. The pod may get only cards offered under it.
+REQUESTED = PREFIX + "requested-resource"
+ANY_RESOURCE = "any"  # the value of REQUESTED for a fraction, which named none
+OWN_ANNOTATIONS = (ADMITTED, CARDS, PLACEMENT, RETRY, REQUESTED)
 
 DEFAULT_SCHEDULER = "default-scheduler"
 OBJECT_NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"  # a pattern for what Kubernetes accepts

@@ -19,8 +19,14 @@ Sharing = Literal["none", "time-slicing", "mps", "mig"]
 
 MEMORY = names.PREFIX + "memory"
 FRACTION = names.PREFIX + "fraction"
+IDLE_TIMEOUT = names.PREFIX + "idle-timeout"
 
 _LARGEST_MIB = 2**24  # 16 TiB: beyond any card, and small enough to be safe in any arithmetic
+# The extender reads policy from pods that bypassed the webhook too, so these limits bound its work as well.
+_LONGEST_VALUE = 2048  # characters
+_MOST_NAMES = 64  # in one list
+_SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_LONGEST_TIMEOUT_DAYS = 365
 _NUMBER = r"\+?(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})"
 
 
@@ -41,15 +47,18 @@ class Policy:
     sharing: tuple[Sharing, ...] | None = None
     container: str | None = None
     ignore: bool | None = None
+    idle_timeout: int | None = None  # seconds without work, after which the pod may be evicted
 
     @classmethod
     def parse(cls, annotations: Mapping[str, str], *, lenient: bool = False) -> Self:
-        """Raises PolicyError. If `lenient`, passes over what is wrong instead and keeps the rest."""
+        """Return the policy in these annotations. A bad value raises PolicyError; `lenient` skips it."""
         values: dict[str, Any] = {}
         for key, (field, read, example) in _KEYS.items():
             if (text := annotations.get(key)) is None:
                 continue
             try:
+                if len(text) > _LONGEST_VALUE:
+                    raise ValueError(f"has {len(text):,} characters, and the limit is {_LONGEST_VALUE:,}")
                 values[field] = read(text.strip())
             except ValueError as error:
                 if not lenient:
@@ -62,16 +71,12 @@ class Policy:
         return cls(**values)
 
     def annotations(self) -> dict[str, str]:
-        """What is said here, in the canonical form that `parse` reads back."""
+        """Return the keys that are set, as annotations in the canonical form that `parse` reads back."""
         values = {key: getattr(self, field) for key, (field, _, _) in _KEYS.items()}
-        return {
-            key: format_mib(value) if key == MEMORY else _format(value)
-            for key, value in values.items()
-            if value is not None
-        }
+        return {key: _FORMATS.get(key, _format)(value) for key, value in values.items() if value is not None}
 
     def over(self, weaker: "Policy") -> Self:
-        """This policy, with its gaps filled from a weaker one. The two kinds of size count as one key."""
+        """Return this policy with its unset keys taken from a weaker one. The two sizes count as one key."""
         gaps = {field.name for field in fields(self) if getattr(self, field.name) is None}
         if self.sized:
             gaps -= {"memory", "fraction"}
@@ -82,13 +87,13 @@ class Policy:
         return self.memory is not None or self.fraction is not None
 
     def size_on(self, card_mib: int) -> int | None:
-        """The size in MiB on a card with this much usable memory. A fraction rounds down."""
+        """Return the size in MiB on a card with this much usable memory. A fraction rounds down."""
         if self.fraction is not None:
             return card_mib * self.fraction.numerator // self.fraction.denominator
         return self.memory
 
     def allows_model(self, model: str) -> bool:
-        """An unknown model, "", can't be shown to be on or off a list, so any list rules it out."""
+        """Return whether the pod may use this model. Either list rules out an unknown model, given as ""."""
         if not (self.models or self.exclude_models):
             return True
         if not model:
@@ -102,7 +107,7 @@ class Policy:
 
 
 def misspelt_keys(annotations: Mapping[str, str]) -> dict[str, str | None]:
-    """The keys that look like ours but aren't, each with the one that was probably meant."""
+    """Return the keys that look like ours but aren't, each with the one that was probably meant."""
     known = {key.removeprefix(names.PREFIX): key for key in _KEYS}
     found: dict[str, str | None] = {}
     for key in annotations:
@@ -121,7 +126,13 @@ def _words(text: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _names_model(name: str, model: str) -> bool:
-    """On whole words, in any order: `A100 80GB` names an NVIDIA A100-SXM4-80GB, and `A10` doesn't."""
+    """Return whether a name in a policy's list matches a card's model.
+
+    Whole words match in any order: `A100 80GB` matches an NVIDIA A100-SXM4-80GB, and `A10` doesn't.
+    A name between stars matches any part of the model, so `*A10*` does.
+    """
+    if name.startswith("*") and name.endswith("*"):
+        return _words(name) in _words(model)
     return set(_words(name).split()) <= set(_words(model).split())
 
 
@@ -162,6 +173,25 @@ def _compute(text: str) -> int:
     return math.ceil(Fraction(match[1]))
 
 
+def _duration(text: str) -> int:
+    """Return the seconds in a duration such as `30m`, `1.5h` or `1h30m`."""
+    if re.fullmatch(_NUMBER, text, re.ASCII):
+        raise ValueError(f"has no unit. Did you mean {text}m?")
+    # No text can be split in two ways, so a long one that doesn't match fails quickly.
+    part = re.compile(rf"({_NUMBER}) *([dhms]) *", re.ASCII | re.IGNORECASE)
+    if not re.fullmatch(f"(?:{part.pattern})+", text, part.flags):
+        raise ValueError("is not a duration in s, m, h or d")
+    seconds = sum(Fraction(number) * _SECONDS_IN[unit.lower()] for number, unit in part.findall(text))
+    if not 1 <= seconds <= _LONGEST_TIMEOUT_DAYS * _SECONDS_IN["d"]:
+        raise ValueError(f"must be from 1s to {_LONGEST_TIMEOUT_DAYS}d")
+    return math.ceil(seconds)
+
+
+def _format_duration(seconds: int) -> str:
+    unit = next(unit for unit in "hms" if seconds % _SECONDS_IN[unit] == 0)
+    return f"{seconds // _SECONDS_IN[unit]}{unit}"
+
+
 def _choice(text: str, choices: tuple[str, ...]) -> str:
     for choice in choices:
         if re.sub(r"[-_ ]", "", text.lower()) == choice.replace("-", ""):
@@ -173,6 +203,8 @@ def _items(text: str) -> tuple[str, ...]:
     items = tuple(dict.fromkeys(item.strip() for item in text.split(",") if item.strip()))
     if not items or not all(_words(item) for item in items):
         raise ValueError("is not a list of names with commas between them")
+    if len(items) > _MOST_NAMES:
+        raise ValueError(f"has {len(items)} names, and the limit is {_MOST_NAMES}")
     return items
 
 
@@ -181,7 +213,7 @@ def _sharing(text: str) -> tuple[str, ...]:
 
 
 def _container(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9][-a-z0-9]*", text.lower()):
+    if not re.fullmatch(r"[a-z0-9][-a-z0-9]{0,62}", text.lower()):
         raise ValueError("is not a container's name")
     return text.lower()
 
@@ -209,5 +241,7 @@ _KEYS: dict[str, tuple[str, Callable[[str], object], str]] = {
     names.PREFIX + "sharing": ("sharing", _sharing, "time-slicing,mps"),
     names.PREFIX + "container": ("container", _container, "server"),
     names.PREFIX + "ignore": ("ignore", lambda text: _choice(text, ("true", "false")) == "true", "true"),
+    IDLE_TIMEOUT: ("idle_timeout", _duration, "30m"),
 }
+_FORMATS: dict[str, Callable[[Any], str]] = {MEMORY: format_mib, IDLE_TIMEOUT: _format_duration}
 POLICY_KEYS = tuple(_KEYS)

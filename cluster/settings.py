@@ -137,6 +137,7 @@ class Settings(Section):
     runtime_class_name: Annotated[str, _like(f"({names.OBJECT_NAME})?", _A_NAME)] = ""
     pinning: Literal["none", "env", "cdi", "plugin"] = "none"
     memory_limit: Literal["none", "auto"] = "none"  # applies only to pods pinned with `plugin`
+    translate: tuple[Literal["hami", "kai"], ...] = ()  # whose manifests the webhook takes as they are
     defaults: dict[str, str] = Field(default_factory=dict)  # policy annotations, without their prefix
     certificates: Certificates = Certificates()
     placement: Placement = Placement()
