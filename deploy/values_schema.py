@@ -1,4 +1,4 @@
-"""Writes the chart's values.schema.json. Its `settings` come from the services' own model.
+"""Write the chart's values.schema.json. Its `settings` come from the services' own model.
 
 Run `python -m deploy.values_schema` after changing values.yaml or cluster/settings.py.
 """
@@ -16,7 +16,7 @@ PATH = Path(__file__).parent / "chart" / "values.schema.json"
 
 
 def section(**keys: Schema) -> Schema:
-    """Closed, so that a misspelt key stops the install instead of doing nothing."""
+    """Return the schema of a map with only these keys, so that a misspelt key stops the install."""
     return {"type": "object", "additionalProperties": False, "properties": keys}
 
 
@@ -86,6 +86,7 @@ def values() -> Schema:
             replicas=integer(0),
             image=IMAGE,
             builtinRole=FLAG,
+            flowSchema=FLAG,
             extraArgs=array(TEXT),
             extender=section(startupSeconds=integer(10, 86400), resources=RESOURCES),
             **POD,
@@ -99,6 +100,7 @@ def values() -> Schema:
             **POD,
         ),
         monitoring=section(
+            namespaceLabel=one_of("namespace", "exported_namespace"),
             serviceMonitor=section(enabled=FLAG, interval=matching("^([0-9]+(ms|s|m|h))+$"), labels=LABELS),
             alerts=section(enabled=FLAG, labels=LABELS),
             dashboard=section(enabled=FLAG, labels=LABELS),
@@ -119,7 +121,7 @@ def settings() -> Schema:
 
 
 def _plain(schema: Schema, definitions: Schema) -> Schema:
-    """pydantic's schema with its references written out and only its constraints left."""
+    """Return pydantic's schema with its references inlined and only its constraints left."""
     if "$ref" in schema:
         return _plain(definitions[schema["$ref"].rpartition("/")[2]], definitions)
     plain = {
@@ -137,7 +139,7 @@ def _plain(schema: Schema, definitions: Schema) -> Schema:
 
 
 def _or_null(schema: Schema) -> Schema:
-    """A setting with nothing after it keeps its default."""
+    """Return the schema with null allowed too, since a setting with no value keeps its default."""
     if "enum" in schema:
         return {"enum": [*schema["enum"], None]}
     if "anyOf" in schema:
@@ -148,7 +150,7 @@ def _or_null(schema: Schema) -> Schema:
 
 
 def text() -> str:
-    """The file, with whatever fits on a line kept on one."""
+    """Return the schema file's text, with each value on one line where it fits."""
     return _layout(values(), "") + "\n"
 
 

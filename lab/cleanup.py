@@ -41,6 +41,7 @@ KINDS = (
     "ClusterRole",
     "ServiceAccount",
     "PriorityClass",
+    "FlowSchema",
     "RuntimeClass",
     "Event",
     "Namespace",

@@ -22,6 +22,7 @@ from webhook.steering import scheduler_state
 V = TypeVar("V")
 
 _KARPENTER_POLL_SECONDS = 30
+_AUTOSCALER_STATUS = "metadata.name=cluster-autoscaler-status"
 
 
 class ClusterView:
@@ -59,11 +60,15 @@ class ClusterView:
         self._lease = Store(
             api, Lease, namespace=settings.namespace, fields=f"metadata.name={settings.scheduler_name}"
         )
-        self._autoscaler_status = Store(
-            api, ConfigMap, namespace="kube-system", fields="metadata.name=cluster-autoscaler-status"
-        )
+        # Two watches, since a role written by hand may cover kube-system alone.
+        self._autoscaler_status = Store(api, ConfigMap, namespace="kube-system", fields=_AUTOSCALER_STATUS)
+        self._autoscaler_elsewhere = Store(api, ConfigMap, fields=_AUTOSCALER_STATUS)
         self._needed: list[Watch[Any]] = [self._node_watch, self._namespace_watch, self._lease]
-        self._optional: list[Watch[Any]] = [self._report_watch, self._autoscaler_status]
+        self._optional: list[Watch[Any]] = [
+            self._report_watch,
+            self._autoscaler_status,
+            self._autoscaler_elsewhere,
+        ]
 
     async def run(self) -> None:
         await together(self._look_for_karpenter(), *(watch.run() for watch in self._needed + self._optional))
@@ -100,7 +105,8 @@ class ClusterView:
             return Inventory()
         # Not knowing counts as an autoscaler: a selector too few harms nobody.
         status = self._autoscaler_status
-        autoscaled = self._karpenter is not False or bool(status.items) or not status.synced.is_set()
+        found = bool(status.items or self._autoscaler_elsewhere.items)
+        autoscaled = self._karpenter is not False or found or not status.synced.is_set()
         if self._inventory is None or autoscaled != self._autoscaled:
             nodes = ((facts, self._measured.get(name, frozenset())) for name, facts in self._nodes.items())
             self._inventory, self._autoscaled = Inventory(nodes, autoscaled=autoscaled), autoscaled

@@ -40,6 +40,7 @@ webhook:
   resources:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 1Gi}
+  # Default: gpupack-service, which no workload preempts and which preempts none.
   priorityClassName: ""
   nodeSelector: {}
   tolerations: []
@@ -54,12 +55,15 @@ scheduler:
   image:
     repository: registry.k8s.io/kube-scheduler
     # Default: the cluster's version. `helm template` knows that only from --kube-version.
+    # Set it under Argo CD, which passes no patch number, so that the default would end in .0.
     tag: ""
     digest: ""
     pullPolicy: IfNotPresent
   # Also binds system:kube-scheduler, for a Kubernetes whose scheduler reads more than this chart knows of.
   # That role may write the default scheduler's Lease.
   builtinRole: false
+  # Gives the Lease's renewals the API server's priority level for leader elections.
+  flowSchema: true
   extraArgs: []
   # Both containers cache every pod and node, so their memory follows the cluster's size and has no limit.
   resources:
@@ -69,6 +73,7 @@ scheduler:
     startupSeconds: 600
     resources:
       requests: {cpu: 100m, memory: 256Mi}
+  # Default: gpupack-service, which no workload preempts and which preempts none.
   priorityClassName: ""
   nodeSelector: {}
   tolerations: []
@@ -92,6 +97,7 @@ agent:
   resources:
     requests: {cpu: 25m, memory: 160Mi}
     limits: {memory: 384Mi}
+  # Default: gpupack-service, which no workload preempts and which preempts none.
   priorityClassName: ""
   # Default: settings.selector if that is a map, else the GPU Operator's label for cdi and nri, else GKE's for
   # host. With none of these it runs on every node, since a GPU node may have no label at all.
@@ -105,6 +111,9 @@ agent:
   podLabels: {}
 
 monitoring:
+  # The label with a GPU pod's namespace, for the alerts and the dashboard. It is exported_namespace
+  # in a Prometheus that enforces `namespace`, as OpenShift's for user workloads does.
+  namespaceLabel: namespace
   # These two need the Prometheus Operator. The labels are those that your Prometheus selects by.
   serviceMonitor:
     enabled: false

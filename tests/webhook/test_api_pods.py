@@ -110,8 +110,9 @@ def test_pods_are_routed_only_while_the_lease_is_fresh(cluster):
         NodeSpec("bare", nvidia_labels=False).manifest(),
         NodeSpec("cpu", cards=0, labels={"karpenter.sh/nodepool": "general"}).manifest(),
         {"kind": "ConfigMap", "metadata": {"name": "cluster-autoscaler-status", "namespace": "kube-system"}},
+        {"kind": "ConfigMap", "metadata": {"name": "cluster-autoscaler-status", "namespace": "kube-public"}},
     ],
-    ids=["unlabelled node", "karpenter", "cluster autoscaler"],
+    ids=["unlabelled node", "karpenter", "cluster autoscaler", "cluster autoscaler elsewhere"],
 )
 def test_the_selector_goes_when_it_could_strand_pods(cluster, obstacle):
     add_gpu_node_and_scheduler(cluster)

@@ -77,9 +77,7 @@ enableServiceLinks: false
 imagePullSecrets:
   {{- toYaml . | nindent 2 }}
 {{- end }}
-{{- with $values.priorityClassName }}
-priorityClassName: {{ . | quote }}
-{{- end }}
+priorityClassName: {{ $values.priorityClassName | default "gpupack-service" | quote }}
 {{- with $values.affinity }}
 affinity:
   {{- toYaml . | nindent 2 }}

@@ -1,3 +1,10 @@
+{{/* Takes (list $ FILE), and gives its text with monitoring.namespaceLabel wherever it names the label `namespace`. */}}
+{{- define "gpupack.monitoring.file" -}}
+{{- $ := index . 0 -}}
+{{- $label := $.Values.monitoring.namespaceLabel | default "namespace" -}}
+{{ regexReplaceAll `(\(|\{|, |\$labels\.)namespace\b` ($.Files.Get (index . 1)) (print "${1}" $label) }}
+{{- end }}
+
 {{- $monitoring := .Values.monitoring }}
 {{- $labels := include "gpupack.labels" (list . "monitoring") | fromYaml }}
 {{- if $monitoring.serviceMonitor.enabled }}
@@ -33,6 +40,10 @@ spec:
       honorLabels: true
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
+      # For a Prometheus that overrides honorLabels, as OpenShift's for user workloads does.
+      metricRelabelings:
+        - {action: replace, sourceLabels: [exported_pod], regex: (.+), targetLabel: pod}
+        - {action: replace, sourceLabels: [exported_container], regex: (.+), targetLabel: container}
 {{- end }}
 {{- if $monitoring.alerts.enabled }}
 ---
@@ -44,7 +55,7 @@ metadata:
   labels:
     {{- merge dict ($monitoring.alerts.labels | default dict) $labels | toYaml | nindent 4 }}
 spec:
-  {{- $alerts := .Files.Get "files/alerts.yaml" | fromYaml }}
+  {{- $alerts := include "gpupack.monitoring.file" (list . "files/alerts.yaml") | fromYaml }}
   {{- range $group := $alerts.groups }}
     {{- range $group.rules }}
       {{- if and (eq .alert "GpupackWebhookDown") (not $.Values.webhook.enabled) }}
@@ -65,5 +76,5 @@ metadata:
     {{- merge dict ($monitoring.dashboard.labels | default dict) $labels | toYaml | nindent 4 }}
 data:
   gpupack.json: |
-    {{- .Files.Get "files/dashboard.json" | nindent 4 }}
+    {{- include "gpupack.monitoring.file" (list . "files/dashboard.json") | nindent 4 }}
 {{- end }}

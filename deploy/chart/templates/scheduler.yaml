@@ -8,6 +8,9 @@
 {{- $probePort := 8081 }}
 {{- /* Vendors add suffixes that no upstream image has: v1.33.4-eks-e386d34, v1.33.4+k3s1. */}}
 {{- $version := regexFind "[0-9]+\\.[0-9]+\\.[0-9]+" (printf "%s.0" .Capabilities.KubeVersion.Version) }}
+{{- /* Only /readyz waits for kube-scheduler's caches, and 1.30 lacks it. */}}
+{{- $minor := regexFind "^v?1\\.[0-9]+" (toString $scheduler.image.tag) | default $version }}
+{{- $readiness := semverCompare ">=1.31" $minor | ternary "/readyz" "/healthz" }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -82,7 +85,7 @@ spec:
             timeoutSeconds: 3
             failureThreshold: 3
           readinessProbe:
-            httpGet: {path: /healthz, port: https, scheme: HTTPS}
+            httpGet: {path: {{ $readiness }}, port: https, scheme: HTTPS}
             periodSeconds: 5
             timeoutSeconds: 3
           resources:

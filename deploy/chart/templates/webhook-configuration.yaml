@@ -72,13 +72,14 @@ metadata:
   name: gpupack
   labels:
     {{- include "gpupack.labels" (list . "webhook") | nindent 4 }}
-  {{- if eq .Values.certificates.provider "cert-manager" }}
   annotations:
+    # AKS would add to each namespaceSelector and so own it, and server-side applies would then conflict.
+    admissions.enforcer/disabled: "true"
+    {{- if eq .Values.certificates.provider "cert-manager" }}
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/gpupack-webhook
-  {{- else if eq .Values.certificates.provider "openshift" }}
-  annotations:
+    {{- else if eq .Values.certificates.provider "openshift" }}
     service.beta.openshift.io/inject-cabundle: "true"
-  {{- end }}
+    {{- end }}
 webhooks:
   - name: pods.gpupack.io
     failurePolicy: {{ $failurePolicy }}

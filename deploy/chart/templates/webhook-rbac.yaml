@@ -26,6 +26,11 @@ rules:
   - apiGroups: [batch]
     resources: [cronjobs, jobs]
     verbs: [get]
+  # Cluster Autoscaler outside kube-system, as on OpenShift or from its own chart.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-status]
+    verbs: [list, watch]
   {{- if $builtin }}
   # To keep caBundle right.
   - apiGroups: [admissionregistration.k8s.io]
