@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from prometheus_client import CollectorRegistry
 
+from agent._liveness import Liveness
 from agent.metrics import Metrics
 from agent.notices import Notices
 from agent.observer import Observer
@@ -17,7 +18,7 @@ from agent.report import Report, moment
 from agent.sources import GpuSource, KubeletSource, OwnerSource, PodResources, Sample
 from cluster.api import Api
 from cluster.events import Recorder
-from cluster.gpunode import GpuNodeStatus
+from cluster.gpunode import ErrorCode, GpuNodeStatus
 from cluster.hardware import maintenance
 from cluster.objects import Node
 from cluster.serve import together
@@ -59,6 +60,7 @@ class Agent:
         self._recorder = Recorder(api, "gpupack-agent")
         self._notices = Notices(self._recorder, node)
         self._status = GpuNodeStatus()
+        self._liveness = Liveness()
         self.registry.register(
             Metrics(
                 node,
@@ -74,6 +76,10 @@ class Agent:
         if self._publisher.written is not None:
             return ""
         return self._pods.error or self._nodes.error or self._publisher.error
+
+    def unhealthy(self) -> str:
+        """Return why the agent's container should be restarted, or ""."""
+        return self._liveness.failure
 
     async def run(self) -> None:
         """Runs until cancelled."""
@@ -93,6 +99,7 @@ class Agent:
         now = time.time()
         uptime = time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
         self._observer.restore(self._status, now=now, booted_at=now - uptime)
+        self._liveness.restore(self._status, now=now, booted_at=now - uptime)
         self._notices.restore(self._status)
         await self._pods.synced.wait()
         await self._nodes.synced.wait()
@@ -108,16 +115,19 @@ class Agent:
             # An open NVML handle makes a MIG change or a driver's unloading fail.
             await self._gpus.release()
             self._observer.inventory.forget_faults()
-            sample = Sample(error=f"The agent has let go of NVML for a {work}")
+            sample = Sample(
+                error=f"The agent has let go of NVML for a {work}", error_code=ErrorCode.MAINTENANCE
+            )
         else:
             sample = await self._gpus.sample()
+        self._liveness.update(sample, time.time())
         owners = self._owners.owners({process.pid for gpu in sample.gpus for process in gpu.processes or ()})
         self._tenants.arrived.clear()
         resources = await self._kubelet.pod_resources()
 
         report = self._observer.observe(sample, resources, owners, node, time.time())
         self.report = report = replace(report, paused=bool(work))
-        self._status = self._status_of(report, node)
+        self._status = self._status_of(report, sample, node)
         self._notices.tell(report, self._status)
         if current or not node.metadata.uid:  # a deleted Node's GpuNode goes with it, and must stay gone
             quiet = not report.hardware and not self._status.devices
@@ -126,7 +136,7 @@ class Agent:
             )
         return resources
 
-    def _status_of(self, report: Report, node: Node) -> GpuNodeStatus:
+    def _status_of(self, report: Report, sample: Sample, node: Node) -> GpuNodeStatus:
         blind = any(
             device.unmatched and not device.gpu.fault and device.gpu.memory_bytes for device in report.devices
         )
@@ -138,6 +148,8 @@ class Agent:
         return GpuNodeStatus(
             observed_at=moment(report.at),
             error=report.error,
+            error_code=sample.error_code or None,
+            error_since=moment(self._liveness.error_since),
             warnings=list(filter(None, warnings)),
             driver_version=report.driver or self._status.driver_version,
             devices=self._status.devices if report.error else [d.published() for d in report.devices],

@@ -34,8 +34,11 @@ class Inventory:
             self._known[device.uuid] = replace(
                 card, uuid=device.uuid, parent=device.parent, memory_bytes=memory
             )
-            if same_boot and (xid := re.match(r"Xid (\d+)", device.problem)):
-                self._fatal[device.uuid] = int(xid[1])
+            if same_boot and (xid := _stored_xid(device)):
+                self._fatal[device.uuid] = xid
+
+    def fatal_xid(self, uuid: str) -> int | None:
+        return self._fatal.get(uuid)
 
     def forget_faults(self) -> None:
         self._fatal.clear()
@@ -107,3 +110,11 @@ class Inventory:
                 struck = [gpu for gpu in family if gpu.parent and gpu.instance == xid.instance]
                 for gpu in struck or family:
                     self._fatal.setdefault(gpu.uuid, xid.code)
+
+
+def _stored_xid(device: Device) -> int | None:
+    """Return a device's fatal Xid. 0.1.0, and its CRD, keep that only in the text of `problem`."""
+    if device.xid is not None:
+        return device.xid
+    found = re.match(r"Xid (\d+)", device.problem)
+    return int(found[1]) if found else None

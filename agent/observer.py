@@ -79,7 +79,8 @@ class Observer:
         empty = not pods and gpu.processes == ()
         unmatched = (device.blind and not empty) or any(pod.used_bytes is None for pod in pods)
         utilization = self._utilization[gpu.uuid].add(gpu.utilization, now)
-        return DeviceReport(gpu, self._offers[gpu.uuid], problem, utilization, unmatched, pods)
+        xid = self.inventory.fatal_xid(gpu.uuid)
+        return DeviceReport(gpu, self._offers[gpu.uuid], problem, utilization, unmatched, pods, xid)
 
     def _pod(self, device: DeviceUse, use: Use, now: float) -> PodReport:
         gpu, tenant, processes = device.gpu, use.tenant, use.processes

@@ -65,7 +65,9 @@ class Publisher:
                 self.error = ""
 
     async def _write(self, status: GpuNodeStatus, node: Node) -> None:
-        path, patch = f"{GpuNode.path(self._name)}/status", {"status": status.to_json()}
+        path = f"{GpuNode.path(self._name)}/status"
+        # A merge patch keeps a stored key that it leaves out.
+        patch = {"status": {"errorCode": None, "errorSince": None} | status.to_json()}
         try:
             await self._api.patch(path, patch)
         except ApiError as error:

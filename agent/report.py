@@ -50,6 +50,7 @@ class DeviceReport:
     utilization: float | None
     unmatched: bool
     pods: list[PodReport]
+    xid: int | None = None  # the fatal Xid, if that is the problem
 
     @property
     def stray_bytes(self) -> int | None:
@@ -69,6 +70,7 @@ class DeviceReport:
             replicas=self.offer.replicas,
             healthy=not self.problem,
             problem=self.problem,
+            xid=self.xid,
             memory_mib=None if gpu.memory_bytes is None else gpu.memory_bytes // MIB,
             used_mib=used_mib(gpu.used_bytes),
             utilization=_rounded(self.utilization),

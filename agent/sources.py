@@ -67,6 +67,8 @@ class Sample:
     driver: str = ""
     error: str = ""  # why NVML can't be read at all
     hardware: bool = True  # False if, besides, the node shows no sign of a card
+    error_code: str = ""  # the kind of `error`: a cluster.gpunode.ErrorCode
+    needs_new_container: bool = False  # restarting the agent's container may clear `error`
 
 
 class Allocation(NamedTuple):

@@ -18,7 +18,7 @@ class ErrorCode(StrEnum):
     NO_HARDWARE = "NoHardware"
     LIBRARY_NOT_FOUND = "LibraryNotFound"
     DRIVER_NOT_LOADED = "DriverNotLoaded"
-    DRIVER_RESTARTING = "DriverRestarting"  # the agent has closed NVML on purpose
+    MAINTENANCE = "Maintenance"  # the agent has closed NVML on purpose
     NVML_FAILED = "NvmlFailed"
 
 
@@ -70,6 +70,7 @@ class GpuNodeStatus(Model):
     observed_at: Time | None = None
     error: str = ""  # why NVML can't be read at all; `devices` are then the last known
     error_code: str | None = None  # the kind of `error`: an ErrorCode
+    error_since: Time | None = None  # since when it has had that code
     warnings: list[str] = Field(default_factory=list)  # what the agent has to do without
     driver_version: str = ""
     devices: list[Device] = Field(default_factory=list)

@@ -36,22 +36,32 @@ _DRAIN_SECONDS = 10
 
 
 def application(
-    routes: Sequence[Route] = (), *, unready: Callable[[], str], registry: CollectorRegistry = REGISTRY
+    routes: Sequence[Route] = (),
+    *,
+    unready: Callable[[], str],
+    registry: CollectorRegistry = REGISTRY,
+    unhealthy: Callable[[], str] = lambda: "",
 ) -> Starlette:
-    """The routes, with /healthz, /readyz and /metrics. `unready` says why not, or "" when ready."""
+    """Return an app with the routes, /healthz, /readyz and /metrics.
+
+    `unready` and `unhealthy` return why their probe fails, or "" if it passes.
+    """
 
     async def healthz(_: Request) -> Response:
-        return PlainTextResponse("ok\n")
+        return _probe_reply(unhealthy())
 
     async def readyz(_: Request) -> Response:
-        reason = unready()
-        return PlainTextResponse(f"{reason or 'ok'}\n", 503 if reason else 200)
+        return _probe_reply(unready())
 
     async def metrics(_: Request) -> Response:
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
     probes = [Route("/healthz", healthz), Route("/readyz", readyz), Route("/metrics", metrics)]
     return Starlette(routes=[*routes, *probes], exception_handlers={413: _too_large})
+
+
+def _probe_reply(failure: str) -> Response:
+    return PlainTextResponse(f"{failure or 'ok'}\n", 503 if failure else 200)
 
 
 async def _too_large(request: Request, error: Any) -> Response:

@@ -88,7 +88,7 @@ class Card:
             self.identity,
             memory_bytes=total,
             used_bytes=used,
-            temperature=ask(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU),
+            temperature=_temperature(handle),
             memory_temperature=_memory_temperature(handle),
             power_watts=None if milliwatts is None else milliwatts / 1000,
         )
@@ -142,6 +142,15 @@ def _memory(handle: Any) -> tuple[int | None, int | None]:
     else:
         return None, None
     return (usable, max(0, usable - memory.free)) if usable > 0 else (None, None)
+
+
+def _temperature(handle: Any) -> float | None:
+    """Return degrees Celsius. Old drivers lack the first call, and NVIDIA will remove the second."""
+    for name in ("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature"):
+        call = getattr(pynvml, name, None)
+        if call and (degrees := ask(call, handle, pynvml.NVML_TEMPERATURE_GPU)) is not None:
+            return float(degrees)
+    return None
 
 
 def _memory_temperature(handle: Any) -> float | None:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from agent.nvml.causes import diagnose
 from agent.sources import Sample
+from cluster.gpunode import ErrorCode
 
 PATIENCE = 0.5  # seconds to wait for a new sample before the last one is given again
 STALE = 5.0  # seconds without an answer after which the last one no longer stands
@@ -47,7 +48,7 @@ class Nvml:
             self._last = replace(sample, xids=())
             return sample
         if self._last is None or time.monotonic() >= self._stale_at:
-            self._last = Sample(error=_HUNG)
+            self._last = _failed(_HUNG)
         return self._last
 
     async def once(self) -> Sample:
@@ -88,7 +89,7 @@ class Nvml:
 
     async def _exchange(self) -> Sample:
         if self._child is None and len(self._killed) >= MOST_STUCK:
-            return Sample(error=_HUNG)
+            return _failed(_HUNG)
         try:
             child = self._child = self._child or await _spawn()
             assert child.stdin is not None
@@ -100,11 +101,11 @@ class Nvml:
                 reply = pickle.loads(await child.stdout.readexactly(size))
         except TimeoutError:
             self._kill_after = min(2 * self._kill_after, 8 * KILL_AFTER)
-            return Sample(error=_HUNG)
+            return _failed(_HUNG)
         except asyncio.IncompleteReadError:
-            return Sample(error="The process that reads NVML crashed: see the agent's log")
+            return _failed("The process that reads NVML crashed: see the agent's log")
         except OSError as error:
-            return Sample(error=f"The process that reads NVML can't be started: {error}")
+            return _failed(f"The process that reads NVML can't be started: {error}")
         if isinstance(reply, Sample):
             return reply
         code, text = reply
@@ -122,6 +123,10 @@ class Nvml:
             self._killed.append(child)
             await _ends(child)
         self._child = None
+
+
+def _failed(error: str) -> Sample:
+    return Sample(error=error, error_code=ErrorCode.NVML_FAILED)
 
 
 async def _ends(child: asyncio.subprocess.Process) -> bool:

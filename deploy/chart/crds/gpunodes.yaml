@@ -30,7 +30,8 @@ spec:
               properties:
                 observedAt: {type: string, format: date-time, description: When the readings were taken.}
                 error: {type: string, description: Why NVML can't be read at all. The devices are then the last known.}
-                errorCode: {type: string, description: "The kind of error: NoHardware, LibraryNotFound, DriverNotLoaded, DriverRestarting or NvmlFailed."}
+                errorCode: {type: string, description: "The kind of error: NoHardware, LibraryNotFound, DriverNotLoaded, Maintenance or NvmlFailed."}
+                errorSince: {type: string, format: date-time, description: Since when it has had that errorCode.}
                 warnings: {type: array, items: {type: string}, description: What the agent has to do without.}
                 driverVersion: {type: string}
                 devices:
