@@ -1,10 +1,12 @@
 """The settings file: one YAML document in camelCase, shared by every service. Every key has a default."""
 
 import difflib
+import json
 import re
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 import yaml
 from pydantic import (
@@ -13,22 +15,28 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 from pydantic.alias_generators import to_camel
 
 from cluster import names
+from cluster._yaml import BoundedLoader
 from cluster.errors import GpupackError, first_problem
 from cluster.policy import POLICY_KEYS, Policy, PolicyError
 
 _DAY = 24 * 3600
+_MAX_FILE_BYTES = 2**20  # all that a ConfigMap can hold
 _WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _KEY = rf"({names.OBJECT_NAME}/)?{_WORD}"
 
 
 def _like(pattern: str, accepted: str) -> AfterValidator:
-    """Many of these end up in pods, where the API server would refuse every GPU pod for one typo."""
+    """Return a validator that refuses text that doesn't match the pattern.
+
+    Many of these values end up in pods, where the API server would refuse every GPU pod for one typo.
+    """
 
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
@@ -64,6 +72,24 @@ class Section(BaseModel):
                 raise ValueError(f"unknown key {key!r}. {hint}Accepted: {', '.join(keys)}")
         # A key with nothing after it, as left by commenting out its contents, keeps its default.
         return {key: value for key, value in given.items() if value is not None}
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _any_case(cls, given: Any, info: ValidationInfo) -> Any:
+        """Return a keyword, or a list of them, as the setting spells it: `enforce` for `ENFORCE`."""
+        keywords = _keywords(cls.model_fields[info.field_name or ""].annotation)
+
+        def spelt(value: Any) -> Any:
+            return keywords.get(value.strip().lower(), value) if isinstance(value, str) else value
+
+        return [spelt(each) for each in given] if isinstance(given, list) else spelt(given)
+
+
+def _keywords(annotation: Any) -> dict[str, str]:
+    """Return the `Literal` strings anywhere in a type, by their lower-case spelling."""
+    if get_origin(annotation) is Literal:
+        return {word.lower(): word for word in get_args(annotation) if isinstance(word, str)}
+    return {key: word for part in get_args(annotation) for key, word in _keywords(part).items()}
 
 
 class Toleration(Section):
@@ -147,8 +173,8 @@ class Settings(Section):
     @field_validator("selector", mode="before")
     @classmethod
     def _valid_selector(cls, given: Any) -> Any:
-        if given == "auto":
-            return given
+        if isinstance(given, str) and given.strip().lower() == "auto":
+            return "auto"
         if not isinstance(given, Mapping):
             raise ValueError('accepts auto, {} for none, or labels such as {nvidia.com/gpu.present: "true"}')
         for key, value in given.items():
@@ -172,19 +198,28 @@ class Settings(Section):
         return texts
 
     def exempts(self, namespace: str) -> bool:
-        """Whether it is ours or a system's, for which the chart has the API server skip the webhook."""
+        """Return whether the webhook is skipped for a namespace: gpupack's own, and the system's."""
         system = re.fullmatch(r"kube-(system|public|node-lease)|openshift(-.*)?", namespace)
         return namespace == self.namespace or system is not None
 
     @classmethod
     def load(cls, path: Path | None) -> Self:
-        """The settings in a file, or the defaults if there is none."""
+        """Return the settings in a file, or the defaults if `path` is None."""
         if path is None:
             return cls()
         try:
-            return cls.model_validate(read_yaml(path.read_bytes()))
+            with path.open("rb") as file:
+                content = file.read(_MAX_FILE_BYTES + 1)
+            if len(content) > _MAX_FILE_BYTES:
+                raise GpupackError(f"{path} is larger than the limit of 1 MiB for settings")
+            return cls.model_validate(read_yaml(content))
         except OSError as error:
             raise GpupackError(f"can't read the settings in {path}: {error.strerror}") from None
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise GpupackError(
+                f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8"
+            ) from None
         except yaml.YAMLError as error:
             raise GpupackError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
         except ValidationError as error:
@@ -193,24 +228,36 @@ class Settings(Section):
 
 
 def read_yaml(content: str | bytes) -> Any:
-    """A settings file's content, for `Settings.model_validate`. Raises `yaml.YAMLError`."""
-    return yaml.load(content, _Loader) or {}
+    """Return a settings file's content, for `Settings.model_validate`. Raises `yaml.YAMLError`.
+
+    No-break and zero-width spaces, which come with text copied from a web page, are read as they look.
+    """
+    text = content if isinstance(content, str) else content.decode(json.detect_encoding(content))
+    visible = re.sub("[\u200b-\u200f\u2060\ufeff]", "", unicodedata.normalize("NFKC", text))
+    return yaml.load(visible, _Loader) or {}
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(BoundedLoader):
     def resolve(self, kind: type[yaml.Node], value: Any, implicit: Any) -> str:
-        """Values stay as typed, for the model to read. YAML would make the label `gpu: on` into `true`."""
+        """Tag plain values as text, for the model to read. YAML would turn `gpu: on` into `true`."""
         tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
         is_value = kind is yaml.ScalarNode and not tag.endswith((":null", ":merge"))
         return self.DEFAULT_SCALAR_TAG if is_value else tag
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        """PyYAML would quietly drop all but the last of two sections with one name."""
-        keys = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in keys[:index]:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+        """Refuse a key that is given twice. PyYAML would silently keep the last."""
+        seen = set()
+        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"{key.value} is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
         return super().construct_mapping(node, deep)
+
+
+for _tag in ("bool", "float", "int", "timestamp"):  # PyYAML raises any kind of error for `!!int x`
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
 
 
 def _comma_list(key: str, value: object) -> str:

@@ -78,3 +78,61 @@ def test_numbers_and_flags_are_read_as_helm_writes_them(load):
     )
     assert settings.certificates.lifetime_seconds == 10_000_000
     assert (settings.placement.several_replicas_on_mps, settings.placement.short_list_above) == (True, 0)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "mode: AUDIT\nselector: Auto\nplacement:\n  allocationPolicy: Packed\ntranslate: [HAMi]",
+        "mode:\xa0audit\xa0\nplacement:\n\xa0\xa0allocationPolicy:\u202fpacked\ntranslate: [hami]",
+        "\u200bmode: audit\u200b\nplacement: {allocationPolicy: 'packed '}\n\ufefftranslate: [hami]",
+    ],
+    ids=["any case", "no-break spaces", "invisible characters"],
+)
+def test_text_that_looks_the_same_means_the_same(load, text):
+    assert load(text) == Settings(mode="audit", placement={"allocationPolicy": "packed"}, translate=["hami"])
+
+
+def test_a_tolerations_keywords_are_spelt_as_kubernetes_needs_them(load):
+    (toleration,) = load("tolerations: [{key: Team, operator: exists, effect: NOSCHEDULE}]").tolerations
+    assert (toleration.key, toleration.operator, toleration.effect) == ("Team", "Exists", "NoSchedule")
+
+
+def aliases(first, later, levels):
+    lines = (f"a{n}: &a{n} {later.replace('*', f'*a{n - 1}')}" for n in range(1, levels))
+    return "\n".join([f"a0: &a0 {first}", *lines])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("selector: " + "[" * 5000 + "]" * 5000, "deeper than the limit of 64 levels"),
+        ("".join(" " * n + "a:\n" for n in range(1000)), "deeper than the limit of 64 levels"),
+        (aliases("x", "[*]", 100), "deeper than the limit of 64 levels"),
+        (aliases("x", "[*, *, *, *, *, *, *, *, *]", 12), "limit of 50,000 values"),
+        (aliases("{a: b}", "{<<: [*, *, *, *]}", 20), "limit of 50,000 values"),
+        ("selector: &a {b: *a}", "*a refers to a value that contains it"),
+        ("#" * 2**20 + "\n", "larger than the limit of 1 MiB"),
+        ("agent: {sampleSeconds: !!int x}", "agent.sampleSeconds: Input should be a valid number"),
+        ("selector: !!map x", "expected a mapping node"),
+        ("? [a]\n: b", "unhashable key"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_file_beyond_the_limits_is_refused_with_the_cause(load, text, message):
+    with pytest.raises(GpupackError) as refused:
+        load(text)
+    assert message in str(refused.value)
+
+
+def test_aliases_within_the_limits_work(load):
+    settings = load("tolerations: [&gpu {key: a, effect: NoSchedule}, {<<: *gpu, key: b}]")
+    assert [(each.key, each.effect) for each in settings.tolerations] == [
+        ("a", "NoSchedule"),
+        ("b", "NoSchedule"),
+    ]
+
+
+def test_a_file_in_a_legacy_encoding_names_its_line(load):
+    with pytest.raises(GpupackError, match="line 2: this is not UTF-8"):
+        load("mode: audit\n# caf\xe9\n", "cp1252")
