@@ -59,7 +59,7 @@ class Tenant:
             *status.init_container_statuses,
             *status.ephemeral_container_statuses,
         )
-        resources = [names.MARKER, *(claim.resource for claim in request.claims)]
+        resources = [names.MARKER, *(each.resource for each in request.resources)]
         asking = [
             container
             for container in (*spec.init_containers, *spec.containers)
@@ -71,7 +71,7 @@ class Tenant:
             meta.uid,
             node_uid=meta.annotations.get(_MIRROR, meta.uid),
             policy=Policy.parse(meta.annotations, lenient=True),
-            requested=sum(claim.count for claim in request.claims),
+            requested=sum(each.count for each in request.resources),
             pinned_to=tuple(card.rpartition("=")[2].strip() for card in cards if card),
             holder=meta.namespace == settings.namespace and names.HOLDER_LABEL in meta.labels,
             admitted=status.start_time is not None or status.phase != "Pending",

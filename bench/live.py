@@ -24,13 +24,13 @@ from numpy.random import Generator
 from cluster import names
 from cluster.gpunode import Device, GpuNodeStatus, PodUse
 from cluster.hardware import labelled
-from cluster.request import Claim, GpuRequest
+from cluster.request import GpuRequest, ResourceCount
 from cluster.settings import Settings
-from extender.host import Host, Offer
-from extender.ledger import Ledger
-from extender.placer import Placer
-from extender.stock import Ints
-from extender.tenant import Ask, Tenant
+from extender.ledger._host import Host, Offer
+from extender.ledger._ledger import Ledger
+from extender.ledger._pod import PodInfo, PodRequest
+from extender.scoring._placer import Placer
+from extender.scoring._table import Ints
 
 STEP_SECONDS = 57  # between the trace's samples
 LIFE = 300  # samples
@@ -42,7 +42,7 @@ STRAY_MIB = 8 * 1024, 32 * 1024
 LOADS = (2.5, 3.0, 3.5)  # pods a card
 
 _EPOCH = 1_700_000_000
-_ASK = Ask(GpuRequest((Claim(names.GPU, 1, 1),)))
+_REQUEST = PodRequest(GpuRequest((ResourceCount(names.GPU, 1, 1),)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +104,7 @@ def by_gpupack(pods: list[Life], strays: Ints) -> list[Life]:
     waiting, started, running = deque(pods), list[Life](), dict[str, Life]()
     for step in range(STEPS):
         for name in [name for name, pod in running.items() if step >= pod.start + LIFE]:
-            ledger.drop_tenant(name)
+            ledger.drop_pod(name)
             del running[name]
         if waiting and waiting[0].start <= step:  # only the latest report matters to a decision
             for node, host in enumerate(hosts):
@@ -112,10 +112,10 @@ def by_gpupack(pods: list[Life], strays: Ints) -> list[Life]:
                 ledger.put_report(host, _report(here, int(strays[node, step]), step))
         while waiting and waiting[0].start <= step:
             placer.refresh(_time(step).timestamp())
-            if (best := next(placer.rank(_ASK, hosts), None)) is None:
+            if (best := next(placer.rank(_REQUEST, hosts), None)) is None:
                 break
             name, pod = str(len(started)), replace(waiting.popleft(), start=step, node=int(best))
-            ledger.put_tenant(Tenant("default", name, name, _ASK, best))
+            ledger.put_pod(PodInfo("default", name, name, _REQUEST, best))
             started.append(pod)
             running[name] = pod
     return started

@@ -11,7 +11,7 @@ from cluster.quantity import to_count, to_mib, to_millicores
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
+class ResourceCount:
     """A pod's request for one resource of the device plugin."""
 
     resource: str
@@ -23,11 +23,11 @@ class Claim:
 class GpuRequest:
     """A pod's GPU requests. It is falsy if the pod requests no GPU."""
 
-    claims: tuple[Claim, ...] = ()
+    resources: tuple[ResourceCount, ...] = ()
     pinned: bool = False  # it requests the marker: a share of a card that gpupack chooses
 
     def __bool__(self) -> bool:
-        return self.pinned or bool(self.claims)
+        return self.pinned or bool(self.resources)
 
 
 @lru_cache(maxsize=1024)
@@ -45,13 +45,13 @@ def gpu_request(spec: PodSpec, patterns: tuple[str, ...]) -> GpuRequest:
     """Return the GPUs that a pod requests. A fraction, seen only before admission, counts as one."""
     containers = (*spec.init_containers, *spec.containers)
     listed = {name for c in containers for name in (*c.resources.limits, *c.resources.requests)}
-    claims = [
-        Claim(name, count, max(to_count(amount(container, name)) for container in containers))
+    resources = [
+        ResourceCount(name, count, max(to_count(amount(container, name)) for container in containers))
         for name in sorted(listed)
         if is_gpu_resource(name, patterns) and (count := _effective(spec, name, to_count)) > 0
     ]
     pinned = names.MARKER in listed and _effective(spec, names.MARKER, to_count) > 0
-    return GpuRequest(tuple(claims), pinned)
+    return GpuRequest(tuple(resources), pinned)
 
 
 def host_request(spec: PodSpec) -> tuple[int, int]:

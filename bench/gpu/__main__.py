@@ -16,7 +16,7 @@ from bench.agent import CARDS, PROCESSES, SCRAPE_SECONDS
 from bench.gpu import smi
 from bench.gpu.node import NAME, RealNode
 from cluster.settings import Settings
-from extender.scheduler_config import scheduler_configuration
+from extender.server._scheduler_config import scheduler_configuration
 from lab import manifests
 from lab.control_plane import ControlPlane
 from lab.errors import LabError

@@ -24,7 +24,7 @@ from cluster import serve
 from cluster.api import Api
 from cluster.objects import Pod
 from cluster.settings import Settings
-from extender.scheduler_config import scheduler_configuration
+from extender.server._scheduler_config import scheduler_configuration
 from lab.control_plane import ControlPlane
 from lab.errors import LabError
 from lab.http import probe

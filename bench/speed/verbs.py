@@ -27,9 +27,9 @@ from cluster.api import Api
 from cluster.gpunode import GpuNodeStatus
 from cluster.objects import Node, Pod
 from cluster.settings import Settings
-from extender.host import Host
-from extender.service import Extender
-from extender.tenant import Tenant
+from extender.ledger._host import Host
+from extender.ledger._pod import PodInfo
+from extender.server._service import Extender
 from lab.kube import Object
 
 NODES = (1000, 3000, 10_000)
@@ -76,7 +76,7 @@ class Rig:
         return pod
 
     def bind(self, pod: Object, node: str) -> None:
-        self.ledger.put_tenant(replace(Tenant.of(Pod.model_validate(pod), self.settings), node=node))
+        self.ledger.put_pod(replace(PodInfo.of(Pod.model_validate(pod), self.settings), node=node))
         self.pods[node].append(pod["metadata"]["uid"])
 
     def report(self, node: str) -> None:
@@ -91,7 +91,7 @@ class Rig:
         if lesson := self.placer.lesson():
             self.placer.prices = lesson()
         if self.case is not Case.REFUSED and self.pods[node := self.rng.choice(self.names)]:
-            self.ledger.drop_tenant(self.pods[node].pop())
+            self.ledger.drop_pod(self.pods[node].pop())
         for node in self.rng.sample(self.names, max(round(READINGS * len(self.names)), 1)):
             self.report(node)
         pod = self.new_pod()

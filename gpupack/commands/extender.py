@@ -12,7 +12,7 @@ from cluster import serve
 from cluster.api import Api
 from cluster.errors import GpupackError
 from cluster.settings import Settings
-from extender.service import Extender
+from extender.server._service import Extender
 from gpupack.commands import options
 
 

@@ -9,7 +9,7 @@ from typer import Option
 
 from cluster.errors import GpupackError
 from cluster.settings import Settings
-from extender.scheduler_config import scheduler_configuration
+from extender.server._scheduler_config import scheduler_configuration
 from gpupack.commands import options
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from extender.state import NodeState
+from extender.ledger._state import NodeState
 from gpupack.doctor.result import Finding, fault, note, warning
 from gpupack.survey.survey import Survey, key_of
 from gpupack.survey.words import sentence, size
@@ -46,11 +46,11 @@ def check_books(node: str, survey: Survey) -> Iterator[Finding]:
 
 def _unheld(state: NodeState, survey: Survey) -> Finding:
     charges = (charge for card in state.cards if card.uuid in state.unheld for charge in card.charges)
-    if pods := [charge.tenant for charge in charges if charge.replicas and not charge.tenant.is_holder]:
+    if pods := [charge.pod for charge in charges if charge.replicas and not charge.pod.is_holder]:
         message = "A card with pinned pods lost its holder, and the device plugin gave it to another pod."
         finding = fault("contested", message, "Delete that pod, or the fractions, to have them placed again.")
     else:
-        pods = [tenant for tenant in survey.ledger.tenants(state.name) if tenant.card in state.unheld]
+        pods = [pod for pod in survey.ledger.pods(state.name) if pod.card in state.unheld]
         message = "A card with pinned pods has no holder, so the device plugin could give it to another pod."
         remedy = "gpupack takes it back within seconds. If it can't, the node's Events say why."
         finding = fault("holder-lost", message, remedy, f"kubectl describe node {state.name}")

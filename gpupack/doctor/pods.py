@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cluster.matching import Constraints
 from cluster.request import gpu_request
-from extender.tenant import Ask, Tenant
+from extender.ledger._pod import PodInfo, PodRequest
 from gpupack.doctor.evidence import Evidence
 from gpupack.doctor.result import Finding, Level, ok
 from gpupack.explain.placed import rejected_by_kubelet
@@ -70,7 +70,7 @@ class _Sorter:
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
         # A thousand waiting replicas are one question, and each answer takes a pass over every node.
-        self._prospects: dict[tuple[Ask, str], list[Prospect]] = {}
+        self._prospects: dict[tuple[PodRequest, str], list[Prospect]] = {}
 
     def kind(self, pod: Pod) -> str:
         """A key of `_KINDS`, or "" if all is well."""
@@ -97,8 +97,8 @@ class _Sorter:
 
     def _nearest(self, pod: Pod) -> list[Prospect]:
         survey = self._survey
-        ask = survey.ledger.informed(Tenant.of(pod, survey.settings))
-        key = ask, pod.spec.model_dump_json(include=set(Constraints.model_fields))
+        request = survey.ledger.request_with_peaks(PodInfo.of(pod, survey.settings))
+        key = request, pod.spec.model_dump_json(include=set(Constraints.model_fields))
         if key not in self._prospects:
             self._prospects[key] = prospects(pod, survey, with_cards=False)[:1]
         return self._prospects[key]

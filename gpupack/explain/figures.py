@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from cluster import names
-from extender.account import demands
-from extender.reasons import Reason
-from extender.state import NodeState
-from extender.tenant import Ask
+from extender.fit._reasons import Reason
+from extender.ledger._account import replica_loads
+from extender.ledger._pod import PodRequest
+from extender.ledger._state import NodeState
 from gpupack.explain.result import CardFigures
 from gpupack.survey.survey import Seat, Survey
 from gpupack.survey.words import count, duration, some
@@ -14,24 +14,28 @@ from gpupack.survey.words import count, duration, some
 _MOST_CARDS = 4
 
 
-def wanted(ask: Ask) -> dict[str, int]:
+def wanted(request: PodRequest) -> dict[str, int]:
     """How many of each resource. A pinned pod's card comes from those offered whole."""
-    return {names.GPU: 1} if ask.gpus.pinned else {claim.resource: claim.count for claim in ask.gpus.claims}
+    return (
+        {names.GPU: 1}
+        if request.gpus.pinned
+        else {each.resource: each.count for each in request.gpus.resources}
+    )
 
 
-def describe(ask: Ask) -> str:
-    parts = [f"{claim.resource}: {claim.count}" for claim in ask.gpus.claims]
-    parts += ["a pinned share of a card"] if ask.gpus.pinned else []
-    policy = ask.policy.annotations()
+def describe(request: PodRequest) -> str:
+    parts = [f"{each.resource}: {each.count}" for each in request.gpus.resources]
+    parts += ["a pinned share of a card"] if request.gpus.pinned else []
+    policy = request.policy.annotations()
     parts += [f"{key.removeprefix(names.PREFIX)} {value}" for key, value in policy.items()]
-    return ", ".join(parts if ask.policy.sized or not ask.gpus else [*parts, "no size"]) or "no GPU"
+    return ", ".join(parts if request.policy.sized or not request.gpus else [*parts, "no size"]) or "no GPU"
 
 
-def needed(ask: Ask, seat: Seat) -> int | None:
+def needed(request: PodRequest, seat: Seat) -> int | None:
     card = seat.card
     if card.memory is None:
         return None
-    return int(demands(ask, 1, card.model, card.memory, card.replicas)[0])
+    return int(replica_loads(request, 1, card.model, card.memory, card.replicas)[0])
 
 
 def card_figures(seat: Seat, needed_mib: int | None) -> CardFigures:
@@ -49,14 +53,14 @@ def card_figures(seat: Seat, needed_mib: int | None) -> CardFigures:
     )
 
 
-def in_figures(reason: Reason, ask: Ask, state: NodeState, seats: Sequence[Seat]) -> str:
+def in_figures(reason: Reason, request: PodRequest, state: NodeState, seats: Sequence[Seat]) -> str:
     """`seats` are those of the resources that the pod asks for."""
     cards = [seat.card for seat in seats]
     match reason:
         case Reason.NO_MEMORY | Reason.NO_MEMORY_ON_SOME:
-            return _memory(ask, state, seats)
+            return _memory(request, state, seats)
         case Reason.NO_REPLICA:
-            return replicas(ask, state)
+            return replicas(request, state)
         case Reason.NO_GPU:
             return f"offers {some(state.pools) or 'no GPU at all'}"
         case Reason.WRONG_MODEL | Reason.WRONG_MODEL_ON_SOME:
@@ -65,13 +69,12 @@ def in_figures(reason: Reason, ask: Ask, state: NodeState, seats: Sequence[Seat]
             return f"its sharing mode is {some(card.sharing for card in cards or state.cards) or 'unknown'}"
         case Reason.TOO_SMALL:
             largest = max(card.memory or 0 for card in cards)
-            return f"needs {ask.policy.memory}Mi; its largest GPU holds {largest}Mi"
+            return f"needs {request.policy.memory}Mi; its largest GPU holds {largest}Mi"
         case Reason.OVER_MPS_LIMIT:
             seat = next(seat for seat in seats if seat.card.sharing == "mps")
             limit = (seat.card.memory or 0) // seat.card.replicas
-            return (
-                f"needs {needed(ask, seat)}Mi; MPS limits each of {seat.card.replicas} replicas to {limit}Mi"
-            )
+            cap = f"MPS limits each of {seat.card.replicas} replicas to {limit}Mi"
+            return f"needs {needed(request, seat)}Mi; {cap}"
         case Reason.UNHEALTHY:
             sick = (seat for seat in seats if not seat.card.healthy)
             return some(
@@ -97,9 +100,9 @@ def staleness(node: str, survey: Survey) -> str:
     )
 
 
-def replicas(ask: Ask, state: NodeState) -> str:
+def replicas(request: PodRequest, state: NodeState) -> str:
     said = []
-    for resource, number in wanted(ask).items():
+    for resource, number in wanted(request).items():
         offer, vacant = state.host.offers[resource], max(state.pools[resource].vacant, 0)
         withdrawn = offer.capacity - offer.allocatable
         note = f" ({withdrawn} withdrawn by the device plugin)" if withdrawn > 0 else ""
@@ -109,10 +112,10 @@ def replicas(ask: Ask, state: NodeState) -> str:
     return "; ".join(said)
 
 
-def _memory(ask: Ask, state: NodeState, seats: Sequence[Seat]) -> str:
+def _memory(request: PodRequest, state: NodeState, seats: Sequence[Seat]) -> str:
     known = sorted((seat for seat in seats if seat.card.memory), key=lambda seat: -seat.card.free)
     shown = known if len(known) <= _MOST_CARDS else [known[0], known[-1]]
-    said = [f"needs {some(f'{needed(ask, seat)}Mi' for seat in known)}"]
+    said = [f"needs {some(f'{needed(request, seat)}Mi' for seat in known)}"]
     for seat in shown:
         card = seat.card
         where = "outside any pod"
@@ -126,6 +129,6 @@ def _memory(ask: Ask, state: NodeState, seats: Sequence[Seat]) -> str:
         said.append(f"{seat.name} has {max(card.free, 0)}Mi free of {card.memory}Mi{stray}")
     if len(shown) < len(known):
         said.append(f"{len(known) - len(shown)} more lie between")
-    if unreported := sum(len(state.pools[resource].unreported) for resource in wanted(ask)):
+    if unreported := sum(len(state.pools[resource].unreported) for resource in wanted(request)):
         said.append(f"{count(unreported, 'pod')} not yet reported could be on any card")
     return "; ".join(said)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from cluster import names
 from cluster.errors import GpupackError
-from extender.tenant import Tenant, is_holder
+from extender.ledger._pod import PodInfo, is_holder
 from gpupack.explain.figures import describe
 from gpupack.explain.placed import why_placed
 from gpupack.explain.result import Answer, Explanation, Happening
@@ -44,7 +44,7 @@ def explanation(pod: Pod, survey: Survey, events: list[Event]) -> Explanation:
         age_seconds=_age(
             meta.creation_timestamp.timestamp() if meta.creation_timestamp else survey.now, survey
         ),
-        asks=describe(Tenant.of(pod, survey.settings).ask),
+        requests=describe(PodInfo.of(pod, survey.settings).request),
         scheduler_message=scheduled.message if scheduled and pod.waiting else "",
         events=[
             Happening(

@@ -3,7 +3,7 @@
 from cluster import names
 from cluster.quantity import format_mib
 from cluster.request import gpu_request
-from extender.state import Basis, Charge
+from extender.ledger._state import Basis, Charge
 from gpupack.explain.figures import card_figures, staleness
 from gpupack.explain.result import Answer
 from gpupack.explain.waiting import UNSEEN, recreate
@@ -47,7 +47,7 @@ def why_placed(pod: Pod, survey: Survey) -> Answer:
         return answer
     for seat in survey.seats(node):
         for charge in seat.card.charges:
-            if charge.tenant.uid == pod.metadata.uid:
+            if charge.pod.uid == pod.metadata.uid:
                 _add_stay(answer, seat, charge, survey)
     if not answer.cards and node in survey.nodes:
         answer.details.append("The agent has not said which card it has.")
@@ -80,7 +80,7 @@ def _add_stay(answer: Answer, seat: Seat, charge: Charge, survey: Survey) -> Non
         said.append(f"The pod uses {usage.used_mib}Mi, with a peak of {usage.peak_mib}Mi.")
     answer.details.append(" ".join(said))
     if usage.over_size and usage.suggested_mib:
-        instead = ", in place of its fraction" if charge.tenant.ask.policy.fraction else ""
+        instead = ", in place of its fraction" if charge.pod.request.policy.fraction else ""
         answer.next_step = (
             f"It has gone over its size of {usage.size_mib}Mi, which is a reservation and not a cap. "
             f"Set {names.PREFIX}memory to {format_mib(usage.suggested_mib)}{instead}."

@@ -3,11 +3,11 @@
 from typing import get_args
 
 from cluster.matching import CORDON, is_condition, taint_text, unselected, untolerated
-from extender.fit import Verdict, fit
-from extender.nominees import kept_from
-from extender.reasons import Reason
-from extender.state import NodeState
-from extender.tenant import Ask, Pending, Tenant
+from extender.fit._node_rules import Verdict, fit
+from extender.fit._nominees import kept_from
+from extender.fit._reasons import Reason
+from extender.ledger._pod import Pending, PodInfo, PodRequest
+from extender.ledger._state import NodeState
 from gpupack.explain import figures
 from gpupack.explain.advice import ADVICE
 from gpupack.explain.result import Cause, Prospect
@@ -22,28 +22,28 @@ _NEAREST_FIRST = get_args(Cause)
 
 def prospects(pod: Pod, survey: Survey, *, with_cards: bool = True) -> list[Prospect]:
     """Nearest to taking the pod first."""
-    tenant = Tenant.of(pod, survey.settings)
-    ask = survey.ledger.informed(tenant)
-    kept = kept_from(Pending.of(pod, tenant), survey.nominees, survey.ledger, survey.now)
+    info = PodInfo.of(pod, survey.settings)
+    request = survey.ledger.request_with_peaks(info)
+    kept = kept_from(Pending.of(pod, info), survey.nominees, survey.ledger, survey.now)
     found = [
-        _prospect(pod, ask, node, kept.get(node.metadata.name, []), survey, with_cards)
+        _prospect(pod, request, node, kept.get(node.metadata.name, []), survey, with_cards)
         for node in survey.gpu_nodes
-        if ask.gpus
+        if request.gpus
     ]
     # A node that lacks the resource altogether says the least about what the pod should change.
     return sorted(found, key=lambda p: (_NEAREST_FIRST.index(p.cause), p.reason == Reason.NO_GPU.text))
 
 
 def _prospect(
-    pod: Pod, ask: Ask, node: Node, ahead: list[Tenant], survey: Survey, with_cards: bool
+    pod: Pod, request: PodRequest, node: Node, ahead: list[PodInfo], survey: Survey, with_cards: bool
 ) -> Prospect:
     name = node.metadata.name
     state = survey.ledger.states[name]
-    wanted = figures.wanted(ask)
+    wanted = figures.wanted(request)
     seats = [seat for seat in survey.seats(name) if seat.resource in wanted]
-    verdict = _counted(ask, state) or (Reason.KEPT if ahead else fit(ask, state, survey.settings))
-    gpus = _kept(ahead) if verdict is Reason.KEPT else _gpus(verdict, ask, state, seats, survey)
-    obstacles = [gpus, _host(ask, state), *_constraints(pod, node)]
+    verdict = _counted(request, state) or (Reason.KEPT if ahead else fit(request, state, survey.settings))
+    gpus = _kept(ahead) if verdict is Reason.KEPT else _gpus(verdict, request, state, seats, survey)
+    obstacles = [gpus, _host(request, state), *_constraints(pod, node)]
     # The one that is hardest to lift decides: there is no use in tolerating the taint of too small a card.
     cause, detail, next_step = max(filter(None, obstacles), key=lambda each: _NEAREST_FIRST.index(each[0]))
     return Prospect(
@@ -52,27 +52,29 @@ def _prospect(
         detail=detail,
         next_step=next_step,
         reason=verdict.text if isinstance(verdict, Reason) else "",
-        cards=[figures.card_figures(seat, figures.needed(ask, seat)) for seat in seats if with_cards],
+        cards=[figures.card_figures(seat, figures.needed(request, seat)) for seat in seats if with_cards],
     )
 
 
-def _counted(ask: Ask, state: NodeState) -> Reason | None:
+def _counted(request: PodRequest, state: NodeState) -> Reason | None:
     """kube-scheduler wants every resource there, and counts the replicas even of a pod that we ignore."""
-    claims = ask.gpus.claims
-    if any(claim.resource not in state.pools for claim in claims):
+    resources = request.gpus.resources
+    if any(each.resource not in state.pools for each in resources):
         return Reason.MAINTENANCE if state.host.maintenance else Reason.NO_GPU
-    if ask.policy.ignore and any(state.pools[claim.resource].vacant < claim.count for claim in claims):
+    if request.policy.ignore and any(state.pools[each.resource].vacant < each.count for each in resources):
         return Reason.NO_REPLICA
     return None
 
 
-def _kept(ahead: list[Tenant]) -> Obstacle:
+def _kept(ahead: list[PodInfo]) -> Obstacle:
     cause, next_step = ADVICE[Reason.KEPT]
-    pods = some(f"{tenant.namespace}/{tenant.name}" for tenant in ahead)
+    pods = some(f"{pod.namespace}/{pod.name}" for pod in ahead)
     return cause, f"its room is kept for {pods}, which preempted pods there", next_step
 
 
-def _gpus(verdict: Verdict, ask: Ask, state: NodeState, seats: list[Seat], survey: Survey) -> Obstacle:
+def _gpus(
+    verdict: Verdict, request: PodRequest, state: NodeState, seats: list[Seat], survey: Survey
+) -> Obstacle:
     readings = figures.staleness(state.name, survey)
     if not isinstance(verdict, Reason):
         spare = max(option.spare for option in verdict)
@@ -80,9 +82,11 @@ def _gpus(verdict: Verdict, ask: Ask, state: NodeState, seats: list[Seat], surve
         return "fits", f"{room}, but {readings}" if state.stale else room, ""
 
     cause, next_step = ADVICE[verdict]
-    detail = figures.in_figures(verdict, ask, state, seats)
+    detail = figures.in_figures(verdict, request, state, seats)
     if verdict is Reason.NO_REPLICA:
-        offers = [(state.host.offers[resource], number) for resource, number in figures.wanted(ask).items()]
+        offers = [
+            (state.host.offers[resource], number) for resource, number in figures.wanted(request).items()
+        ]
         if any(offer.capacity < number for offer, number in offers):
             return "never-fits", detail, "A pod's GPUs all come from one node. Ask for fewer."
         if any(offer.allocatable < number for offer, number in offers):
@@ -101,10 +105,10 @@ def _gpus(verdict: Verdict, ask: Ask, state: NodeState, seats: list[Seat], surve
     return cause, detail, next_step
 
 
-def _host(ask: Ask, state: NodeState) -> Obstacle | None:
+def _host(request: PodRequest, state: NodeState) -> Obstacle | None:
     for needed, free, whole, unit in (
-        (ask.cpu, state.cpu, state.host.cpu, "m of CPU"),
-        (ask.memory, state.memory, state.host.memory, "Mi of RAM"),
+        (request.cpu, state.free_cpu, state.host.cpu, "m of CPU"),
+        (request.ram_mib, state.free_ram_mib, state.host.ram_mib, "Mi of RAM"),
     ):
         if needed > max(free, 0):
             detail = f"needs {needed}{unit}; {max(free, 0)} of {whole} free"

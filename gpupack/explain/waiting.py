@@ -7,7 +7,7 @@ from cluster import names
 from cluster.names import DEFAULT_SCHEDULER
 from cluster.policy import Policy, PolicyError
 from cluster.request import gpu_request
-from extender.reasons import Reason
+from extender.fit._reasons import Reason
 from gpupack.explain.advice import ADVICE
 from gpupack.explain.prospects import prospects
 from gpupack.explain.result import Answer, Cause, Prospect
@@ -189,7 +189,9 @@ def _holder_trouble(pod: Pod, survey: Survey, nodes: list[Prospect]) -> Answer |
             next_step=ADVICE[Reason.HOLDER_FAILED][1],
             command="kubectl get events -A --field-selector reason=HolderFailed",
         )
-    if starting := [n.node for n in nodes if n.cause == "fits" and survey.ledger.states[n.node].holds]:
+    if starting := [
+        n.node for n in nodes if n.cause == "fits" and survey.ledger.states[n.node].starting_holders
+    ]:
         return Answer(
             cause="fits",
             summary=f"It fits, and a holder pod is taking a card on {some(starting)}.",

@@ -6,8 +6,8 @@ from random import Random
 
 import numpy as np
 
-from extender.stock import Ints
-from extender.worth import Floats
+from extender.scoring._gap_value import Floats
+from extender.scoring._table import Ints
 from gpupack.replay.floor import Choice, Floor, Spot
 from gpupack.replay.trace import CARD, Job, Shape
 
@@ -115,9 +115,9 @@ class Fgd(Chooser):
         return scores
 
     def _fragments(self, nodes: Ints, cpu: Ints, free: Ints) -> Floats:
-        holds = free[:, :, None] >= self._shares
-        usable = (holds * free[:, :, None]).sum(axis=1)[:, self._share_of]
-        enough = holds.sum(axis=1)[:, self._share_of] >= self._cards
+        starting_holders = free[:, :, None] >= self._shares
+        usable = (starting_holders * free[:, :, None]).sum(axis=1)[:, self._share_of]
+        enough = starting_holders.sum(axis=1)[:, self._share_of] >= self._cards
         runs = self._suits[nodes] & enough & (cpu[:, None] >= self._cpu)
         fragments: Floats = free.sum(axis=1) - (usable * runs) @ self._odds
         return fragments

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cluster.policy import Policy
-from extender.score import Mask
-from extender.stock import Ints
+from extender.scoring._cost import Mask
+from extender.scoring._table import Ints
 from gpupack.replay.trace import CARD, Machine, Shape
 from lab import plugin
 

@@ -15,13 +15,13 @@ from cluster import names
 from cluster.gpunode import Device, GpuNodeStatus, PodUse
 from cluster.hardware import labelled
 from cluster.policy import Policy, Strategy
-from cluster.request import Claim, GpuRequest
+from cluster.request import GpuRequest, ResourceCount
 from cluster.settings import Settings
-from extender.host import Host, Offer
-from extender.ledger import Ledger
-from extender.placer import Placer
-from extender.reasons import Reason
-from extender.tenant import Ask, Tenant
+from extender.fit._reasons import Reason
+from extender.ledger._host import Host, Offer
+from extender.ledger._ledger import Ledger
+from extender.ledger._pod import PodInfo, PodRequest
+from extender.scoring._placer import Placer
 from gpupack.replay.baselines import Chooser
 from gpupack.replay.floor import Choice, Floor, Spot
 from gpupack.replay.trace import CARD, Job, Shape
@@ -37,7 +37,7 @@ class Packer(Chooser):
         super().__init__(floor, jobs, rng)
         self._ledger = Ledger(Settings(pinning="env"))
         self._placer = Placer(self._ledger)
-        self._ask = cache(self._ask_for)
+        self._request = cache(self._request_for)
         self._names = np.array([f"{node:07}" for node in range(len(floor.machines))], dtype=object)
         self._devices: list[list[Device]] = []
         # Models go by number, since a policy's `A100` would also match `A100-80GB`, and a trace's may not.
@@ -61,65 +61,67 @@ class Packer(Chooser):
             self._report(int(name))
 
     def choose(self, number: int, shape: Shape) -> Choice | None:
-        placer, ask = self._placer, self._ask(shape)
+        placer, request = self._placer, self._request(shape)
         placer.refresh(_NOW.timestamp())
-        placer.mix.see(self._tenant(number, shape))
+        placer.mix.see(self._pod_info(number, shape))
         if lesson := placer.lesson():
             placer.prices = lesson()
-        for name in placer.rank(ask, set(self._names[self.floor.has_room(shape)].tolist())):
-            options = placer.verdict(ask, name)
+        for name in placer.rank(request, set(self._names[self.floor.has_room(shape)].tolist())):
+            options = placer.verdict(request, name)
             assert not isinstance(options, Reason)
-            option = placer.best(ask, self._ledger.states[name], options)
+            option = placer.best(request, self._ledger.states[name], options)
             if option.distinct:  # a trace's pod needs as many cards as it asks for, not as many replicas
                 return Choice(int(name), int(option.cards[0].uuid) if option.holder else None)
         return None
 
     def placed(self, number: int, shape: Shape, spot: Spot) -> None:
-        tenant = self._tenant(number, shape, spot)
-        self._ledger.put_tenant(tenant)
-        if not tenant.card:
-            self._hand_out(tenant, spot)
+        pod = self._pod_info(number, shape, spot)
+        self._ledger.put_pod(pod)
+        if not pod.card:
+            self._hand_out(pod, spot)
         elif self.floor.pods[spot.node, spot.cards[0]] == 1:
             holder = self._holder(spot)
-            self._ledger.put_tenant(holder)
+            self._ledger.put_pod(holder)
             self._hand_out(holder, spot)
 
     def left(self, number: int, shape: Shape, spot: Spot) -> None:
-        tenant = self._tenant(number, shape, spot)
-        self._ledger.drop_tenant(tenant.key)
-        if not tenant.card:
-            self._take_back(tenant, spot)
+        pod = self._pod_info(number, shape, spot)
+        self._ledger.drop_pod(pod.key)
+        if not pod.card:
+            self._take_back(pod, spot)
         elif not self.floor.pods[spot.node, spot.cards[0]]:
             holder = self._holder(spot)
-            self._ledger.drop_tenant(holder.key)
+            self._ledger.drop_pod(holder.key)
             self._take_back(holder, spot)
 
-    def _ask_for(self, shape: Shape) -> Ask:
+    def _request_for(self, shape: Shape) -> PodRequest:
         pinned = shape.is_fraction and not self.floor.replicas
-        claims = (Claim(names.GPU, shape.cards, shape.cards),) if shape.cards and not pinned else ()
-        size = shape.share if pinned or (claims and self.floor.replicas) else None
+        resources = (
+            (ResourceCount(names.GPU, shape.cards, shape.cards),) if shape.cards and not pinned else ()
+        )
+        size = shape.share if pinned or (resources and self.floor.replicas) else None
         models = np.unique(self._models[self.floor.with_model(shape.models)]).tolist() or ["none"]
         policy = Policy(memory=size, models=tuple(models) if shape.models else None, strategy=self.strategy)
-        return Ask(GpuRequest(claims, pinned), policy, shape.cpu, shape.memory)
+        return PodRequest(GpuRequest(resources, pinned), policy, shape.cpu, shape.memory)
 
-    def _tenant(self, number: int, shape: Shape, spot: Spot | None = None) -> Tenant:
-        ask, name = self._ask(shape), str(number)
+    def _pod_info(self, number: int, shape: Shape, spot: Spot | None = None) -> PodInfo:
+        request, name = self._request(shape), str(number)
         if spot is None:
-            return Tenant(_NAMESPACE, name, name, ask)
-        card = str(spot.cards[0]) if ask.gpus.pinned else ""
-        return Tenant(_NAMESPACE, name, name, ask, self._names[spot.node], card=card)
+            return PodInfo(_NAMESPACE, name, name, request)
+        card = str(spot.cards[0]) if request.gpus.pinned else ""
+        return PodInfo(_NAMESPACE, name, name, request, self._names[spot.node], card=card)
 
-    def _holder(self, spot: Spot) -> Tenant:
+    def _holder(self, spot: Spot) -> PodInfo:
         node = self._names[spot.node]
-        return Tenant.holder(f"holder-{node}-{spot.cards[0]}", node, self._ledger.settings)
+        return PodInfo.holder(f"holder-{node}-{spot.cards[0]}", node, self._ledger.settings)
 
-    def _hand_out(self, tenant: Tenant, spot: Spot) -> None:
-        use = PodUse(namespace=tenant.namespace, name=tenant.name, uid=tenant.key, replicas=1, used_mib=0)
+    def _hand_out(self, pod: PodInfo, spot: Spot) -> None:
+        use = PodUse(namespace=pod.namespace, name=pod.name, uid=pod.key, replicas=1, used_mib=0)
         self._list(spot, [[*self._devices[spot.node][card].pods, use] for card in spot.cards])
 
-    def _take_back(self, tenant: Tenant, spot: Spot) -> None:
+    def _take_back(self, pod: PodInfo, spot: Spot) -> None:
         devices = (self._devices[spot.node][card] for card in spot.cards)
-        self._list(spot, [[use for use in device.pods if use.uid != tenant.key] for device in devices])
+        self._list(spot, [[use for use in device.pods if use.uid != pod.key] for device in devices])
 
     def _list(self, spot: Spot, pods: list[list[PodUse]]) -> None:
         devices = self._devices[spot.node]

@@ -7,7 +7,7 @@ from random import Random
 
 import numpy as np
 
-from extender.worth import Floats
+from extender.scoring._gap_value import Floats
 from gpupack.replay.baselines import AtRandom, BestFit, Chooser, Fgd, KubeScheduler
 from gpupack.replay.floor import Floor, Spot
 from gpupack.replay.packer import Packer, Spreader

@@ -11,9 +11,9 @@ from cluster.gpunode import Device, GpuNodeStatus, PodUse
 from cluster.matching import selects
 from cluster.request import gpu_request, is_gpu_resource
 from cluster.settings import Settings
-from extender.ledger import Ledger
-from extender.state import Card
-from extender.tenant import Pending, Tenant, is_holder
+from extender.ledger._ledger import Ledger
+from extender.ledger._pod import Pending, PodInfo, is_holder
+from extender.ledger._state import Card
 from gpupack.survey.client import Gaps
 from gpupack.survey.install import DEFAULTS, Install
 from gpupack.survey.objects import Node, Pod
@@ -36,17 +36,17 @@ class Seat:
     card: Card
     device: Device
 
-    def use(self, tenant: Tenant) -> PodUse:
+    def use(self, pod: PodInfo) -> PodUse:
         """The agent's line for a pod, which is empty until it has one."""
         for use in self.device.pods:
-            if use.uid == tenant.uid or (not use.uid and f"{use.namespace}/{use.name}" == key_of(tenant)):
+            if use.uid == pod.uid or (not use.uid and f"{use.namespace}/{use.name}" == key_of(pod)):
                 return use
         return PodUse()
 
     @property
     def guests(self) -> list[PodUse]:
         """Pods with memory here and no charge: they asked for no GPU, or are hidden from the survey."""
-        charged = [self.use(charge.tenant) for charge in self.card.charges]
+        charged = [self.use(charge.pod) for charge in self.card.charges]
         return [use for use in self.device.pods if use.used_mib and use not in charged]
 
     @property
@@ -99,7 +99,7 @@ class Survey:
     def nominees(self) -> list[Pending]:
         """Pods that have preempted others, and wait for them to go."""
         waiting = (p for p in self.gpu_pods if p.status.nominated_node_name and not p.spec.node_name)
-        return [Pending.of(pod, Tenant.of(pod, self.settings)) for pod in waiting]
+        return [Pending.of(pod, PodInfo.of(pod, self.settings)) for pod in waiting]
 
     @cached_property
     def pods_by_node(self) -> Mapping[str, list[Pod]]:
@@ -147,8 +147,8 @@ class Survey:
         return registration is None or selects(registration.hook.namespace_selector, labels)
 
 
-def key_of(tenant: Tenant) -> str:
-    return f"{tenant.namespace}/{tenant.name}"
+def key_of(pod: PodInfo) -> str:
+    return f"{pod.namespace}/{pod.name}"
 
 
 def wants_gpu(pod: Pod, settings: Settings) -> bool:

@@ -9,7 +9,7 @@ from pydantic import Field
 from cluster.gpunode import PodUse
 from cluster.objects import Model
 from cluster.policy import Sharing
-from extender.state import Basis, Charge
+from extender.ledger._state import Basis, Charge
 from gpupack.survey.client import Gap
 from gpupack.survey.survey import Seat, Survey, key_of
 
@@ -91,20 +91,20 @@ def usage(survey: Survey, scope: Scope) -> Usage:
 
 
 def pod_usage(seat: Seat, charge: Charge, survey: Survey) -> PodUsage:
-    tenant, memory = charge.tenant, seat.card.memory
-    use = seat.use(tenant)
-    size = tenant.ask.policy.size_on(memory) if memory else tenant.ask.policy.memory
+    pod, memory = charge.pod, seat.card.memory
+    use = seat.use(pod)
+    size = pod.request.policy.size_on(memory) if memory else pod.request.policy.memory
     peak = max((mib for mib in (use.peak_mib, use.used_mib) if mib is not None), default=None)
     idle_for = survey.now - use.idle_since.timestamp() if use.idle_since else None
     if idle_for is None:  # a report that keeps no history still says what the pod is doing now
         idle = use.utilization == 0 and use.first_used_at is None
     else:
         idle = idle_for >= survey.settings.agent.idle_after_seconds
-    idle = idle and not survey.ledger.states[tenant.node].stale
+    idle = idle and not survey.ledger.states[pod.node].stale
     return PodUsage(
-        namespace=tenant.namespace,
-        name=tenant.name,
-        pinned=tenant.ask.gpus.pinned,
+        namespace=pod.namespace,
+        name=pod.name,
+        pinned=pod.request.gpus.pinned,
         replicas=charge.replicas,
         size_mib=size,
         charged_mib=charge.mib,
@@ -127,7 +127,7 @@ def _suggestion(
     better = min(math.ceil(peak * (1 + rules.peak_margin) / _SIZE_STEP) * _SIZE_STEP, memory)
     if size is not None and peak > size:
         return better
-    since = use.first_used_at.timestamp() if use.first_used_at else charge.tenant.started
+    since = use.first_used_at.timestamp() if use.first_used_at else charge.pod.started
     if since is None or survey.now - since < rules.warm_up_seconds:
         return None
     return better if better <= min(charge.mib // 2, charge.mib - _WORTH_GIVING_BACK) else None
@@ -135,15 +135,15 @@ def _suggestion(
 
 def _node(name: str, survey: Survey, namespace: str | None) -> NodeUsage:
     state, report, age = survey.ledger.states[name], survey.reports.get(name), survey.age_of_readings(name)
-    located = {charge.tenant.key for card in state.cards for charge in card.charges}
-    adrift = (t for t in survey.ledger.tenants(name) if t.key not in located and not t.is_holder)
+    located = {charge.pod.key for card in state.cards for charge in card.charges}
+    uncertain = (t for t in survey.ledger.pods(name) if t.key not in located and not t.is_holder)
     return NodeUsage(
         name=name,
         stale=state.stale,
         readings_age_seconds=None if age is None else int(age),
         error=report.error if report else "",
         cards=[_card(seat, survey, namespace, state.stale) for seat in survey.seats(name)],
-        unlocated_pods=sorted(key_of(tenant) for tenant in adrift if namespace in (None, tenant.namespace)),
+        unlocated_pods=sorted(key_of(pod) for pod in uncertain if namespace in (None, pod.namespace)),
     )
 
 
@@ -163,7 +163,7 @@ def _guest(use: PodUse) -> PodUsage:
 
 def _card(seat: Seat, survey: Survey, namespace: str | None, stale: bool) -> CardUsage:
     card, device = seat.card, seat.device
-    pods = [pod_usage(seat, charge, survey) for charge in card.charges if not charge.tenant.is_holder]
+    pods = [pod_usage(seat, charge, survey) for charge in card.charges if not charge.pod.is_holder]
     asked = sum(pod.size_mib or pod.charged_mib for pod in pods)
     pods += [] if stale else map(_guest, seat.guests)  # in old readings they are most likely pods that ended
     listed = [pod for pod in pods if namespace in (None, pod.namespace)]

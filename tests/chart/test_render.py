@@ -9,7 +9,7 @@ import yaml
 
 from cluster.settings import Settings
 from deploy import values_schema
-from extender.scheduler_config import scheduler_configuration
+from extender.server._scheduler_config import scheduler_configuration
 from lab import helm
 from tests.chart.rendered import (
     DEPLOY,

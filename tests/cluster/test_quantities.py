@@ -70,5 +70,5 @@ def test_pod_level_resources_and_overhead_count_as_for_the_scheduler(pod, reques
 
 
 def test_a_huge_number_of_gpus_is_a_request_like_any_other():
-    (claim,) = gpu_request(spec({"nvidia.com/gpu": "1e1002"}), ("nvidia.com/gpu",)).claims
-    assert claim.count == 2**31 - 1
+    (wanted,) = gpu_request(spec({"nvidia.com/gpu": "1e1002"}), ("nvidia.com/gpu",)).resources
+    assert wanted.count == 2**31 - 1

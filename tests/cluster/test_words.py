@@ -11,7 +11,7 @@ from cluster.gpunode import Device, GpuNodeStatus, PodUse
 from cluster.objects import PodSpec
 from cluster.policy import Policy, PolicyError, misspelt_keys
 from cluster.quantity import parse_quantity
-from cluster.request import Claim, gpu_request
+from cluster.request import ResourceCount, gpu_request
 from cluster.settings import Settings
 from lab.manifests import container
 
@@ -37,27 +37,27 @@ def test_what_is_not_a_quantity(text):
 
 
 @pytest.mark.parametrize(
-    ("init", "main", "claims"),
+    ("init", "main", "resources"),
     [
         ([], [container("a", "0")], ()),
         ([], [container("a", "8k", "nvidia.com/gpumem")], ()),
-        ([], [container("a"), container("b", "1000m")], (Claim(names.GPU, 2, 1),)),
-        ([container("i", 3), container("j", 2)], [container("a")], (Claim(names.GPU, 3, 3),)),
+        ([], [container("a"), container("b", "1000m")], (ResourceCount(names.GPU, 2, 1),)),
+        ([container("i", 3), container("j", 2)], [container("a")], (ResourceCount(names.GPU, 3, 3),)),
         (
             [container("s", restartPolicy="Always"), container("i", 2)],
             [container("a")],
-            (Claim(names.GPU, 3, 2),),
+            (ResourceCount(names.GPU, 3, 2),),
         ),
         (
             [container("i", 2), container("s", restartPolicy="Always")],
             [container("a")],
-            (Claim(names.GPU, 2, 2),),
+            (ResourceCount(names.GPU, 2, 2),),
         ),
     ],
 )
-def test_f1_init_containers_peak_and_sidecars_add(init, main, claims):
+def test_f1_init_containers_peak_and_sidecars_add(init, main, resources):
     spec = PodSpec.model_validate({"initContainers": init, "containers": main})
-    assert gpu_request(spec, Settings().resource_names).claims == claims
+    assert gpu_request(spec, Settings().resource_names).resources == resources
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,13 @@ from cluster.gpunode import Device, GpuNodeStatus, PodUse
 from cluster.names import GPU, MARKER
 from cluster.objects import Node, Pod
 from cluster.settings import Settings
-from extender.booking import book
-from extender.fit import fit
-from extender.host import Host
-from extender.ledger import Ledger
-from extender.placer import Placer
-from extender.reasons import Reason
-from extender.tenant import Tenant
+from extender.fit._node_rules import fit
+from extender.fit._reasons import Reason
+from extender.ledger._host import Host
+from extender.ledger._ledger import Ledger
+from extender.ledger._pod import PodInfo
+from extender.scoring._placer import Placer
+from extender.server._booking import book
 from lab import manifests
 
 NOW = 1_800_000_000.0
@@ -23,7 +23,7 @@ def at(seconds):
     return datetime.fromtimestamp(seconds, UTC)
 
 
-def tenant(name, gpus=1, *, node="", resource=GPU, owner="", card="", leaving=False, spec=None, **policy):
+def gpu_pod(name, gpus=1, *, node="", resource=GPU, owner="", card="", leaving=False, spec=None, **policy):
     """Its UID is its name. Policy keys are written with underscores."""
     pod = manifests.pod(
         name,
@@ -41,11 +41,11 @@ def tenant(name, gpus=1, *, node="", resource=GPU, owner="", card="", leaving=Fa
     }
     if owner:
         pod["metadata"]["ownerReferences"] = [{"uid": owner, "controller": True}]
-    return Tenant.of(Pod.model_validate(pod), SETTINGS)
+    return PodInfo.of(Pod.model_validate(pod), SETTINGS)
 
 
 def pinned(name, fraction, **more):
-    return tenant(name, resource=MARKER, fraction=str(fraction), **more)
+    return gpu_pod(name, resource=MARKER, fraction=str(fraction), **more)
 
 
 def use(name, used=0, *, replicas=1, peak=None, age=0, **more):
@@ -97,7 +97,7 @@ class Books:
         self.ledger.put_report(name, GpuNodeStatus(observed_at=at(self.now), devices=list(devices)))
 
     def run(self, name, gpus=1, *, node="n", **more):
-        self.ledger.put_tenant(tenant(name, gpus, node=node, **more))
+        self.ledger.put_pod(gpu_pod(name, gpus, node=node, **more))
 
     def state(self, node="n"):
         self.ledger.refresh(self.now)
@@ -108,7 +108,7 @@ class Books:
 
     def verdict(self, pod, node="n"):
         state = self.state(node)
-        return fit(self.ledger.informed(pod), state, self.ledger.settings)
+        return fit(self.ledger.request_with_peaks(pod), state, self.ledger.settings)
 
     def refusal(self, pod, node="n"):
         """Why the pod doesn't fit, or None if it does."""

@@ -6,8 +6,8 @@ import pytest
 
 from cluster.gpunode import Device, GpuNodeStatus
 from cluster.names import GPU
-from extender.dump import dump
-from tests.extender.builders import NOW, Books, at, device, tenant, use
+from extender.ledger._dump import dump
+from tests.extender.builders import NOW, Books, at, device, gpu_pod, use
 
 WARM = 601
 
@@ -34,13 +34,13 @@ def test_a_pod_is_charged_its_size_its_share_or_its_peak(policy, reading, charge
 
 def test_a_pod_is_charged_before_the_agent_sees_it():
     books = Books().node(device("A"))
-    books.book(tenant("p", memory="6000Mi"))
+    books.book(gpu_pod("p", memory="6000Mi"))
     assert books.free() == [14000]
 
 
 def test_a_reservation_and_the_bound_pod_are_one_charge():
     books = Books().node(device("A"))
-    books.book(tenant("p", memory="6000Mi"))
+    books.book(gpu_pod("p", memory="6000Mi"))
     books.run("p", memory="6000Mi")
     books.ledger.release("p", "n")
     assert books.free() == [14000]
@@ -49,7 +49,7 @@ def test_a_reservation_and_the_bound_pod_are_one_charge():
 
 def test_a_pod_that_lands_elsewhere_gives_its_reservation_back():
     books = Books().node(device("A")).node(device("B"), name="m")
-    books.book(tenant("p", memory="6000Mi"))
+    books.book(gpu_pod("p", memory="6000Mi"))
     books.run("p", node="m", memory="6000Mi")
     assert (books.free("n"), books.free("m")) == ([20000], [14000])
 
@@ -124,14 +124,14 @@ def test_h4_a_pod_that_ends_frees_its_memory_before_the_next_report():
     books = Books().node(device("A", use("p", 6000)))
     books.run("p", memory="6000Mi", leaving=True)
     assert books.free() == [14000]
-    books.ledger.drop_tenant("p")
+    books.ledger.drop_pod("p")
     assert books.free() == [20000]
 
 
 def test_memory_that_a_later_report_still_shows_in_use_is_not_free():
     books = Books().node(device("A", use("p", 6064)))
     books.run("p", memory="7000Mi")
-    books.ledger.drop_tenant("p")
+    books.ledger.drop_pod("p")
     books.now += 1
     books.report(device("A", use("p", 6064)))
     assert books.free() == [14000]
@@ -163,7 +163,7 @@ class TestAWorkloadsPeak:
     def test_is_forgotten_with_the_pod_that_showed_it(self):
         books = self.books(use("first", 12000, age=WARM))
         assert books.free() == [8000]
-        books.ledger.drop_tenant("first")
+        books.ledger.drop_pod("first")
         assert books.free() == [15000]
 
 
@@ -200,7 +200,7 @@ class TestWithoutFreshReadings:
         books.run("squatter", 0)
         books.now += 121
         assert books.free() == [15000]
-        books.ledger.drop_tenant("squatter")
+        books.ledger.drop_pod("squatter")
         assert books.free() == [20000]
 
     def test_labels_and_sizes_stand_in(self):
@@ -250,7 +250,7 @@ def test_a_deleted_node_leaves_nothing_behind():
     books.run("p")
     books.ledger.drop_host("n")
     assert not books.state().pools
-    books.ledger.drop_tenant("p")
+    books.ledger.drop_pod("p")
     books.ledger.refresh(NOW)
     assert not books.ledger.states
 
@@ -285,4 +285,4 @@ def test_a_pod_that_names_a_node_and_asks_for_absurd_amounts_costs_the_extender_
     for node in ("n", "m"):
         books.run(f"on-{node}", node=node, spec={"containers": [{"name": "main", "resources": absurd}]})
     books.node(device("D"), name="sane").ledger.refresh(NOW)
-    assert books.placer.scores(tenant("p").ask, ["n", "m", "sane"]) == {"n": 0, "m": 0, "sane": 10}
+    assert books.placer.scores(gpu_pod("p").request, ["n", "m", "sane"]) == {"n": 0, "m": 0, "sane": 10}

@@ -8,39 +8,39 @@ from types import SimpleNamespace
 
 from cluster.names import GPU
 from cluster.objects import Lease
-from extender.keeper import Keeper
-from extender.leadership import Leadership
-from extender.retry import Retrier
-from extender.tenant import Pending, Tenant
-from tests.extender.builders import NOW, SETTINGS, Books, at, device, pinned, tenant, use
+from extender.holders._planner import HolderPlanner
+from extender.ledger._pod import Pending, PodInfo
+from extender.server._leadership import Leadership
+from extender.server._retry import Retrier
+from tests.extender.builders import NOW, SETTINGS, Books, at, device, gpu_pod, pinned, use
 
 
 def test_a_holder_with_pods_outlasts_the_device_plugins_absence():
-    holder = replace(Tenant.holder("holder", "n", SETTINGS), uid="holder")
+    holder = replace(PodInfo.holder("holder", "n", SETTINGS), uid="holder")
     books = Books().node(device("A", use("holder"), replicas=1), device("B", replicas=1))
-    books.ledger.put_tenant(holder)
-    books.ledger.put_tenant(pinned("p", 0.3, node="n", card="A"))
-    keeper = Keeper(books.ledger)
+    books.ledger.put_pod(holder)
+    books.ledger.put_pod(pinned("p", 0.3, node="n", card="A"))
+    planner = HolderPlanner(books.ledger)
     books.node(offers={GPU: 0})
-    assert not any(keeper.review(NOW + seconds).delete for seconds in (0, 60))
+    assert not any(planner.review(NOW + seconds).delete for seconds in (0, 60))
 
-    books.ledger.drop_tenant("p")
-    keeper.review(NOW + 61)
-    assert [each.name for each in keeper.review(NOW + 90).delete] == ["holder"]
+    books.ledger.drop_pod("p")
+    planner.review(NOW + 61)
+    assert [each.name for each in planner.review(NOW + 90).delete] == ["holder"]
 
 
 def test_a_holders_failure_is_not_held_against_a_node_that_comes_back_much_later():
     books = Books().node(device("A", replicas=1))
-    keeper = Keeper(books.ledger)
-    keeper.failed("n", NOW)
+    planner = HolderPlanner(books.ledger)
+    planner.failed("n", NOW)
     books.ledger.drop_host("n")
     for seconds in (0, 3600):
-        keeper.review(NOW + seconds)
+        planner.review(NOW + seconds)
     assert not books.node(device("A", replicas=1)).state().holder_failed
 
 
 def test_a_pod_is_retried_though_room_appeared_before_the_watch_showed_it():
-    patched, pending, pod = [], {}, tenant("p", memory="10Gi")
+    patched, pending, pod = [], {}, gpu_pod("p", memory="10Gi")
 
     async def patch(path, _):
         patched.append(path)

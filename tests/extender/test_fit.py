@@ -5,10 +5,10 @@ import pytest
 from cluster.gpunode import PodUse
 from cluster.names import GPU
 from cluster.settings import Placement, Settings
-from extender.booking import pin
-from extender.reasons import Reason
+from extender.fit._reasons import Reason
+from extender.server._booking import pin
 from lab.manifests import container
-from tests.extender.builders import Books, device, pinned, tenant, use
+from tests.extender.builders import Books, device, gpu_pod, pinned, use
 
 PACKED = Settings(placement=Placement(allocation_policy="packed"))
 MPS = {"gpu.sharing-strategy": "mps"}
@@ -26,40 +26,40 @@ def one_card_full(settings=None, pods_on_the_other=1):
 
 def test_h1_twenty_three_pods_of_2000_mib_fit_46068():
     books = Books().node(device("A", memory=46068, replicas=24))
-    assert books.count_booked(tenant(f"p{n}", memory="2000Mi") for n in range(24)) == 23
+    assert books.count_booked(gpu_pod(f"p{n}", memory="2000Mi") for n in range(24)) == 23
 
 
 @pytest.mark.parametrize("policy", [{"fraction": "0.25"}, {}])
 def test_four_quarters_fit_an_odd_card_beside_an_mps_server(policy):
     books = Books().node(device("A", memory=22503, stray=28), labels=MPS)
-    assert books.count_booked(tenant(f"p{n}", **policy) for n in range(5)) == 4
+    assert books.count_booked(gpu_pod(f"p{n}", **policy) for n in range(5)) == 4
 
 
 def test_h3_a_tie_with_a_full_card_refuses_a_sized_pod():
-    assert one_card_full().refusal(tenant("p", memory="4000Mi")) is Reason.NO_MEMORY_ON_SOME
+    assert one_card_full().refusal(gpu_pod("p", memory="4000Mi")) is Reason.NO_MEMORY_ON_SOME
 
 
 def test_a_full_card_that_the_plugin_will_not_pick_is_no_obstacle():
-    (option,) = one_card_full(pods_on_the_other=0).verdict(tenant("p", memory="4000Mi"))
+    (option,) = one_card_full(pods_on_the_other=0).verdict(gpu_pod("p", memory="4000Mi"))
     assert ([card.uuid for card in option.cards], option.spare) == (["B"], 16000)
 
 
 @pytest.mark.parametrize(("others", "fits"), [(0, False), (1, False), (2, True)])
 def test_under_packed_the_fullest_card_is_the_one_that_counts(others, fits):
-    assert (one_card_full(PACKED, others).refusal(tenant("p", memory="4000Mi")) is None) == fits
+    assert (one_card_full(PACKED, others).refusal(gpu_pod("p", memory="4000Mi")) is None) == fits
 
 
 def test_unreported_pods_spread_over_the_cards_as_the_plugin_spreads_them():
     books = Books().node(device("A"), device("B"))
-    assert books.count_booked(tenant(f"p{n}", memory="12000Mi") for n in range(3)) == 2
+    assert books.count_booked(gpu_pod(f"p{n}", memory="12000Mi") for n in range(3)) == 2
 
 
 def test_a_pod_waits_if_overtaking_an_unreported_one_would_push_that_onto_a_full_card():
     books = one_card_full(pods_on_the_other=0)
-    books.book(tenant("first", memory="9000Mi"))
-    assert books.refusal(tenant("second", memory="500Mi")) is Reason.NO_MEMORY_ON_SOME
+    books.book(gpu_pod("first", memory="9000Mi"))
+    assert books.refusal(gpu_pod("second", memory="500Mi")) is Reason.NO_MEMORY_ON_SOME
     books.report(device("A", use("big")), device("B", use("first")))
-    assert books.refusal(tenant("second", memory="500Mi")) is None
+    assert books.refusal(gpu_pod("second", memory="500Mi")) is None
 
 
 def test_a_terminating_pods_replica_may_come_free_first():
@@ -67,50 +67,50 @@ def test_a_terminating_pods_replica_may_come_free_first():
     books.run("big", memory="18000Mi")
     books.run("small", memory="1000Mi")
     books.run("old", memory="1000Mi")
-    assert books.refusal(tenant("p", memory="4000Mi")) is None
+    assert books.refusal(gpu_pod("p", memory="4000Mi")) is None
     books.run("old", memory="1000Mi", leaving=True)
-    assert books.refusal(tenant("p", memory="4000Mi")) is Reason.NO_MEMORY_ON_SOME
+    assert books.refusal(gpu_pod("p", memory="4000Mi")) is Reason.NO_MEMORY_ON_SOME
 
 
 def test_an_unsized_pod_may_take_every_replica_of_several_odd_cards():
-    assert Books().node(device("A", memory=22503), device("B", memory=22503)).refusal(tenant("p", 8)) is None
+    assert Books().node(device("A", memory=22503), device("B", memory=22503)).refusal(gpu_pod("p", 8)) is None
 
 
 def test_an_unsized_pod_needs_its_share_of_a_shared_card_but_nothing_of_a_whole_one():
-    assert Books().node(device("A", stray=16000)).refusal(tenant("p")) is Reason.NO_MEMORY
-    assert Books().node(device("A", stray=16000, replicas=1)).refusal(tenant("p")) is None
+    assert Books().node(device("A", stray=16000)).refusal(gpu_pod("p")) is Reason.NO_MEMORY
+    assert Books().node(device("A", stray=16000, replicas=1)).refusal(gpu_pod("p")) is None
 
 
 def test_a_sized_pod_must_fit_every_free_whole_card():
     books = Books().node(device("A", replicas=1), device("B", replicas=1, stray=12000))
-    assert books.refusal(tenant("p", memory="7000Mi")) is None
-    assert books.refusal(tenant("p", memory="9000Mi")) is Reason.NO_MEMORY_ON_SOME
+    assert books.refusal(gpu_pod("p", memory="7000Mi")) is None
+    assert books.refusal(gpu_pod("p", memory="9000Mi")) is Reason.NO_MEMORY_ON_SOME
 
 
 def test_a_whole_card_that_is_being_vacated_is_not_taken_for_a_full_one():
     books = Books().node(device("A", use("old", 19000), replicas=1), device("B", replicas=1))
     books.run("old", leaving=True)
-    assert books.refusal(tenant("p", memory="9000Mi")) is None
+    assert books.refusal(gpu_pod("p", memory="9000Mi")) is None
 
 
 def test_b3_under_mps_a_size_above_one_replicas_part_is_hopeless():
     books = Books().node(device("A", memory=22500, replicas=2), labels=MPS)
-    assert books.refusal(tenant("p", memory="11000Mi")) is None
-    assert books.refusal(tenant("p", memory="12Gi")) is Reason.OVER_MPS_LIMIT
+    assert books.refusal(gpu_pod("p", memory="11000Mi")) is None
+    assert books.refusal(gpu_pod("p", memory="12Gi")) is Reason.OVER_MPS_LIMIT
 
 
 def test_b5_several_replicas_in_one_container_stay_off_mps_unless_allowed():
     two_containers = {"containers": [container("a"), container("b")]}
     books = Books().node(device("A"), labels=MPS)
-    assert books.refusal(tenant("p", 2)) is Reason.SEVERAL_ON_MPS
-    assert books.refusal(tenant("p", spec=two_containers)) is None
+    assert books.refusal(gpu_pod("p", 2)) is Reason.SEVERAL_ON_MPS
+    assert books.refusal(gpu_pod("p", spec=two_containers)) is None
     allowed = Books(Settings(placement=Placement(several_replicas_on_mps=True))).node(device("A"), labels=MPS)
-    assert allowed.refusal(tenant("p", 2)) is None
+    assert allowed.refusal(gpu_pod("p", 2)) is None
 
 
 def test_b5_an_option_says_whether_replicas_are_distinct_cards():
-    assert not Books().node(device("A")).verdict(tenant("p", 2))[0].distinct
-    assert Books().node(device("A"), device("B")).verdict(tenant("p", 2))[0].distinct
+    assert not Books().node(device("A")).verdict(gpu_pod("p", 2))[0].distinct
+    assert Books().node(device("A"), device("B")).verdict(gpu_pod("p", 2))[0].distinct
 
 
 @pytest.mark.parametrize(
@@ -130,23 +130,23 @@ def test_b5_an_option_says_whether_replicas_are_distinct_cards():
 )
 def test_b4_policy_against_a_time_sliced_l4(policy, reason):
     books = Books().node(device("A", utilization=100), labels={"mig.strategy": "single"})
-    assert books.refusal(tenant("p", **policy)) is reason
+    assert books.refusal(gpu_pod("p", **policy)) is reason
 
 
 def test_a_node_of_two_models_is_refused_only_while_the_wrong_one_is_free():
     cards = device("A", replicas=1), device("B", replicas=1, model="Tesla T4")
     books = Books().node(*cards)
-    assert books.refusal(tenant("p", models="L4")) is Reason.WRONG_MODEL_ON_SOME
+    assert books.refusal(gpu_pod("p", models="L4")) is Reason.WRONG_MODEL_ON_SOME
     books.run("other")
     books.report(cards[0], device("B", use("other"), replicas=1, model="Tesla T4"))
-    assert books.refusal(tenant("p", models="L4")) is None
+    assert books.refusal(gpu_pod("p", models="L4")) is None
 
 
 @pytest.mark.parametrize("resource", [GPU, SLICE, SLICE + ".shared"])
 def test_c1_a_size_is_checked_against_the_slice(resource):
     books = Books().node(device("MIG-1", parent="GPU-1", memory=9984, replicas=1, resource=resource))
-    assert books.refusal(tenant("p", resource=resource, memory="9Gi", sharing="mig")) is None
-    assert books.refusal(tenant("p", resource=resource, memory="10Gi")) is Reason.TOO_SMALL
+    assert books.refusal(gpu_pod("p", resource=resource, memory="9Gi", sharing="mig")) is None
+    assert books.refusal(gpu_pod("p", resource=resource, memory="10Gi")) is Reason.TOO_SMALL
 
 
 @pytest.mark.parametrize(
@@ -158,7 +158,7 @@ def test_c1_a_size_is_checked_against_the_slice(resource):
     ],
 )
 def test_c3_a_node_takes_no_pod_during_maintenance(labels, reason):
-    assert Books().node(device("A"), labels=labels).refusal(tenant("p")) is reason
+    assert Books().node(device("A"), labels=labels).refusal(gpu_pod("p")) is reason
 
 
 @pytest.mark.parametrize(
@@ -169,13 +169,13 @@ def test_i2_an_unhealthy_card_keeps_pods_away_until_the_plugin_withdraws_all_of_
     replicas, allocatable, reason
 ):
     cards = device("A", replicas=replicas, healthy=False), device("B", replicas=replicas)
-    assert Books().node(*cards, allocatable={GPU: allocatable}).refusal(tenant("p")) is reason
+    assert Books().node(*cards, allocatable={GPU: allocatable}).refusal(gpu_pod("p")) is reason
 
 
 def test_i3_unknown_memory_takes_unsized_pods_only():
     for books in (Books().node(device("A", memory=None, used_mib=None)), Books().node(offers={GPU: 4})):
-        assert books.refusal(tenant("p")) is None
-        assert books.refusal(tenant("p", memory="1Gi")) is Reason.MEMORY_UNKNOWN
+        assert books.refusal(gpu_pod("p")) is None
+        assert books.refusal(gpu_pod("p", memory="1Gi")) is Reason.MEMORY_UNKNOWN
 
 
 def test_h6_eviction_is_judged_by_the_node_without_its_victims():
@@ -202,12 +202,12 @@ def test_a_holder_with_no_pods_is_used_before_another_is_started(reported):
 
     booking = books.book(pinned("second", 0.3))
 
-    assert (booking.new_holder, booking.tenant.awaits) == (None, holder.name)
+    assert (booking.new_holder, booking.pod.awaited_holder) == (None, holder.name)
 
 
 def test_a_pod_stops_waiting_for_its_holder_when_the_node_is_deleted():
     books = Books().node(device("A", replicas=1))
-    waiting = books.book(pinned("p", 0.3)).tenant
+    waiting = books.book(pinned("p", 0.3)).pod
     assert pin(books.ledger, waiting, books.now) is None
     books.ledger.drop_host("n")
     assert pin(books.ledger, waiting, books.now) is Reason.UNKNOWN_NODE

@@ -6,8 +6,8 @@ from random import Random
 
 import pytest
 
-from extender.dump import dump
-from extender.reach import reach
+from extender.fit._plugin_choice import max_replicas_per_card
+from extender.ledger._dump import dump
 from lab.plugin import candidates
 from tests.extender.builders import Books, device, use
 from tests.extender.world import World
@@ -72,7 +72,7 @@ def test_reach_is_exactly_the_most_that_the_plugin_could_give_each_card(rule):
                 for picked in candidates(dict(enumerate(outcome)), 3, rule)
             }
         most = [max(outcome[index] for outcome in outcomes) - counts[index] for index in range(3)]
-        assert reach(list(books.state().cards), rule, wanted, 0) == most
+        assert max_replicas_per_card(list(books.state().cards), rule, wanted, 0) == most
 
 
 def _held(world):

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 import pytest
 import urllib3
 
-from extender.reasons import Reason
+from extender.fit._reasons import Reason
 from lab import manifests
 from lab.hardware import L4, T4, NodeSpec
 from lab.http import metric, probe
@@ -75,9 +75,9 @@ def test_the_verbs_answer_in_the_form_that_they_were_asked_in(service, kube, nod
         assert all(type(score) is int and 0 <= score <= 10 for score in scores.values())
         assert scores["l4"] > scores["full"]
 
-    tenant = kube.get("Pod", "tenant")
-    uids = {"Pods": [{"UID": tenant["metadata"]["uid"]}], "NumPDBViolations": 1}
-    victims = {"Pods": [tenant], "NumPDBViolations": 1}
+    gpu_pod = kube.get("Pod", "tenant")
+    uids = {"Pods": [{"UID": gpu_pod["metadata"]["uid"]}], "NumPDBViolations": 1}
+    victims = {"Pods": [gpu_pod], "NumPDBViolations": 1}
     for form in (
         {"NodeNameToMetaVictims": dict.fromkeys(("full", "t4"), uids)},
         {"NodeNameToVictims": {"full": victims}},

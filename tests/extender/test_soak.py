@@ -17,11 +17,11 @@ import urllib3
 from cluster.gpunode import GpuNode
 from cluster.objects import Node, Pod
 from cluster.policy import Policy
-from extender.dump import dump
-from extender.fit import fit
-from extender.ledger import Ledger
-from extender.reasons import Reason
-from extender.tenant import Tenant
+from extender.fit._node_rules import fit
+from extender.fit._reasons import Reason
+from extender.ledger._dump import dump
+from extender.ledger._ledger import Ledger
+from extender.ledger._pod import PodInfo
 from lab import manifests, program
 from lab.hardware import NodeSpec
 from lab.helm import NAMESPACE
@@ -116,7 +116,7 @@ def rebuilt(cluster):
     pods, reports = listed(Pod), {each.metadata.name: each.status for each in listed(GpuNode)}
     ledger = Ledger.of(cluster.installed.settings, listed(Node), pods, reports)
     ledger.refresh(time.time())
-    return ledger, [Tenant.of(pod, ledger.settings) for pod in pods if not pod.spec.node_name]
+    return ledger, [PodInfo.of(pod, ledger.settings) for pod in pods if not pod.spec.node_name]
 
 
 @pytest.mark.timeout(300 + PODS)
@@ -160,13 +160,12 @@ def test_churn_through_crashes_ends_with_a_true_ledger(cluster, installed, plane
 
         def at_rest():
             ledger, waiting = rebuilt(cluster)
-            for tenant in waiting:
+            for pod in waiting:
                 verdicts = (
-                    fit(ledger.informed(tenant), node, ledger.settings) for node in ledger.states.values()
+                    fit(ledger.request_with_peaks(pod), node, ledger.settings)
+                    for node in ledger.states.values()
                 )
-                assert all(isinstance(verdict, Reason) for verdict in verdicts), (
-                    f"{tenant.name} fits, and waits"
-                )
+                assert all(isinstance(verdict, Reason) for verdict in verdicts), f"{pod.name} fits, and waits"
             for replica in installed.schedulers:
                 assert replica["extender"].ready()
                 assert cluster.ledger(replica["extender"]) == dump(ledger)

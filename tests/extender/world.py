@@ -10,16 +10,16 @@ from dataclasses import dataclass, field, replace
 from cluster.gpunode import GpuNodeStatus
 from cluster.names import GPU
 from cluster.settings import Placement, Settings
-from extender.booking import Booking, pin
-from extender.dump import dump
-from extender.keeper import Keeper
-from extender.reasons import Reason
-from extender.tenant import Tenant
+from extender.fit._reasons import Reason
+from extender.holders._planner import HolderPlanner
+from extender.ledger._dump import dump
+from extender.ledger._pod import PodInfo
+from extender.server._booking import Booking, pin
 from lab.plugin import candidates, choose
-from tests.extender.builders import NOW, Books, at, device, pinned, tenant, use
+from tests.extender.builders import NOW, Books, at, device, gpu_pod, pinned, use
 
 MEMORY = 1000
-PROBE = tenant("probe", memory="1Mi")
+PROBE = gpu_pod("probe", memory="1Mi")
 PACE = {
     "arrive": 16,
     "write_bind": 20,
@@ -61,9 +61,9 @@ class World:
             name: Machine([f"{name}-{n}" for n in range(cards)], replicas)
             for name, (cards, replicas) in shapes.items()
         }
-        self.pods: dict[str, Tenant] = {}  # bound, as the API server has them
+        self.pods: dict[str, PodInfo] = {}  # bound, as the API server has them
         self.events: deque = deque()  # what the pod watch has yet to deliver
-        self.binds: list[Tenant] = []  # reserved, and not yet written
+        self.binds: list[PodInfo] = []  # reserved, and not yet written
         self.seen = Counter()
         self.pace = [
             usual * rng.choice([0.3, 1, 3]) for usual in PACE.values()
@@ -85,7 +85,7 @@ class World:
         self.binds.clear()
         self.events.clear()
         self.fill(self.books)
-        self.keeper = Keeper(self.ledger)
+        self.planner = HolderPlanner(self.ledger)
 
     def fill(self, books):
         for name, machine in self.machines.items():
@@ -93,8 +93,8 @@ class World:
             if machine.stored:
                 books.ledger.put_report(name, machine.stored)
         for pod in self.pods.values():
-            books.ledger.put_tenant(pod)
-        books.ledger.distrust_history()
+            books.ledger.put_pod(pod)
+        books.ledger.mark_unreported_uncertain()
         books.ledger.refresh(self.now)
 
     def arrive(self):
@@ -104,22 +104,22 @@ class World:
         if node == "whole" and rng.random() < 0.75:
             pod = pinned(name, size / MEMORY)
         elif rng.random() < 0.15:
-            pod = tenant(name)
+            pod = gpu_pod(name)
         elif rng.random() < 0.5:  # the largest that the ledger allows, so that any slack in its rules shows
-            larger_first = (tenant(name, memory=f"{mib}Mi") for mib in (950, 700, 450, 200))
+            larger_first = (gpu_pod(name, memory=f"{mib}Mi") for mib in (950, 700, 450, 200))
             pod = next(
-                (p for p in larger_first if not self.books.refusal(p, node)), tenant(name, memory="10Mi")
+                (p for p in larger_first if not self.books.refusal(p, node)), gpu_pod(name, memory="10Mi")
             )
         else:
-            pod = tenant(name, rng.choice([1, 1, 1, 2]), memory=f"{size}Mi")
+            pod = gpu_pod(name, rng.choice([1, 1, 1, 2]), memory=f"{size}Mi")
         if isinstance(booking := self.books.book(pod, node), Booking):
-            self.binds += filter(None, (booking.new_holder, booking.tenant))
+            self.binds += filter(None, (booking.new_holder, booking.pod))
 
     def write_bind(self):
         if not self.binds:
             return
         pod = self.binds.pop(self.rng.randrange(len(self.binds)))
-        if pod.awaits:
+        if pod.awaited_holder:
             outcome = pin(self.ledger, pod, self.now)
             if outcome is None:
                 self.binds.append(pod)
@@ -136,20 +136,20 @@ class World:
             pod = self.binds.pop(self.rng.randrange(len(self.binds)))
             self.ledger.release(pod.key, pod.node)
             if pod.is_holder:
-                self.keeper.failed(pod.node, self.now)
+                self.planner.failed(pod.node, self.now)
 
     def tend(self):
-        orders = self.keeper.review(self.now)
-        self.binds += orders.start
-        self.seen["recoveries"] += bool(orders.start)
-        for holder in orders.delete:
+        plan = self.planner.review(self.now)
+        self.binds += plan.start
+        self.seen["recoveries"] += bool(plan.start)
+        for holder in plan.delete:
             if holder.key in self.pods:
                 self.remove(holder.key)
 
     def deliver(self):
         if self.events:
             key, pod = self.events.popleft()
-            self.ledger.put_tenant(pod) if pod else self.ledger.drop_tenant(key)
+            self.ledger.put_pod(pod) if pod else self.ledger.drop_pod(key)
 
     # The API server, the kubelet and the plugin.
 
@@ -169,7 +169,7 @@ class World:
             return
         pod = self.rng.choice(waiting)
         machine = self.machines[pod.node]
-        wanted = sum(claim.count for claim in pod.ask.gpus.claims)
+        wanted = sum(wanted.count for wanted in pod.request.gpus.resources)
         cards = choose(machine.in_use(), machine.replicas, wanted, self.rule, self.rng)
         assert cards is not None, f"the kubelet refused {pod.name}"
         machine.given[pod.key] = cards
@@ -178,7 +178,9 @@ class World:
         """Changes a pod that the ledger took for settled. Only with `races` can that upset a booking."""
         on_the_way = {pod.node for pod in (*self.binds, *self.unadmitted())}
         settled = [
-            p for p in self.pods.values() if self.races or not p.ask.gpus.claims or p.node not in on_the_way
+            p
+            for p in self.pods.values()
+            if self.races or not p.request.gpus.resources or p.node not in on_the_way
         ]
         if settled := list(filter(among, settled)):
             change(self.rng.choice(settled))
@@ -201,10 +203,10 @@ class World:
     def stampede(self):
         """The worst race: as a large pod is bound, the cards that it can't get lose their small pods."""
         self.settle()
-        larger_first = (tenant(f"late-{self.now}", memory=f"{mib}Mi") for mib in (950, 700, 450))
+        larger_first = (gpu_pod(f"late-{self.now}", memory=f"{mib}Mi") for mib in (950, 700, 450))
         bookings = (self.books.book(pod, "shared") for pod in larger_first)
         if booking := next((each for each in bookings if isinstance(each, Booking)), None):
-            self.put(booking.tenant)
+            self.put(booking.pod)
             for card in self.machines["shared"].cards:
                 if card not in [each.uuid for each in booking.option.cards]:
                     for pod in sorted(self.on(card), key=self.size)[:-1]:
@@ -244,7 +246,7 @@ class World:
         return [pod for key, pod in self.pods.items() if key in given and card in (pod.card, *given[key])]
 
     def size(self, pod):
-        return pod.ask.policy.size_on(MEMORY) or 0
+        return pod.request.policy.size_on(MEMORY) or 0
 
     def overbooked(self):
         cards = (card for machine in self.machines.values() for card in machine.cards)

@@ -6,9 +6,9 @@ from random import Random
 import numpy as np
 import pytest
 
-from extender.mix import WINDOW, Mix
-from extender.worth import gap_worth
-from tests.extender.builders import pinned, tenant
+from extender.scoring._demand import WINDOW, Mix
+from extender.scoring._gap_value import gap_worth
+from tests.extender.builders import gpu_pod, pinned
 from tests.packing.town import Town, needing
 
 
@@ -45,37 +45,37 @@ def test_worth_is_finite_and_rises_for_any_mix():
 
 def test_it_keeps_a_gap_that_pods_will_fill_where_best_fit_would_spoil_it():
     town = Town().add("a", "b", *spare(100), replicas=8)
-    town.place(tenant("on-a", fraction="0.5"), "a")
-    town.place(tenant("on-b", fraction="0.35"), "b")
-    small = tenant("small", fraction="0.15")
+    town.place(gpu_pod("on-a", fraction="0.5"), "a")
+    town.place(gpu_pod("on-b", fraction="0.35"), "b")
+    small = gpu_pod("small", fraction="0.15")
     assert town.ranking(small)[0] == "a"
-    town.learn([*many(tenant("half", fraction="0.5"), 400), *many(small, 10)])
+    town.learn([*many(gpu_pod("half", fraction="0.5"), 400), *many(small, 10)])
     assert town.ranking(small)[0] == "b"
 
 
 def test_it_keeps_a_model_for_the_pods_that_need_it():
     town = Town().add("a-rare", model="NVIDIA A100", replicas=1).add(*spare(100), replicas=1)
-    assert town.ranking(tenant("any"))[0] == "a-rare"
-    town.learn([*many(tenant("any"), 100), *many(tenant("choosy", models="A100"), 5)])
-    assert town.ranking(tenant("any"))[-1] == "a-rare"
+    assert town.ranking(gpu_pod("any"))[0] == "a-rare"
+    town.learn([*many(gpu_pod("any"), 100), *many(gpu_pod("choosy", models="A100"), 5)])
+    assert town.ranking(gpu_pod("any"))[-1] == "a-rare"
 
 
 def test_it_keeps_the_only_node_that_a_large_pod_could_use():
     town = Town().add("a-big", cards=8, replicas=1, cpu=128).add(*spare(20), cards=8, replicas=1, cpu=96)
     usual = needing(pinned("usual", 0.5), cpu=4)
-    town.learn([*many(usual, 100), needing(tenant("large", 8), cpu=120)])
+    town.learn([*many(usual, 100), needing(gpu_pod("large", 8), cpu=120)])
     assert town.ranking(usual)[-1] == "a-big"
 
 
 def test_the_last_empty_node_is_kept_even_for_a_rare_multi_gpu_pod():
-    hungry = needing(tenant("hungry"), cpu=24)  # it strands less on an empty node
-    usual = needing(tenant("usual"), cpu=11)
+    hungry = needing(gpu_pod("hungry"), cpu=24)  # it strands less on an empty node
+    usual = needing(gpu_pod("usual"), cpu=11)
 
     def best(*empty):
         town = Town().add(*empty, *spare(40), cards=8, replicas=1, cpu=96)
         for node in spare(40):
-            town.place(needing(tenant(f"on-{node}"), cpu=12), node)
-        town.learn([*many(hungry, 100), *many(usual, 1000), *many(tenant("eight", 8), 4)])
+            town.place(needing(gpu_pod(f"on-{node}"), cpu=12), node)
+        town.learn([*many(hungry, 100), *many(usual, 1000), *many(gpu_pod("eight", 8), 4)])
         return town.ranking(hungry)[0]
 
     assert best(*(f"empty-{n}" for n in range(40))).startswith("empty")
@@ -84,27 +84,27 @@ def test_the_last_empty_node_is_kept_even_for_a_rare_multi_gpu_pod():
 
 def test_it_lets_a_nearly_empty_node_drain_for_multi_gpu_pods():
     town = Town().add("a", "b", *spare(20), cards=8, replicas=1)
-    town.place(tenant("on-a"), "a")
-    town.place(tenant("on-b", 4), "b")
-    town.learn([*many(tenant("one"), 200), *many(tenant("eight", 8), 10)])
-    assert town.ranking(tenant("p"))[:2] == ["b", "a"]
+    town.place(gpu_pod("on-a"), "a")
+    town.place(gpu_pod("on-b", 4), "b")
+    town.learn([*many(gpu_pod("one"), 200), *many(gpu_pod("eight", 8), 10)])
+    assert town.ranking(gpu_pod("p"))[:2] == ["b", "a"]
 
 
 def test_draining_is_worth_more_once_pods_are_seen_to_leave():
     town = Town().add(*spare(20), cards=8, replicas=1)
-    town.learn([*many(tenant("one"), 20), tenant("eight", 8)])
+    town.learn([*many(gpu_pod("one"), 20), gpu_pod("eight", 8)])
     still = town.placer.prices.draining.max()
-    for pod in many(tenant("brief", node="spare-000"), 21):
-        town.ledger.put_tenant(pod)
-        town.ledger.drop_tenant(pod.key)
-    town.learn([*many(tenant("more"), 20), tenant("another", 8)])
+    for pod in many(gpu_pod("brief", node="spare-000"), 21):
+        town.ledger.put_pod(pod)
+        town.ledger.drop_pod(pod.key)
+    town.learn([*many(gpu_pod("more"), 20), gpu_pod("another", 8)])
     assert town.placer.prices.draining.max() == pytest.approx(7.5 * still)
 
 
 def test_it_keeps_a_roomy_card_s_last_replica_for_a_large_pod():
     town = Town().add("a", *spare(100), replicas=2)
-    small, large = tenant("small", fraction="0.1"), tenant("large", fraction="0.8")
-    town.place(tenant("first", fraction="0.1"), "a")
+    small, large = gpu_pod("small", fraction="0.1"), gpu_pod("large", fraction="0.8")
+    town.place(gpu_pod("first", fraction="0.1"), "a")
     town.learn([*many(small, 200), *many(large, 200)])
     assert town.ranking(small)[0] != "a"
     assert town.ranking(large)[0] == "a"
@@ -113,42 +113,45 @@ def test_it_keeps_a_roomy_card_s_last_replica_for_a_large_pod():
 def test_where_replicas_run_out_first_small_pods_take_small_cards_and_large_pods_large_ones():
     town = Town().add(*(f"large{n}" for n in range(40)), memory=80000, replicas=8)
     town.add(*(f"small{n}" for n in range(40)), replicas=8)
-    town.learn(tenant(f"p{n}", memory=("3Gi", "5Gi", "14Gi")[n % 3]) for n in range(300))
-    assert [town.ranking(tenant("p", memory=size))[0] for size in ("3Gi", "14Gi")] == ["small0", "large0"]
+    town.learn(gpu_pod(f"p{n}", memory=("3Gi", "5Gi", "14Gi")[n % 3]) for n in range(300))
+    assert [town.ranking(gpu_pod("p", memory=size))[0] for size in ("3Gi", "14Gi")] == ["small0", "large0"]
 
 
 def test_large_cards_are_kept_for_the_pods_that_need_them():
     town = Town().add(*(f"large{n}" for n in range(10)), memory=80000, replicas=8)
     town.add(*(f"small{n}" for n in range(10)), replicas=8)
-    town.learn(tenant(f"p{n}", memory=("4Gi", "18Gi", "70Gi")[n % 3]) for n in range(60))
-    assert town.ranking(tenant("p", memory="18Gi"))[0] == "small0"
+    town.learn(gpu_pod(f"p{n}", memory=("4Gi", "18Gi", "70Gi")[n % 3]) for n in range(60))
+    assert town.ranking(gpu_pod("p", memory="18Gi"))[0] == "small0"
 
 
 def test_the_mix_counts_a_pod_once_and_forgets_the_oldest():
-    mix, old, new = Mix(), tenant("old", memory="1Gi"), tenant("new", memory="2Gi")
-    for pod in (old, old, tenant("cpu", 0), tenant("bad", memory="lots")):
+    mix, old, new = Mix(), gpu_pod("old", memory="1Gi"), gpu_pod("new", memory="2Gi")
+    for pod in (old, old, gpu_pod("cpu", 0), gpu_pod("bad", memory="lots")):
         mix.see(pod)
-    assert mix.summary() == [(old.ask, 1)]
+    assert mix.summary() == [(old.request, 1)]
     for pod in many(new, WINDOW):
         mix.see(pod)
-    assert mix.summary() == [(new.ask, WINDOW)]
+    assert mix.summary() == [(new.request, WINDOW)]
 
 
 def test_after_a_restart_the_mix_comes_back_from_the_ledger():
     town = Town().add("a", "b", replicas=8)
-    for pod in [*many(tenant("p", memory="2Gi", node="a"), 3), tenant("q", node="b")]:
-        town.ledger.put_tenant(pod)
+    for pod in [*many(gpu_pod("p", memory="2Gi", node="a"), 3), gpu_pod("q", node="b")]:
+        town.ledger.put_pod(pod)
     town.placer.refresh(town.now)
     town.placer.recall()
-    assert [(ask.policy.memory, pods) for ask, pods in town.placer.mix.summary()] == [(2048, 3), (None, 1)]
+    assert [(request.policy.memory, pods) for request, pods in town.placer.mix.summary()] == [
+        (2048, 3),
+        (None, 1),
+    ]
 
 
 def test_prices_are_worked_out_again_only_when_much_has_changed():
     town = Town().add(*spare(10))
-    town.learn(many(tenant("p"), 100))
-    for pod in many(tenant("q"), 10):
+    town.learn(many(gpu_pod("p"), 100))
+    for pod in many(gpu_pod("q"), 10):
         town.placer.mix.see(pod)
     assert town.placer.lesson() is None
     town.add("other", model="Tesla T4")
-    assert town.ranking(tenant("r", models="T4")) == ["other"], "it ranks a kind that has no prices yet"
+    assert town.ranking(gpu_pod("r", models="T4")) == ["other"], "it ranks a kind that has no prices yet"
     assert town.placer.lesson() is not None

@@ -5,10 +5,10 @@ from random import Random
 import numpy as np
 import pytest
 
-from extender.fit import fit
-from extender.placer import Placer
-from extender.reasons import Reason
-from tests.extender.builders import pinned, tenant
+from extender.fit._node_rules import fit
+from extender.fit._reasons import Reason
+from extender.scoring._placer import Placer
+from tests.extender.builders import gpu_pod, pinned
 from tests.packing.town import Town, needing
 
 
@@ -17,8 +17,8 @@ def any_pod(name, rng):
     pod = rng.choice(
         [
             lambda: pinned(name, rng.choice([0.001, 0.3, 0.5, 1]), **policy),
-            lambda: tenant(name, rng.choice([1, 1, 2, 4]), **policy),
-            lambda: tenant(
+            lambda: gpu_pod(name, rng.choice([1, 1, 2, 4]), **policy),
+            lambda: gpu_pod(
                 name, rng.choice([1, 1, 2]), memory=rng.choice(["1Mi", "3Gi", "9Gi", "30Gi"]), **policy
             ),
         ]
@@ -40,13 +40,13 @@ def test_it_ranks_exactly_the_nodes_that_fit_and_as_a_new_placer_would(seed):
             town.ledger.drop_host(gone := rng.choice(list(town.devices)))
             del town.devices[gone]
         if running and rng.random() < 0.3:
-            town.ledger.drop_tenant(running.pop(rng.randrange(len(running))))
+            town.ledger.drop_pod(running.pop(rng.randrange(len(running))))
 
         pod = any_pod(f"p{step}", rng)
         town.learn([pod])
         ranking, states, settings = town.ranking(pod), town.ledger.states, town.ledger.settings
-        fitting = [n for n in town.devices if not isinstance(fit(pod.ask, states[n], settings), Reason)]
-        assert sorted(ranking) == fitting == town.placer.sift(pod.ask, list(town.devices))[0]
+        fitting = [n for n in town.devices if not isinstance(fit(pod.request, states[n], settings), Reason)]
+        assert sorted(ranking) == fitting == town.placer.sift(pod.request, list(town.devices))[0]
 
         fresh = Placer(town.ledger)
         fresh._stock.kinds, fresh.prices = dict(town.placer._stock.kinds), town.placer.prices
@@ -62,37 +62,40 @@ def test_it_ranks_exactly_the_nodes_that_fit_and_as_a_new_placer_would(seed):
 
 
 def _costs(placer, pod, nodes):
-    _, cost = placer._order(pod.ask)
+    _, cost = placer._order(pod.request)
     assert np.isfinite(cost).all()
     return [cost[placer._stock.names.index(node)] for node in nodes]
 
 
 def test_scores_fall_with_rank_and_only_the_best_has_ten():
     town = Town().add(*(f"n{n:03}" for n in range(300)))
-    scores = list(town.scores(tenant("p", memory="1Gi")).values())
+    scores = list(town.scores(gpu_pod("p", memory="1Gi")).values())
     assert scores[:6] == [10, 9, 8, 7, 6, 5]
     assert scores == sorted(scores, reverse=True)
     assert scores[-1] > 0
 
 
 def test_the_short_list_is_the_best_candidate_that_fits():
-    town, pod = Town().add("a", stray=19000).add("b", stray=9000).add("c", "d"), tenant("p", memory="4Gi")
+    town, pod = Town().add("a", stray=19000).add("b", stray=9000).add("c", "d"), gpu_pod("p", memory="4Gi")
     town.placer.refresh(town.now)
-    assert town.placer.short_list(pod.ask, set("abcd")) == ["b"]
-    assert town.placer.short_list(pod.ask, {"a", "d", "unknown"}) == ["d"]
-    assert town.placer.short_list(pod.ask, {"a"}) == []
+    assert town.placer.short_list(pod.request, set("abcd")) == ["b"]
+    assert town.placer.short_list(pod.request, {"a", "d", "unknown"}) == ["d"]
+    assert town.placer.short_list(pod.request, {"a"}) == []
 
 
 def test_the_short_list_is_empty_once_foreseen_pods_leave_no_room_but_nothing_is_refused():
-    town, pod = Town().add("a"), tenant("p", memory="4Gi")
-    town.placer.foresee(tenant("first", fraction="1"), "a", town.now)
+    town, pod = Town().add("a"), gpu_pod("p", memory="4Gi")
+    town.placer.foresee(gpu_pod("first", fraction="1"), "a", town.now)
     town.placer.refresh(town.now)
-    assert town.placer.short_list(pod.ask, {"a"}) == []
-    assert town.placer.sift(pod.ask, ["a"]) == (["a"], {})
+    assert town.placer.short_list(pod.request, {"a"}) == []
+    assert town.placer.sift(pod.request, ["a"]) == (["a"], {})
 
 
 def test_the_short_list_leaves_a_prefer_no_schedule_taint_to_the_scheduler():
-    town, pod = Town().add("a", "b", stray=9000, shunned=True).add("c", "d"), tenant("p", memory="4Gi")
+    town, pod = (
+        Town().add("a", "b", stray=9000, prefer_no_schedule=True).add("c", "d"),
+        gpu_pod("p", memory="4Gi"),
+    )
     town.placer.refresh(town.now)
-    assert town.placer.short_list(pod.ask, set("abcd")) == ["a", "c"]
-    assert town.placer.short_list(pod.ask, set("ab")) == ["a"]
+    assert town.placer.short_list(pod.request, set("abcd")) == ["a", "c"]
+    assert town.placer.short_list(pod.request, set("ab")) == ["a"]

@@ -5,7 +5,7 @@ from statistics import fmean
 
 import pytest
 
-from extender import placer
+from extender.scoring import _placer as placer
 from gpupack.replay.run import POLICIES, Rules, run
 from gpupack.replay.trace import Job, Machine, Shape, arrivals
 from tests.packing import traces

@@ -5,13 +5,13 @@ from collections import Counter
 import pytest
 
 from cluster.names import GPU, MARKER
-from extender.placer import FORESIGHT_SECONDS
-from tests.extender.builders import pinned, tenant
+from extender.scoring._placer import FORESIGHT_SECONDS
+from tests.extender.builders import gpu_pod, pinned
 from tests.packing.town import Town, needing
 
 
 def quarters(count, **policy):
-    return [tenant(f"quarter-{n}", fraction="0.25", **policy) for n in range(count)]
+    return [gpu_pod(f"quarter-{n}", fraction="0.25", **policy) for n in range(count)]
 
 
 @pytest.mark.parametrize("rule", ["distributed", "packed"])
@@ -20,43 +20,43 @@ def quarters(count, **policy):
 def test_h7_quarters_share_one_card_or_spread(rule, nodes, card):
     for strategy, used in (("pack", 1), ("spread", 4)):
         town = Town(rule).add(*(f"n{n}" for n in range(nodes)), **card)
-        town.learn(tenant(f"earlier-{n}", fraction="0.25") for n in range(nodes))
+        town.learn(gpu_pod(f"earlier-{n}", fraction="0.25") for n in range(nodes))
         assert len({town.place(pod) for pod in quarters(4, strategy=strategy)}) == used
 
 
 @pytest.mark.parametrize("size", ["10Mi", "100Mi", "1Gi", "3Gi"])
 def test_small_pods_pack_up_to_the_last_replica(size):
     town = Town().add("a", "b")
-    assert [town.place(tenant(f"p{n}", memory=size)) for n in range(5)] == list("aaaab")
+    assert [town.place(gpu_pod(f"p{n}", memory=size)) for n in range(5)] == list("aaaab")
 
 
 def test_the_tightest_card_that_fits_comes_first():
     town = Town().add("a", "b", "c", "d")
     for node, size in (("b", "6000Mi"), ("c", "12000Mi"), ("d", "17000Mi")):
-        town.place(tenant(node, memory=size), node)
-    assert town.ranking(tenant("p", memory="4000Mi")) == ["c", "b", "a"]
-    assert town.ranking(tenant("p", memory="4000Mi", strategy="spread")) == ["a", "b", "c"]
-    assert town.scores(tenant("p", memory="4000Mi")) == {"a": 8, "b": 9, "c": 10, "d": 0}
+        town.place(gpu_pod(node, memory=size), node)
+    assert town.ranking(gpu_pod("p", memory="4000Mi")) == ["c", "b", "a"]
+    assert town.ranking(gpu_pod("p", memory="4000Mi", strategy="spread")) == ["a", "b", "c"]
+    assert town.scores(gpu_pod("p", memory="4000Mi")) == {"a": 8, "b": 9, "c": 10, "d": 0}
 
 
 def test_three_pods_of_any_sizes_keep_to_one_of_two_nodes():
     town = Town().add("a", "b", cards=2)
-    assert {town.place(tenant(size, memory=size)) for size in ("4Gi", "9Gi", "2Gi")} == {"a"}
+    assert {town.place(gpu_pod(size, memory=size)) for size in ("4Gi", "9Gi", "2Gi")} == {"a"}
 
 
 @pytest.mark.parametrize("size", ["4Gi", "10Gi", "18Gi"])
 @pytest.mark.parametrize(("resource", "replicas"), [(GPU, 4), (GPU, 1), (MARKER, 1)])
 def test_a_pod_takes_the_smallest_card_that_will_do(size, resource, replicas):
     town = Town().add("a-large", memory=80000, replicas=replicas).add("b-small", replicas=replicas)
-    pods = (tenant(memory, resource=resource, memory=memory) for memory in (size, "75Gi"))
+    pods = (gpu_pod(memory, resource=resource, memory=memory) for memory in (size, "75Gi"))
     assert [town.place(pod) for pod in pods] == ["b-small", "a-large"]
 
 
 @pytest.mark.parametrize(
     ("make", "replicas"),
     [
-        (tenant, 4),
-        (lambda name: tenant(name, memory="4Gi", strategy="spread"), 4),
+        (gpu_pod, 4),
+        (lambda name: gpu_pod(name, memory="4Gi", strategy="spread"), 4),
         (lambda name: pinned(name, 0.2, strategy="spread"), 1),
     ],
 )
@@ -67,49 +67,49 @@ def test_pods_that_want_room_stay_level_across_nodes_once_every_card_has_one(mak
 
 def test_a_node_is_judged_by_the_card_that_the_plugin_will_give():
     town = Town().add("a", cards=2).add("b")
-    town.place(tenant("on-a", memory="15000Mi"), "a")  # a perfect fit, but the other card is next
-    town.place(tenant("on-b", memory="8000Mi"), "b")
-    assert town.ranking(tenant("p", memory="5000Mi")) == ["b", "a"]
+    town.place(gpu_pod("on-a", memory="15000Mi"), "a")  # a perfect fit, but the other card is next
+    town.place(gpu_pod("on-b", memory="8000Mi"), "b")
+    assert town.ranking(gpu_pod("p", memory="5000Mi")) == ["b", "a"]
 
 
 def test_b1_unsized_pods_go_three_to_a_card():
     town = Town().add("a", "b", memory=22500)
-    nodes = [town.place(tenant(f"p{n}"), used=582, utilization=99) for n in range(6)]
+    nodes = [town.place(gpu_pod(f"p{n}"), used=582, utilization=99) for n in range(6)]
     assert Counter(nodes) == {"a": 3, "b": 3}
 
 
 def test_an_unsized_pod_goes_where_the_most_memory_is_free():
     town = Town().add("small").add("large", memory=80000, stray=40000).add("littered", stray=9000)
-    assert town.ranking(tenant("p")) == ["large", "small", "littered"]
+    assert town.ranking(gpu_pod("p")) == ["large", "small", "littered"]
 
 
 def test_whole_card_pods_pack_so_that_whole_nodes_stay_free():
     town = Town().add("a", "b", "c", cards=4, replicas=1)
-    town.place(tenant("first"), "b")
-    assert [town.place(tenant(f"p{n}")) for n in range(4)] == list("bbba")
+    town.place(gpu_pod("first"), "b")
+    assert [town.place(gpu_pod(f"p{n}")) for n in range(4)] == list("bbba")
 
 
 def test_whole_card_pods_spread_on_request():
     town = Town().add("a", "b", "c", cards=4, replicas=1)
-    assert [town.place(tenant(f"p{n}", strategy="spread")) for n in range(3)] == list("abc")
+    assert [town.place(gpu_pod(f"p{n}", strategy="spread")) for n in range(3)] == list("abc")
 
 
 def test_a_whole_card_pod_avoids_a_card_that_something_else_is_using():
     town = Town().add("a", replicas=1, stray=4000).add("b", replicas=1, stray=300, cards=8)
-    assert town.ranking(tenant("p")) == ["b", "a"]
+    assert town.ranking(gpu_pod("p")) == ["b", "a"]
 
 
 def test_a_fraction_prefers_a_shared_card_and_an_unsized_pod_one_of_its_own():
     town = Town().add("shared", utilization=100).add("whole", replicas=1)
-    assert town.ranking(tenant("p", fraction="0.9")) == ["shared", "whole"]
-    assert town.ranking(tenant("p")) == ["whole", "shared"]
+    assert town.ranking(gpu_pod("p", fraction="0.9")) == ["shared", "whole"]
+    assert town.ranking(gpu_pod("p")) == ["whole", "shared"]
 
 
 @pytest.mark.parametrize("policy", [{}, {"memory": "1Gi"}, {"memory": "1Gi", "strategy": "spread"}])
 def test_b5_several_replicas_prefer_distinct_cards(policy):
     town = Town().add("one", memory=80000).add("uneven", cards=2).add("two", cards=2, stray=5000)
-    town.place(tenant("earlier", memory="1Gi"), "uneven")
-    pod = tenant("p", 2, **policy)
+    town.place(gpu_pod("earlier", memory="1Gi"), "uneven")
+    pod = gpu_pod("p", 2, **policy)
     assert town.ranking(pod)[0] == "two"
     assert [node for node in town.devices if town.verdict(pod, node)[0].distinct] == ["two"]
 
@@ -121,16 +121,16 @@ def test_nodes_without_fresh_readings_rank_last(policy):
     town.add("b-unmeasured", used_mib=None).add("c-busy", utilization=100, stray=9000)
     town.node(name="a-silent", offers={GPU: 4}, labels={"gpu.memory": "20000", "gpu.replicas": "4"})
     town.devices["a-silent"] = []
-    pod = tenant("p", **policy)
+    pod = gpu_pod("p", **policy)
     assert len(town.ranking(pod)) == 4
     assert town.scores(pod) == {"c-busy": 10, "a-stale": 0, "b-unmeasured": 0, "a-silent": 0}
 
 
 def test_with_no_fresh_readings_anywhere_pods_still_pack():
     town = Town().add("a", "b")
-    town.place(tenant("first", memory="4Gi"), "b")
+    town.place(gpu_pod("first", memory="4Gi"), "b")
     town.now += 3600
-    assert town.scores(tenant("p", memory="4Gi")) == {"a": 9, "b": 10}
+    assert town.scores(gpu_pod("p", memory="4Gi")) == {"a": 9, "b": 10}
 
 
 @pytest.mark.parametrize("policy", [{}, {"memory": "4Gi"}])
@@ -138,7 +138,7 @@ def test_i3_unknown_utilization_is_not_idle(policy):
     town = (
         Town().add("a-unknown", utilization=None).add("b-quiet", utilization=20).add("c-busy", utilization=95)
     )
-    assert town.ranking(tenant("p", **policy)) == ["b-quiet", "a-unknown", "c-busy"]
+    assert town.ranking(gpu_pod("p", **policy)) == ["b-quiet", "a-unknown", "c-busy"]
 
 
 @pytest.mark.parametrize(
@@ -155,8 +155,8 @@ def test_i3_unknown_utilization_is_not_idle(policy):
 )
 def test_busy_pods_keep_apart_and_idle_ones_pack(first, reading, second, together):
     town = Town().add("a", "b")
-    town.place(tenant("first", memory="8Gi", **first), "b", utilization=reading)
-    assert (town.place(tenant("second", memory="4Gi", **second)) == "b") == together
+    town.place(gpu_pod("first", memory="8Gi", **first), "b", utilization=reading)
+    assert (town.place(gpu_pod("second", memory="4Gi", **second)) == "b") == together
 
 
 def test_five_pinned_pods_of_three_tenths_use_two_cards():
@@ -180,17 +180,17 @@ def test_a_hungry_pod_does_not_strand_gpus(need):
         .add("a-lean", cards=4, replicas=1, cpu=16, ram=64)
         .add("b-rich", cards=4, replicas=1, cpu=64, ram=256)
     )
-    town.learn(needing(tenant(f"usual-{n}"), cpu=4, memory=16) for n in range(10))
-    assert town.ranking(needing(tenant("usual"), cpu=4, memory=16))[0] == "a-lean"
-    assert town.ranking(needing(tenant("hungry"), **need))[0] == "b-rich"
+    town.learn(needing(gpu_pod(f"usual-{n}"), cpu=4, memory=16) for n in range(10))
+    assert town.ranking(needing(gpu_pod("usual"), cpu=4, memory=16))[0] == "a-lean"
+    assert town.ranking(needing(gpu_pod("hungry"), **need))[0] == "b-rich"
 
 
 @pytest.mark.parametrize(
-    "make", [lambda n, **p: tenant(n, fraction="0.25", **p), lambda n, **p: pinned(n, 0.25, **p)]
+    "make", [lambda n, **p: gpu_pod(n, fraction="0.25", **p), lambda n, **p: pinned(n, 0.25, **p)]
 )
 @pytest.mark.parametrize(("strategy", "nodes"), [("pack", "aaaab"), ("spread", "abcd")])
 def test_h7_in_a_burst_filters_overtake_binds(make, strategy, nodes):
-    town = Town().add(*"abcd", replicas=1 if make("p").ask.gpus.pinned else 8)
+    town = Town().add(*"abcd", replicas=1 if make("p").request.gpus.pinned else 8)
     chosen = ""
     for n in range(len(nodes)):
         pod = make(f"p{n}", strategy=strategy)
@@ -200,7 +200,11 @@ def test_h7_in_a_burst_filters_overtake_binds(make, strategy, nodes):
 
 
 def test_a_foreseen_pod_refuses_nobody_and_is_soon_forgotten():
-    town, first, second = Town().add("a", "b"), tenant("first", fraction="1"), tenant("second", fraction="1")
+    town, first, second = (
+        Town().add("a", "b"),
+        gpu_pod("first", fraction="1"),
+        gpu_pod("second", fraction="1"),
+    )
     town.placer.foresee(first, "a", town.now)
     assert town.ranking(second) == ["b", "a"]
     assert town.ranking(first) == ["a", "b"], "a pod is not in its own way"
@@ -210,18 +214,18 @@ def test_a_foreseen_pod_refuses_nobody_and_is_soon_forgotten():
 
 
 def test_a_foreseen_pod_is_not_counted_twice_once_it_is_booked():
-    town, first = Town().add("a", "b"), tenant("first", fraction="0.5")
+    town, first = Town().add("a", "b"), gpu_pod("first", fraction="0.5")
     town.placer.foresee(first, "b", town.now)
     town.book(first, "b")
-    assert town.ranking(tenant("second", fraction="0.5")) == ["b", "a"]
+    assert town.ranking(gpu_pod("second", fraction="0.5")) == ["b", "a"]
 
 
 def test_booked_pods_count_before_the_agent_says_which_cards_they_got():
     town = Town().add("a", "b", cards=2)
     assert town.count_booked(quarters(2), "a") == 2
-    assert town.ranking(tenant("p", fraction="0.25", strategy="spread")) == ["b", "a"]
+    assert town.ranking(gpu_pod("p", fraction="0.25", strategy="spread")) == ["b", "a"]
 
 
-@pytest.mark.parametrize("pod", [tenant("cpu", 0), tenant("left-alone", memory="1Gi", ignore="true")])
+@pytest.mark.parametrize("pod", [gpu_pod("cpu", 0), gpu_pod("left-alone", memory="1Gi", ignore="true")])
 def test_some_pods_get_no_opinion(pod):
     assert Town().add("a", "b").scores(pod) == {"a": 0, "b": 0}

@@ -6,40 +6,43 @@ from random import Random
 import pytest
 
 from cluster.names import GPU
-from cluster.request import Claim, GpuRequest
-from extender import sieve
-from extender.reasons import Reason
-from tests.extender.builders import device, pinned, tenant
+from cluster.request import GpuRequest, ResourceCount
+from extender.fit import _cache as sieve
+from extender.fit._reasons import Reason
+from tests.extender.builders import device, gpu_pod, pinned
 from tests.packing.town import Town
 
 PODS = [
-    *(tenant("p", count) for count in (1, 2, 5)),
-    *(tenant("p", fraction=fraction) for fraction in ("0.00001", "0.25", "1")),
-    *(tenant("p", memory="3Gi", **policy) for policy in ({"models": "A10"}, {"sharing": "mps"})),
-    tenant("p", 2, memory="6Gi"),
-    tenant("p", memory="30Gi", ignore="true"),
-    tenant("p", memory="30Gi", compute="lots"),
+    *(gpu_pod("p", count) for count in (1, 2, 5)),
+    *(gpu_pod("p", fraction=fraction) for fraction in ("0.00001", "0.25", "1")),
+    *(gpu_pod("p", memory="3Gi", **policy) for policy in ({"models": "A10"}, {"sharing": "mps"})),
+    gpu_pod("p", 2, memory="6Gi"),
+    gpu_pod("p", memory="30Gi", ignore="true"),
+    gpu_pod("p", memory="30Gi", compute="lots"),
     *(pinned("p", fraction) for fraction in ("0.00001", "0.3", "1")),
 ]
 
 
-def asks(town, rng):
+def requests(town, rng):
     """Those pods, and others whose size or whose workload's peak is on either side of some limit."""
-    yield from (pod.ask for pod in PODS)
+    yield from (pod.request for pod in PODS)
     cards = [card for node in town.devices for card in town.state(node).cards]
     edges = [mib or 0 for card in cards for mib in (card.free, card.memory, (card.memory or 0) // 4)]
-    unsized, two_resources = PODS[0].ask, GpuRequest((Claim(GPU, 1, 1), Claim(f"{GPU}.shared", 1, 1)))
+    unsized, two_resources = (
+        PODS[0].request,
+        GpuRequest((ResourceCount(GPU, 1, 1), ResourceCount(f"{GPU}.shared", 1, 1))),
+    )
     for mib in {max(edge + step, 0) for edge in rng.sample(edges, 4) for step in (-1, 0, 1)}:
         yield replace(unsized, peaks=(("L4", mib),))
-        for gpus in (unsized.gpus, PODS[1].ask.gpus, PODS[-1].ask.gpus, two_resources):
+        for gpus in (unsized.gpus, PODS[1].request.gpus, PODS[-1].request.gpus, two_resources):
             yield replace(unsized, gpus=gpus, policy=replace(unsized.policy, memory=mib or 1))
 
 
 def disturb(town, node, step, rng):
     pod = rng.choice(
         [
-            tenant(f"p{step}", rng.choice([1, 1, 2])),
-            tenant(f"p{step}", memory=f"{rng.randrange(1, 9000)}Mi"),
+            gpu_pod(f"p{step}", rng.choice([1, 1, 2])),
+            gpu_pod(f"p{step}", memory=f"{rng.randrange(1, 9000)}Mi"),
             pinned(f"p{step}", 0.4),
         ]
     )
@@ -48,7 +51,7 @@ def disturb(town, node, step, rng):
         odd = [{"used_mib": rng.randrange(25000)}] * 5 + [{"healthy": False}, {"memory_mib": 20001}]
         town.change(node, card, **rng.choice([*odd, {"memory_mib": None}, {"model": "A10"}]))
     elif (booked := list(town.ledger.reservations())) and rng.random() < 0.2:
-        town.ledger.drop_tenant(rng.choice(booked).key)
+        town.ledger.drop_pod(rng.choice(booked).key)
     elif town.refusal(pod, node) is None:
         settled = not any(pool.unreported for pool in town.state(node).pools.values())
         (town.place if settled and rng.random() < 0.8 else town.book)(pod, node)
@@ -65,10 +68,13 @@ def test_it_gives_the_answers_of_fit(seed):
     for step in range(40):
         disturb(town, rng.choice(list(town.devices)), step, rng)
         town.placer.refresh(town.now)
-        for ask in asks(town, rng):
-            verdicts = {node: town.placer.verdict(ask, node) for node in nodes}
+        for request in requests(town, rng):
+            verdicts = {node: town.placer.verdict(request, node) for node in nodes}
             refused = {node: verdict for node, verdict in verdicts.items() if isinstance(verdict, Reason)}
-            assert town.placer.sift(ask, nodes) == ([node for node in nodes if node not in refused], refused)
+            assert town.placer.sift(request, nodes) == (
+                [node for node in nodes if node not in refused],
+                refused,
+            )
             seen.update(refused.values())
     assert seen >= {Reason.NO_MEMORY, Reason.NO_MEMORY_ON_SOME, Reason.TOO_SMALL, Reason.OVER_MPS_LIMIT}
 
@@ -84,5 +90,5 @@ def test_one_fit_a_node_answers_for_every_size(monkeypatch):
         ({"fraction": "0.5"}, {"a": Reason.NO_MEMORY, "b": Reason.NO_MEMORY_ON_SOME}),
         ({"memory": "30Gi"}, {"a": Reason.TOO_SMALL, "b": Reason.TOO_SMALL}),
     ):
-        assert town.placer.sift(tenant("p", **policy).ask, ["a", "b"])[1] == refused
+        assert town.placer.sift(gpu_pod("p", **policy).request, ["a", "b"])[1] == refused
     assert len(tried) == 2

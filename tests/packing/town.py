@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from cluster.names import GPU
 from cluster.settings import Placement, Settings
-from extender.booking import pin
-from extender.host import Host
+from extender.ledger._host import Host
+from extender.server._booking import pin
 from lab.plugin import candidates
 from tests.extender.builders import Books, device, use
 
 
 def needing(pod, cpu=0, memory=0):
-    return replace(pod, ask=replace(pod.ask, cpu=1000 * cpu, memory=1024 * memory))
+    return replace(pod, request=replace(pod.request, cpu=1000 * cpu, ram_mib=1024 * memory))
 
 
 class Town(Books):
@@ -21,12 +21,14 @@ class Town(Books):
         super().__init__(Settings(pinning="env", placement=Placement(allocation_policy=rule)))
         self.devices = {}
 
-    def add(self, *names, cards=1, cpu=0, ram=0, shunned=False, **card):
+    def add(self, *names, cards=1, cpu=0, ram=0, prefer_no_schedule=False, **card):
         for name in names:
             self.devices[name] = [device(f"{name}{number}", **card) for number in range(cards)]
             self.node(*self.devices[name], name=name)
             offers = self.state(name).host.offers
-            self.ledger.put_host(Host(name, offers, 1000 * cpu, 1024 * ram, shunned=shunned))
+            self.ledger.put_host(
+                Host(name, offers, 1000 * cpu, 1024 * ram, prefer_no_schedule=prefer_no_schedule)
+            )
         return self
 
     def change(self, node, card=0, **fields):
@@ -42,11 +44,11 @@ class Town(Books):
 
     def ranking(self, pod):
         self.placer.refresh(self.now, deciding=pod.key)
-        return list(self.placer.rank(self.ledger.informed(pod), self.devices))
+        return list(self.placer.rank(self.ledger.request_with_peaks(pod), self.devices))
 
     def scores(self, pod):
         self.placer.refresh(self.now, deciding=pod.key)
-        return self.placer.scores(self.ledger.informed(pod), self.devices)
+        return self.placer.scores(self.ledger.request_with_peaks(pod), self.devices)
 
     def place(self, pod, node=None, **reading):
         """Returns the node, which is the best one unless it is given."""
@@ -55,19 +57,19 @@ class Town(Books):
         booking = self.book(pod, node)
         if booking.new_holder:
             self._hand_out(booking.new_holder)
-        if pod.ask.gpus.pinned:
-            self.ledger.put_tenant(pin(self.ledger, booking.tenant, self.now))
+        if pod.request.gpus.pinned:
+            self.ledger.put_pod(pin(self.ledger, booking.pod, self.now))
         else:
-            self._hand_out(booking.tenant, **reading)
+            self._hand_out(booking.pod, **reading)
         return node
 
     def held(self):
         return sum(bool(card.holder) for node in self.devices for card in self.state(node).cards)
 
     def _hand_out(self, pod, used=0, utilization=0):
-        self.ledger.put_tenant(pod)
+        self.ledger.put_pod(pod)
         cards, rule = self.devices[pod.node], self.ledger.settings.placement.allocation_policy
-        for _ in range(sum(claim.count for claim in pod.ask.gpus.claims if claim.resource == GPU)):
+        for _ in range(sum(wanted.count for wanted in pod.request.gpus.resources if wanted.resource == GPU)):
             number = candidates(dict(enumerate(len(c.pods) for c in cards)), cards[0].replicas, rule)[0]
             card = cards[number]
             self.change(

@@ -102,7 +102,7 @@ def flags():
 def routes():
     """Return the extender's routes, which include the three that every service has."""
     from cluster.settings import Settings
-    from extender.service import Extender
+    from extender.server._service import Extender
 
     app = Extender(None, Settings()).application()
     return sorted(f"{method} {route.path}" for route in app.routes for method in route.methods)

@@ -12,8 +12,8 @@ from cluster.gpunode import GpuNode
 from cluster.objects import Node, Pod
 from cluster.policy import Policy
 from cluster.settings import Settings
-from extender.dump import dump
-from extender.ledger import Ledger
+from extender.ledger._dump import dump
+from extender.ledger._ledger import Ledger
 from webhook.preview import preview
 
 FOLDER = Path(__file__).parent / "0.1.0"

@@ -1,0 +1,129 @@
+"""A pod, reduced to what placement needs."""
+
+import sys
+from dataclasses import dataclass
+from typing import Self
+
+from cluster import names
+from cluster.objects import Pod
+from cluster.policy import Policy, PolicyError
+from cluster.request import GpuRequest, ResourceCount, gpu_request, host_request
+from cluster.settings import Settings
+from extender.fit._reasons import Reason
+
+_NO_POLICY = Policy()
+
+
+@dataclass(frozen=True, slots=True)
+class PodRequest:
+    """What a pod asks for. Pods with equal asks fit the same nodes and rank them alike."""
+
+    gpus: GpuRequest
+    policy: Policy = _NO_POLICY
+    cpu: int = 0  # millicores
+    ram_mib: int = 0
+    malformed: bool = False  # part of its policy can't be read, so it can't have passed the webhook
+    peaks: tuple[tuple[str, int], ...] = ()  # its workload's known peak by model: see Ledger.informed
+
+    def expected(self, model: str, card_mib: int) -> int | None:
+        """Its size on such a card, else its workload's known peak there, else None."""
+        if (size := self.policy.size_on(card_mib)) is not None:
+            return size
+        return next((peak for known, peak in self.peaks if known == model), None)
+
+
+@dataclass(frozen=True, slots=True)
+class PodInfo:
+    namespace: str
+    name: str
+    uid: str
+    request: PodRequest
+    node: str = ""
+    workload: str = ""  # shared by unsized pods that can be expected to behave alike
+    card: str = ""  # the UUID of a pinned pod's card
+    awaited_holder: str = ""  # until that is known, the holder whose card it will get
+    is_holder: bool = False
+    leaving: bool = False  # terminating: it holds its memory, but may let go at any moment
+    started: float | None = None
+
+    @property
+    def key(self) -> str:
+        """A holder is booked before it is created, so it goes by its name, which is never used twice."""
+        return self.name if self.is_holder else self.uid
+
+    @classmethod
+    def of(cls, pod: Pod, settings: Settings) -> Self:
+        meta, request = pod.metadata, _request(pod, settings)
+        card = meta.annotations.get(names.CARDS, "") if request.gpus.pinned else ""
+        started = pod.status.start_time or meta.creation_timestamp
+        return cls(
+            namespace=sys.intern(meta.namespace),
+            name=meta.name,
+            uid=meta.uid,
+            request=request,
+            node=sys.intern(pod.spec.node_name),
+            workload=_workload(pod) if request.gpus and not request.policy.sized else "",
+            card=card.removeprefix(names.CDI_PREFIX),
+            is_holder=is_holder(pod, settings),
+            leaving=meta.deletion_timestamp is not None,
+            started=started.timestamp() if started else None,
+        )
+
+    @classmethod
+    def holder(cls, name: str, node: str, settings: Settings) -> Self:
+        """A holder that is about to be created."""
+        return cls(
+            settings.namespace,
+            name,
+            "",
+            PodRequest(GpuRequest((ResourceCount(names.GPU, 1, 1),))),
+            node,
+            is_holder=True,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    """A pod that has no node yet."""
+
+    pod: PodInfo
+    priority: int
+    turned_away: bool  # its condition says that an extender, perhaps an earlier one, refused it
+    nominated: str = ""  # the node where it has preempted pods
+
+    @classmethod
+    def of(cls, pod: Pod, info: PodInfo) -> Self:
+        scheduled = pod.status.condition("PodScheduled")
+        turned_away = scheduled is not None and any(reason.text in scheduled.message for reason in Reason)
+        return cls(info, pod.spec.priority, turned_away, pod.status.nominated_node_name)
+
+
+def is_checked(request: PodRequest) -> bool:
+    """The scheduler alone places CPU pods, and those that ask to be left alone."""
+    return bool(request.gpus) and (request.gpus.pinned or not request.policy.ignore)
+
+
+def is_holder(pod: Pod, settings: Settings) -> bool:
+    return names.HOLDER_LABEL in pod.metadata.labels and pod.metadata.namespace == settings.namespace
+
+
+def _request(pod: Pod, settings: Settings) -> PodRequest:
+    gpus = gpu_request(pod.spec, settings.resource_names)
+    cpu, memory = host_request(pod.spec)
+    if not gpus:
+        return PodRequest(gpus, _NO_POLICY, cpu, memory)
+    try:
+        return PodRequest(gpus, Policy.parse(pod.metadata.annotations), cpu, memory)
+    except PolicyError:
+        # It may be running already, and then whatever size can be read must still be charged.
+        return PodRequest(
+            gpus, Policy.parse(pod.metadata.annotations, lenient=True), cpu, memory, malformed=True
+        )
+
+
+def _workload(pod: Pod) -> str:
+    """One controller can own pods of several roles, so the images and GPU counts must match too."""
+    if (owner := pod.metadata.controller) is None:
+        return ""
+    roles = (f"{c.name}={c.image}{sorted(c.resources.limits.items())}" for c in pod.spec.containers)
+    return sys.intern(" ".join((owner.uid, *roles)))

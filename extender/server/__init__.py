@@ -1,0 +1,1 @@
+"""The scheduler's verbs over HTTP, and the loops that watch and write to the API server."""
