@@ -1,1 +1,1 @@
-"""TLS for gpupack's servers: a certificate from files, or from a CA that looks after itself."""
+"""TLS for gpupack's servers: a certificate from files, or from a built-in CA that rotates itself."""

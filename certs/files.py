@@ -1,4 +1,4 @@
-"""Serve the pair in a directory, as cert-manager or OpenShift's service CA keeps it."""
+"""Serving a certificate and key from a directory that cert-manager or OpenShift's service CA updates."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ POLL_SECONDS = 1.0
 
 
 class CertificateFiles:
-    """Follows `tls.crt` and `tls.key` by content, so the kubelet's symlink swaps count too."""
+    """A poller that reloads `tls.crt` and `tls.key` when their content changes, as by a symlink swap."""
 
     def __init__(self, directory: Path, serving: ServingCertificate) -> None:
         self._directory = directory

@@ -25,7 +25,7 @@ class KeyPair:
 
     @classmethod
     def from_pem(cls, certificate_pem: bytes, key_pem: bytes) -> Self | None:
-        """The pair, or None if either half is unreadable or the two don't match."""
+        """Return the key pair, or None if either half is unreadable or the two don't match."""
         try:
             certificate = x509.load_pem_x509_certificate(certificate_pem)
             key = serialization.load_pem_private_key(key_pem, password=None)
@@ -67,7 +67,7 @@ def new_authority(now: datetime, lifetime: timedelta) -> KeyPair:
 
 
 def new_leaf(authority: KeyPair, hosts: Iterable[str], now: datetime, lifetime: timedelta) -> KeyPair:
-    """A serving certificate for these DNS names and IP addresses. It never outlives its CA."""
+    """Return a new serving certificate for these DNS names and IP addresses. It never outlives its CA."""
     key = ec.generate_private_key(ec.SECP256R1())
     issuer_id = x509.AuthorityKeyIdentifier.from_issuer_public_key(authority.key.public_key())
     certificate = (
@@ -104,7 +104,7 @@ def to_pem(certificates: Iterable[x509.Certificate]) -> bytes:
 
 
 def read_bundle(pem: bytes) -> list[x509.Certificate]:
-    """The certificates in a PEM bundle; none if it is empty or a placeholder."""
+    """Return the certificates in a PEM bundle: none if it is empty or a placeholder."""
     try:
         return x509.load_pem_x509_certificates(pem)
     except ValueError:

@@ -1,4 +1,4 @@
-"""Keeps the Secret, `caBundle` and the served certificate in step.
+"""The controller that reconciles the certificate Secret, `caBundle` and the served certificate.
 
 Every replica runs this, with no leader. Each write names the version that it read, so one replica wins, and
 the others find nothing left to do.
@@ -94,7 +94,7 @@ class CertificateKeeper:
             await asyncio.sleep(pause.total_seconds())
 
     async def reconcile(self) -> bool:
-        """One round. Returns whether the webhook is registered, which it isn't while it is switched off."""
+        """Renew, publish and serve the certificate as needed. Return whether the webhook is registered."""
         # In this order: a CA reaches the bundle only after the Secret, so we can't take a new one for an old.
         configuration = await self._api.get(Configuration, CONFIGURATION) or Configuration()
         clients = [webhook.client_config for webhook in configuration.webhooks]
@@ -125,7 +125,7 @@ class CertificateKeeper:
         return timedelta(seconds=now - since)
 
     async def _material(self, hosts: set[str], now: datetime) -> rotation.Material:
-        """What the Secret holds, after renewing it if need be. Nothing is used until it is stored."""
+        """Return the Secret's CA and certificate, after renewing and storing any that are due."""
         secrets = f"/api/v1/namespaces/{self._namespace}/secrets"
         try:
             secret = await self._api.read(f"{secrets}/{SECRET}")

@@ -1,4 +1,4 @@
-"""When to renew, what to trust and what to serve: pure decisions, with the clock passed in.
+"""Certificate rotation as pure functions: when to renew, which CAs to trust and what to serve.
 
 A CA changes in three steps, so that the API server never meets a certificate that it doesn't trust:
 
@@ -27,13 +27,13 @@ class Schedule:
 
     @property
     def settle(self) -> timedelta:
-        """API servers learn of a bundle through a watch, so some seconds are ample."""
+        """Return how long to wait for every API server to see a new bundle. A watch takes seconds."""
         return min(self.overlap / 4, timedelta(seconds=15))
 
 
 @dataclass(frozen=True)
 class Material:
-    """What the replicas share through the Secret."""
+    """The CA and the serving certificate, which the replicas share through the Secret."""
 
     authority: KeyPair
     leaf: KeyPair
@@ -48,7 +48,7 @@ class Material:
 
 
 def renew(secret: Mapping[str, bytes], hosts: Collection[str], now: datetime, schedule: Schedule) -> Material:
-    """The Secret's material, with whatever is missing, broken or in its last third made anew."""
+    """Return the Secret's CA and certificate, replacing any that is missing, broken or in its last third."""
     authority = KeyPair.from_pem(secret.get("ca.crt", b""), secret.get("ca.key", b""))
     if authority is None or _due(authority, now, schedule.ca_lifetime):
         authority = new_authority(now, schedule.ca_lifetime)
@@ -71,7 +71,7 @@ def bundle(
     trusted_for: timedelta,
     schedule: Schedule,
 ) -> list[Certificate]:
-    """What `caBundle` should hold, when the current CA has been in it for `trusted_for`."""
+    """Return the CAs that `caBundle` should hold, when the current CA has been in it for `trusted_for`."""
     if trusted_for >= schedule.overlap:
         return [authority]
     return list(published) if authority in published else [authority, *published]
@@ -85,7 +85,7 @@ def may_switch(
     now: datetime,
     schedule: Schedule,
 ) -> bool:
-    """Whether a replica should now give up the certificate that it serves for the Secret's."""
+    """Return whether a replica should now replace the certificate that it serves with the Secret's."""
     if serving is None or serving.expires <= now:
         return True
     if signed_by(serving.certificate, material.authority.certificate):

@@ -18,7 +18,7 @@ class CertificateError(GpupackError):
 
 
 class ServingCertificate:
-    """Listen with `context`; each new connection gets the pair that was loaded last.
+    """A TLS `context` to listen with, which gives each new connection the key pair that was loaded last.
 
     Loading into a live context would break every handshake if the key turned out not to match,
     so each pair gets a fresh context, which the handshake switches to.
@@ -72,7 +72,7 @@ class ServingCertificate:
 
 @contextmanager
 def _as_file(content: bytes) -> Iterator[str]:
-    """`ssl` reads keys only from a path. One in memory keeps them off the (read-only) disk."""
+    """Yield the path of a file with this content, in memory if possible: `ssl` needs a path."""
     if hasattr(os, "memfd_create"):
         with os.fdopen(os.memfd_create("tls"), "wb", buffering=0) as memory:
             memory.write(content)

@@ -1,14 +1,14 @@
-"""Errors meant for people."""
+"""Errors whose messages are shown to users."""
 
 from pydantic import ValidationError
 
 
 class GpupackError(Exception):
-    """Something the user can act on. The command line prints it as one line, with no traceback."""
+    """An error that the user can act on. The command line prints it as one line, with no traceback."""
 
 
 def first_problem(error: ValidationError) -> str:
-    """A validation error as one line: where, and what is wrong there."""
+    """Return a validation error's first problem as one line: the field, and what is wrong with it."""
     problem = error.errors(include_url=False, include_input=False)[0]
     where = ".".join(str(part) for part in problem["loc"])
     what = problem["msg"].removeprefix("Value error, ")

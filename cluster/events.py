@@ -44,7 +44,7 @@ class Recorder:
                 await asyncio.sleep(_LULL_SECONDS)
 
     def _in_a_burst(self) -> bool:
-        """An Event costs the API server as much as a bind, so they wait for a lull while there is room."""
+        """Return whether Events come fast and the queue has room. They then wait, so that binds go first."""
         recent = time.monotonic() - self._last_recorded < _LULL_SECONDS
         return recent and 0 < self._queue.qsize() < _BACKLOG // 2
 

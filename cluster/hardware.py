@@ -34,7 +34,7 @@ class Labelled:
 
 
 def labelled(labels: Mapping[str, str], resource: str) -> Labelled:
-    """Reads GPU Feature Discovery's labels: `nvidia.com/gpu.*`, or `nvidia.com/mig-PROFILE.*`."""
+    """Return what GPU Feature Discovery's labels say about the devices behind a resource name."""
     profile = resource.startswith(names.MIG_PREFIX)
     stem = resource.removesuffix(names.SHARED_SUFFIX) if profile else names.GPU
     product = labels.get(f"{stem}.product", "")
@@ -55,7 +55,7 @@ def labelled(labels: Mapping[str, str], resource: str) -> Labelled:
 
 
 def maintenance(labels: Mapping[str, str]) -> str:
-    """What the GPU Operator is doing to this node's cards just now, or "" if nothing."""
+    """Return the maintenance that the GPU Operator is doing on this node's cards, or "" if none."""
     if labels.get(MIG_STATE) in ("pending", "rebooting"):
         return "MIG reconfiguration"
     if labels.get(UPGRADE_STATE, "") not in _UPGRADE_AT_REST:

@@ -55,12 +55,12 @@ def taint_text(taint: Taint) -> str:
 
 
 def is_condition(taint: Taint) -> bool:
-    """Whether Kubernetes set it, and will lift it, for the node's own state: cordoned or not ready, say."""
+    """Return whether Kubernetes manages this taint for a node condition, such as cordoned or not ready."""
     return taint.key.startswith("node.kubernetes.io/")
 
 
 def untolerated(node: Node, tolerations: Iterable[Toleration]) -> list[Taint]:
-    """The taints that keep such a pod off the node. A cordon counts as one."""
+    """Return the node's taints that keep out a pod with these tolerations. A cordon counts as one."""
     taints = list(node.spec.taints)
     if node.spec.unschedulable and all(taint.key != CORDON for taint in taints):
         taints.append(Taint(key=CORDON, effect="NoSchedule"))
@@ -72,7 +72,7 @@ def untolerated(node: Node, tolerations: Iterable[Toleration]) -> list[Taint]:
 
 
 def unselected(node: Node, pod: Constraints) -> str:
-    """What the pod's selector or required affinity wants and the node lacks, or "" if it matches."""
+    """Return the parts of the pod's selector or required affinity that the node fails, or "" if none."""
     labels = node.metadata.labels
     if lacking := [f"{key}={value}" for key, value in pod.node_selector.items() if labels.get(key) != value]:
         return ", ".join(lacking)

@@ -1,4 +1,4 @@
-"""What the three services have in common: probes, careful reading of requests, and a clean exit."""
+"""HTTP serving for the three services: probes, bounded request bodies and graceful shutdown."""
 
 import asyncio
 import contextlib
@@ -70,7 +70,7 @@ async def _too_large(request: Request, error: Any) -> Response:
 
 
 class _Lingering(PlainTextResponse):
-    """Answers at once, and reads on: to close while a client is still sending would lose it the answer."""
+    """A response that then drains the request: closing early would lose the client its answer."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
@@ -83,7 +83,7 @@ class _Lingering(PlainTextResponse):
 
 
 async def read_body(request: Request, limit: int) -> bytes:
-    """The body, or a 4xx as soon as it proves too large or too slow."""
+    """Return the request's body. Raises a 4xx as soon as it exceeds `limit` bytes or is too slow."""
     too_large = HTTPException(413, f"the request body is larger than the limit of {limit} bytes")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
@@ -100,7 +100,7 @@ async def read_body(request: Request, limit: int) -> bytes:
 
 
 async def read_model(request: Request, model: type[M], limit: int) -> M:
-    """The body as a model, or a 4xx that names what is wrong with it."""
+    """Return the request's body as a model. Raises a 4xx that names what is wrong with it."""
     try:
         return model.model_validate_json(await read_body(request, limit))
     except ValidationError as error:
@@ -118,7 +118,7 @@ class _Server(uvicorn.Server):
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """As in Kubernetes' own components, 0.0.0.0 and :: both mean every address of either family."""
+    """Return a listening socket. As in Kubernetes, 0.0.0.0 and :: both mean every IPv4 and IPv6 address."""
     everywhere = host in ("0.0.0.0", "::")
     if both := everywhere and socket.has_dualstack_ipv6():
         host = "::"
@@ -132,7 +132,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 async def serve(app: ASGIApp, host: str, port: int, *, tls: ssl.SSLContext | None = None) -> None:
-    """Serves until cancelled, and then lets the requests in hand finish."""
+    """Serve an app until cancelled, and then let the requests in flight finish."""
     listener = listen(host, port)
     config = uvicorn.Config(
         app,
@@ -158,7 +158,7 @@ async def serve(app: ASGIApp, host: str, port: int, *, tls: ssl.SSLContext | Non
 
 
 async def together(*jobs: Job) -> None:
-    """Runs jobs side by side. If one fails, stops the rest and raises its error, not a group."""
+    """Run jobs concurrently. If one fails, cancel the rest and raise its error, not a group."""
     try:
         async with asyncio.TaskGroup() as group:
             for job in jobs:
@@ -168,7 +168,7 @@ async def together(*jobs: Job) -> None:
 
 
 def run(service: Job) -> None:
-    """Runs a service until SIGTERM or Ctrl-C. GPUPACK_LOG sets how much it logs."""
+    """Run a service until SIGTERM or Ctrl-C. GPUPACK_LOG sets how much it logs."""
     level = logging.getLevelNamesMapping().get(os.environ.get("GPUPACK_LOG", "").upper(), logging.INFO)
     logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.getLogger("uvicorn").setLevel(logging.WARNING)

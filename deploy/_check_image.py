@@ -1,4 +1,4 @@
-"""Run by the Dockerfile once it has removed what the services don't use. Fails if they did use any of it."""
+"""Check that the image still works after the Dockerfile has removed unused code."""
 
 import asyncio
 import importlib

@@ -1,4 +1,4 @@
-"""What a kubelet decides when a bound pod reaches it: its devices, or a refusal for good."""
+"""The simulated kubelet's admission of a bound pod: allocate its devices, or reject it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -67,7 +67,7 @@ def check_fit(wanted: Counter[str], requested: Counter[str], allocatable: Mappin
 
 
 def effective_requests(pod: Object) -> Counter[str]:
-    """Return what a pod takes of its node, in thousandths: init containers peak and sidecars add."""
+    """Return a pod's effective request for each resource in thousandths, as the kubelet counts it."""
     running: Counter[str] = Counter()
     peak = Counter({"pods": 1000})
     for container in pod["spec"].get("initContainers", []):
@@ -85,7 +85,7 @@ def lasting_containers(pod: Object) -> list[Object]:
 
 
 def named_cards(pod: Object, container: Object) -> list[str]:
-    """Return the UUIDs that a container asks the runtime for, behind the kubelet's back.
+    """Return the UUIDs that a container asks the runtime for directly, without the device plugin.
 
     A pod that has the marker resource but not the variable, being written by hand rather than by
     the webhook, is taken to want the card in its annotation.

@@ -43,7 +43,7 @@ class Agents:
         self._loop.call(self._stop(node))
 
     def unready(self, node: str) -> str:
-        """Why an agent hasn't yet written its GpuNode, or ""."""
+        """Return why an agent hasn't yet written its GpuNode, or ""."""
         agent = self._agents.get(node)
         return agent.unready() if agent else "it isn't running"
 

@@ -33,7 +33,7 @@ def catch_up(kube: Kube) -> None:
 
 
 def _refusals(mark: str) -> list[Object]:
-    """A policy against a ConfigMap with the mark, and a webhook, with no Service, against such a Secret."""
+    """Return a policy that refuses a marked ConfigMap, and an unreachable webhook for a marked Secret."""
     marked = {"objectSelector": {"matchLabels": {mark: ""}}}
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
     policy = {
@@ -57,7 +57,7 @@ def _refusals(mark: str) -> list[Object]:
 
 
 def _grants(mark: str) -> list[Object]:
-    """A role of each kind, which lets the user `mark` use a verb that is named after the kind."""
+    """Return a role of each kind, which lets the user `mark` use a verb that is named after the kind."""
     found: list[Object] = []
     for kind in _ROLES:
         role = {"apiGroup": _RBAC, "kind": kind, "name": mark}

@@ -51,7 +51,7 @@ _METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadataList;g=met
 
 
 class Checkpoint:
-    """Remembers which objects exist. Changes made to those objects are not undone."""
+    """A record of which objects exist. Restoring it doesn't undo changes made to those objects."""
 
     def __init__(self, kube: Kube) -> None:
         self._kube = kube

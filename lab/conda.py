@@ -51,7 +51,7 @@ def _one_line(error: Exception) -> str:
 
 
 class _Reporter(rattler.InstallerReporter):
-    """Shows a bar for each package. The token that py-rattler hands back is the bar's task."""
+    """A progress bar for each package. The token that py-rattler hands back is the bar's task."""
 
     def __init__(self, progress: Progress, records: Sequence[rattler.RepoDataRecord]) -> None:
         self._progress = progress

@@ -13,7 +13,7 @@ _FIRST_BACKOFF, _LONGEST_BACKOFF = 10, 300  # seconds; the restart before these 
 
 class Container:
     def __init__(self, spec: Object, process: Process, ports: Mapping[int | str, int]) -> None:
-        """`ports` gives the real port for each of the chart's, by number and by name."""
+        """Prepare the container. `ports` maps the chart's port numbers and names to real ports."""
         self.name: str = spec["name"]
         self.process = process
         self.restarts = 0
@@ -45,7 +45,7 @@ class Container:
         return self.process.logs()
 
     def ready(self) -> bool:
-        """Probe it now. As under a kubelet, it takes several misses in a row to stop its traffic."""
+        """Return whether it passes its readiness probe now. Several failures in a row stop traffic."""
         with self._lock:
             running = self.process.running
             ready = running and self._passes("readinessProbe")
@@ -78,7 +78,7 @@ class Container:
         self.start()
 
     def supervise(self) -> None:
-        """Do what its kubelet would do now. Call it several times a second."""
+        """Probe and restart the container as a kubelet would. Call it several times a second."""
         with self._lock:
             if not self._wanted:
                 return

@@ -33,7 +33,7 @@ class ControlPlane:
     """etcd and an API server with RBAC and the GpuNode CRD. Use it as a context manager."""
 
     def __init__(self, *api_server_flags: str) -> None:
-        """Start it, with any further flags for the API server, and wait until it is ready."""
+        """Start the control plane, with any further flags for the API server, and wait until it is ready."""
         tools.environment(tools.CONTROL_PLANE)
         self.sandbox = Sandbox()
         try:

@@ -1,4 +1,4 @@
-"""What the lab raises when it can't do its job."""
+"""The lab's exception."""
 
 from cluster.errors import GpupackError
 

@@ -16,7 +16,7 @@ from lab.wait import eventually
 
 
 class Fleet:
-    """Use it as a context manager. Closing it stops the simulation, and leaves the objects."""
+    """A set of simulated nodes, as a context manager. Closing it stops them, and leaves their objects."""
 
     def __init__(
         self,
@@ -26,7 +26,7 @@ class Fleet:
         settings: Settings | None = None,
         credentials: Callable[[Object], Path] | None = None,
     ) -> None:
-        """`credentials` gives the kubeconfig for a Node's agent; the default is the administrator's."""
+        """Start an empty fleet. `credentials` gives a Node's agent its kubeconfig (default: the admin's)."""
         self._kube = plane.kube
         self._seed = seed
         self._credentials = credentials or (lambda _: plane.kubeconfig)
@@ -82,7 +82,7 @@ class Fleet:
             raise LabError(f"The agent of {late} hasn't reported: {self._agents.unready(late)}") from None
 
     def stop_agent(self, name: str) -> None:
-        """Leave a node's GpuNode to go stale."""
+        """Stop a node's agent, so that its GpuNode goes stale."""
         self._agents.stop(name)
 
     def metrics_url(self, name: str) -> str:

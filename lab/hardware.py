@@ -38,7 +38,7 @@ H100 = CardModel("NVIDIA H100 80GB HBM3", 81008, 551, {"1g.10gb": 9984, "2g.20gb
 
 @dataclass(frozen=True)
 class Device:
-    """What the plugin offers: a card, or a MIG slice of one."""
+    """A device that the plugin offers: a card, or a MIG slice of one."""
 
     uuid: str
     resource: str

@@ -21,7 +21,7 @@ def command_prefix(hostname: str) -> list[str]:
 
 @functools.cache
 def available() -> bool:
-    """Whether this machine allows it: as root, or where users may make namespaces."""
+    """Return whether this process may create a UTS namespace: as root, or in a user namespace."""
     trial = subprocess.run([*command_prefix("trial"), "/bin/sh", "-c", ":"], capture_output=True, check=False)
     return trial.returncode == 0
 

@@ -35,7 +35,7 @@ _VERBS_PORT = 8888
 
 
 class Install:
-    """Use it as a context manager. Closing it ends the processes, and leaves the objects."""
+    """A running install, as a context manager. Closing it ends the processes, and leaves the objects."""
 
     def __init__(
         self, plane: ControlPlane, values: Object | None = None, *, fault_proxy: bool = False
@@ -75,7 +75,7 @@ class Install:
 
     @property
     def webhook(self) -> Container:
-        """The first replica's, as are `extender` and `scheduler`."""
+        """Return the first replica's webhook container. `extender` and `scheduler` do likewise."""
         return self.webhooks[0]["webhook"]
 
     @property
@@ -98,7 +98,7 @@ class Install:
         return next((replica for replica in self.schedulers if replica.name == host), None)
 
     def ledger(self, extender: Container | None = None) -> Object:
-        """Return what an extender believes, which trails the API server. The default is the first."""
+        """Return an extender's ledger (default: the first replica's), which trails the API server."""
         ledger: Object = json.loads(http.fetch((extender or self.extender).url("/ledger", _VERBS_PORT))[1])
         return ledger
 
@@ -107,7 +107,7 @@ class Install:
         return [card for pool in self.ledger()["nodes"][node]["resources"].values() for card in pool["cards"]]
 
     def intact(self) -> bool:
-        """Whether no process has stopped and none of the chart's objects has been changed."""
+        """Return whether no process has stopped and none of the chart's objects has been changed."""
         healthy = all(not each.disturbed and each.ready() for each in self.containers())
         return healthy and self._versions() == self._installed
 
@@ -150,7 +150,7 @@ class Install:
                     stack.callback(self._service.close)
 
     def _issue_mounted_certificate(self) -> str:
-        """Do cert-manager's or OpenShift's job if the webhook expects it done. Returns the CA bundle."""
+        """Issue the certificate that cert-manager or OpenShift would, if any, and return its CA bundle."""
         with suppress(KeyError):
             for volume in self._rendered("Deployment", _WEBHOOK)["spec"]["template"]["spec"]["volumes"]:
                 if secret := volume.get("secret", {}).get("secretName"):

@@ -41,7 +41,7 @@ class _Resource:
 
 
 class Kube:
-    """Safe to share between threads. A namespace is ignored for kinds that have none."""
+    """A thread-safe client for one API server. A namespace is ignored for kinds that have none."""
 
     def __init__(self, server: str, ca_file: Path, token: str) -> None:
         self.server = server
@@ -66,7 +66,7 @@ class Kube:
         return self.request("POST", path, self._typed(obj), query)
 
     def refusal(self, obj: Object) -> str:
-        """Why an object can't be created now, or "" if it can. Nothing is stored."""
+        """Return why an object can't be created now, or "" if it can. Nothing is stored."""
         try:
             self.create(obj, dry_run=True)
         except ApiError as error:

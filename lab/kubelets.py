@@ -31,7 +31,7 @@ class Kubelets:
         threading.Thread(target=self._watch_forever, name="kubelet-watch", daemon=True).start()
 
     def close(self) -> None:
-        """Nothing is written after this. The watch ends at its next event or timeout."""
+        """Stop writing statuses. The watch ends at its next event or timeout."""
         self._closed.set()
         self._changed.set()
         self._writer.join()

@@ -1,4 +1,4 @@
-"""A simulated machine: the truth about its pods and cards, and the ways that a test can change it."""
+"""A simulated machine: the actual state of its pods and cards, and the ways that a test can change it."""
 
 import contextlib
 import dataclasses
@@ -34,7 +34,7 @@ class GpuProcess:
 
 
 class SimulatedNode:
-    """Safe to use from any thread."""
+    """One simulated node's kubelet, device plugin and cards. It is safe to use from any thread."""
 
     def __init__(self, kube: Kube, spec: NodeSpec, seed: int) -> None:
         self.spec = spec
@@ -76,12 +76,12 @@ class SimulatedNode:
         return [pod for pod in self.pods() if uuid in pod.devices]
 
     def wanted_mib(self, device: DeviceRef) -> int:
-        """Return what its processes try to use now. Above its memory, some would crash."""
+        """Return the MiB that a device's processes try to use now. Above its memory, some would crash."""
         uuid = self.device(device).uuid
         return sum(process.wanted_mib for process in self.processes() if process.device == uuid)
 
     def processes(self) -> list[GpuProcess]:
-        """Return what is on the cards now, oldest first."""
+        """Return the processes on the cards now, oldest first."""
         with self.lock:
             found = list(self._strays.values())
             if self.spec.sharing == "mps":
@@ -145,7 +145,7 @@ class SimulatedNode:
     # Its kubelet
 
     def observe(self, manifest: Object) -> None:
-        """Take note of a pod that is bound here."""
+        """Record a new or changed pod that is bound to this node."""
         uid = manifest["metadata"]["uid"]
         with self.lock:
             if uid in self._pods:
@@ -161,7 +161,7 @@ class SimulatedNode:
             self._arrivals.pop(uid, None)
 
     def advance(self, now: float) -> list[SimulatedPod]:
-        """Start, finish and stop the pods whose time has come. Returns all that it knows."""
+        """Start, finish and stop the pods whose time has come, and return every known pod."""
         with self.lock:
             if not self.hold_admissions:
                 self._admit_arrivals()

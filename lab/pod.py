@@ -39,17 +39,17 @@ class SimulatedPod:
 
     @property
     def active(self) -> bool:
-        """Whether it holds its resources."""
+        """Return whether the pod holds its resources."""
         return self.phase in ("Pending", "Running") and not self.stopped
 
     @property
     def devices(self) -> list[str]:
-        """The UUIDs of the cards or slices that it was given or names, each once."""
+        """Return the UUIDs of the cards or slices that the pod was given or names, each once."""
         named = [uuid for uuids in self.pinned.values() for uuid in uuids]
         return sorted({*(grant.uuid for grant in self.grants), *named})
 
     def devices_of(self, container: str) -> list[str]:
-        """What a container sees. Its own variable overrides the plugin's."""
+        """Return the UUIDs of the devices that a container sees. Its own variable overrides the plugin's."""
         granted = {grant.uuid for grant in self.grants if grant.container == container}
         return self.pinned.get(container) or sorted(granted)
 
@@ -57,7 +57,7 @@ class SimulatedPod:
         return hashlib.sha256(f"{self.uid}/{container}".encode()).hexdigest()
 
     def status(self) -> Object:
-        """Return what its kubelet reports."""
+        """Return the pod's status, as its kubelet would report it."""
         if self.refusal:
             return {"phase": "Failed", "reason": self.refusal.reason, "message": str(self.refusal)}
         ready = str(self.phase == "Running")

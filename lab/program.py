@@ -25,7 +25,7 @@ class Program:
 
     @classmethod
     def of(cls, annotations: Mapping[str, str]) -> Self:
-        """Raises ValueError, naming the annotation that is wrong."""
+        """Return the program that a pod's annotations describe. Raises ValueError for a bad one."""
         return cls(
             uses_mib=_curve(USES_MIB, annotations),
             utilization=_curve(UTILIZATION, annotations),

@@ -16,7 +16,7 @@ PACKAGES = ("prometheus ==2.34.0",)
 
 
 class Prometheus:
-    """Use it as a context manager."""
+    """A running Prometheus server. Use it as a context manager."""
 
     def __init__(
         self, sandbox: Sandbox, jobs: Mapping[str, Sequence[str]], rules: Sequence[Path] = ()

@@ -20,7 +20,7 @@ class Snapshot:
 
 
 class Readings:
-    """The agent's three sources in one."""
+    """A simulation of the agent's three sources: NVML, the kubelet and /proc."""
 
     def __init__(self, node: SimulatedNode) -> None:
         self._node = node
@@ -35,7 +35,7 @@ class Readings:
         return replace(self._last.sample, xids=tuple(Xid(uuid, code) for uuid, code in xids))
 
     async def release(self) -> None:
-        """There is no driver to let go of."""
+        """Do nothing, since no driver is open."""
 
     async def pod_resources(self) -> PodResources:
         return self._last.resources if self._node.hold_readings else _pod_resources(self._node)
@@ -77,7 +77,7 @@ def _sample(node: SimulatedNode, processes: list[GpuProcess]) -> Sample:
 
 
 def _reading(spec: NodeSpec, device: Device, processes: list[GpuProcess]) -> Gpu:
-    """A process gets the memory that the older ones leave it, and its part of the card's time."""
+    """Return a device's reading. Each process gets the memory that older ones leave, and a share of time."""
     left = device.memory_mib
     limit = (spec.model.memory_mib + spec.model.reserved_mib) // spec.replicas if spec.mps else left
     demand = sum(process.utilization for process in processes)

@@ -1,4 +1,4 @@
-"""Cleans up after a sandbox whose owner has gone, however it went.
+"""A process that ends a sandbox's children and removes its folder once the owner has exited or died.
 
 Run as a script, with the sandbox's folder as its argument. Standard input brings `+PID` when a
 process group starts and `-PID` when it has ended. Only the owner holds the other end of that

@@ -29,7 +29,7 @@ _ANNOUNCE_THEN_EXEC = 'echo "+$$" >&0; exec "$@" </dev/null'
 
 
 class Sandbox:
-    """Owns a lab's resources. If its process dies first, `lab.reaper` releases them."""
+    """A lab's folder, ports and processes. If their owner dies first, `lab.reaper` releases them."""
 
     def __init__(self) -> None:
         tools.require_linux()

@@ -1,4 +1,4 @@
-"""What kube-proxy does for a Service: each connection goes to the next ready backend."""
+"""A stand-in for kube-proxy: each connection to a Service goes to the next ready backend."""
 
 import asyncio
 import contextlib

@@ -24,7 +24,7 @@ def add_static_nodes(
 
 
 def idle_status(spec: NodeSpec, observed_at: datetime.datetime | None = None) -> Object:
-    """Return the least that an agent reports of a node with no pods."""
+    """Return a minimal GpuNode status for a node with no pods."""
     devices = [
         {
             "uuid": device.uuid,

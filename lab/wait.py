@@ -1,4 +1,4 @@
-"""Polling, since a cluster reaches its state in its own time."""
+"""Polling until a condition holds, or to show that it keeps holding."""
 
 import time
 from collections.abc import Callable
