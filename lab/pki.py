@@ -2,6 +2,7 @@
 
 import datetime
 import ipaddress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,11 +19,14 @@ class KeyPair:
     key: Path
 
 
-def loopback_key_pair(sandbox: Sandbox, folder: str, dns_name: str = "localhost") -> KeyPair:
-    """Write `tls.crt` and `tls.key` for loopback. The certificate is its own CA."""
+def loopback_key_pair(
+    sandbox: Sandbox, folder: str, dns_name: str = "localhost", addresses: Sequence[str] = ()
+) -> KeyPair:
+    """Write `tls.crt` and `tls.key` for loopback and any further IP addresses. The certificate is its own CA."""
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "gpupack-lab")])
-    hosts = [x509.DNSName(dns_name), x509.IPAddress(ipaddress.ip_address(LOOPBACK))]
+    ips = [x509.IPAddress(ipaddress.ip_address(each)) for each in (LOOPBACK, *addresses)]
+    hosts = [x509.DNSName(dns_name), *ips]
     now = datetime.datetime.now(datetime.UTC)
     certificate = (
         x509.CertificateBuilder()

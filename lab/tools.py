@@ -13,7 +13,8 @@ from rich.console import Console
 
 from lab.errors import LabError
 
-KUBERNETES_VERSION = "1.34.3"
+# `make test-oldest` sets the variable.
+KUBERNETES_VERSION = os.environ.get("GPUPACK_LAB_KUBERNETES") or "1.34.3"
 
 # One environment, so that a first run shows one download rather than four.
 CONTROL_PLANE = (

@@ -19,8 +19,13 @@ _COMPILER = ("gcc >=12",)
 
 def build(*, old_driver: bool = False) -> Path:
     """Return the library's path. An old driver's lacks the newer symbols."""
+    return compiled(*(["-DOLD_DRIVER"] if old_driver else []))
+
+
+def compiled(*more_flags: str) -> Path:
+    """Return the path of the library as compiled with these further flags."""
     header = _header()
-    flags = ["-shared", "-fPIC", "-pthread", "-O1", "-Wall", *(["-DOLD_DRIVER"] if old_driver else [])]
+    flags = ["-shared", "-fPIC", "-pthread", "-O1", "-Wall", *more_flags]
     digest = hashlib.sha256(_SOURCE.read_bytes() + header.read_bytes() + repr(flags).encode()).hexdigest()
     library = tools.cache_dir() / "nvml" / digest[:12] / NAME
     if not library.exists():

@@ -1,4 +1,5 @@
 /* A stand-in libnvidia-ml.so.1, which answers from the file that GPUPACK_NVML_STATE names.
+ * Without that variable it reads NODE_STATE, in a folder that the chart's agent mounts from its node.
  *
  * It is compiled against NVIDIA's nvml.h, so its signatures, struct layouts and error codes are the real
  * ones. The file has a record a line, and is read again whenever it is replaced. A negative figure is one
@@ -20,6 +21,8 @@
 #include <sys/stat.h>
 #include <sys/time.h>
 #include <unistd.h>
+
+#define NODE_STATE "/var/lib/kubelet/pod-resources/nvml/state"
 
 enum { HANG = -1, CRASH = -2, MOST = 1024, TEXT = 96, MIG_POSITIONS = 14 };
 
@@ -64,7 +67,8 @@ static void load(void) {
   static struct stat loaded;
   struct stat now;
   const char *path = getenv("GPUPACK_NVML_STATE");
-  if (!path || stat(path, &now) != 0) return;
+  if (!path) path = NODE_STATE;
+  if (stat(path, &now) != 0) return;
   if (now.st_ino == loaded.st_ino && memcmp(&now.st_mtim, &loaded.st_mtim, sizeof now.st_mtim) == 0) return;
   FILE *file = fopen(path, "r");
   if (!file) return;
@@ -163,13 +167,14 @@ static nvmlReturn_t figure(unsigned *out, long long value) {
 nvmlReturn_t nvmlInitWithFlags(unsigned flags) {
   LOCKED;
   CHECK(planned("*", __func__));
-  initialized = 1;
+  initialized++; /* NVML counts its users, and the device plugin has several */
   return NVML_SUCCESS;
 }
+nvmlReturn_t nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
 
 nvmlReturn_t nvmlShutdown(void) {
   ON_SYSTEM;
-  initialized = 0;
+  initialized--;
   return NVML_SUCCESS;
 }
 const char *nvmlErrorString(nvmlReturn_t result) { return "Error from the stand-in"; }
@@ -304,8 +309,10 @@ nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long ty
   return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *event, unsigned milliseconds) {
-  ON_SYSTEM;
+static nvmlReturn_t next_event(nvmlEventData_t *event, const char *function) {
+  LOCKED;
+  REQUIRE(initialized, UNINITIALIZED);
+  CHECK(planned("*", function));
   while (xids_delivered < state.xid_count) {
     struct xid *x = &state.xids[xids_delivered++];
     *event =
@@ -313,6 +320,82 @@ nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *event, uns
     if (event->device->registered) return NVML_SUCCESS;
   }
   return NVML_ERROR_TIMEOUT;
+}
+
+nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *event, unsigned milliseconds) {
+  nvmlReturn_t result = next_event(event, __func__);
+  /* The device plugin calls this in a loop with no pause of its own. */
+  if (result != NVML_SUCCESS) usleep(1000 * (milliseconds < 200 ? milliseconds : 200));
+  return result;
+}
+nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set) { return NVML_SUCCESS; }
+
+/* What NVIDIA's device plugin and container toolkit call besides. A missing symbol would kill them. */
+
+nvmlReturn_t nvmlSystemGetCudaDriverVersion(int *version) {
+  ON_SYSTEM;
+  *version = 13000;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
+  ON_SYSTEM;
+  REQUIRE(find(uuid), NOT_FOUND);
+  CHECK(planned(uuid, __func__));
+  *device = handle_of(uuid);
+  return NVML_SUCCESS;
+}
+
+static int cards_in(const struct device *first, const struct device *end) {
+  int count = 0;
+  for (; first < end; first++) count += !is_slice(first);
+  return count;
+}
+
+nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index) {
+  ON_DEVICE;
+  return figure(index, cards_in(state.devices, d));
+}
+
+/* The N of /dev/nvidiaN. It counts from the last card, so that taking it for the index shows. */
+nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned *minor) {
+  ON_DEVICE;
+  return figure(minor, cards_in(d + 1, state.devices + state.device_count));
+}
+
+nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
+  ON_DEVICE;
+  *pci = (nvmlPciInfo_t){.domain = 0xfff0, .bus = cards_in(state.devices, d)};
+  snprintf(pci->busId, sizeof pci->busId, "%08X:%02X:00.0", pci->domain, pci->bus);
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor) {
+  ON_DEVICE;
+  *major = 8, *minor = 9;
+  return NVML_SUCCESS;
+}
+nvmlReturn_t nvmlDeviceGetArchitecture(nvmlDevice_t device, nvmlDeviceArchitecture_t *architecture) {
+  ON_DEVICE;
+  return figure(architecture, NVML_DEVICE_ARCH_ADA);
+}
+nvmlReturn_t nvmlDeviceIsMigDeviceHandle(nvmlDevice_t device, unsigned *answer) {
+  ON_DEVICE;
+  return figure(answer, is_slice(d));
+}
+nvmlReturn_t nvmlDeviceGetSupportedEventTypes(nvmlDevice_t device, unsigned long long *types) {
+  ON_DEVICE;
+  *types = nvmlEventTypeXidCriticalError;
+  return NVML_SUCCESS;
+}
+nvmlReturn_t nvmlDeviceGetTopologyCommonAncestor(nvmlDevice_t device, nvmlDevice_t other,
+                                                 nvmlGpuTopologyLevel_t *level) {
+  ON_DEVICE;
+  *level = NVML_TOPOLOGY_SYSTEM;
+  return NVML_SUCCESS;
+}
+nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, nvmlEnableState_t *active) {
+  return NVML_ERROR_NOT_SUPPORTED;
 }
 
 #ifndef OLD_DRIVER

@@ -1,4 +1,4 @@
-"""What the stand-in library answers. Sizes are in MiB, and None is a figure that the device doesn't have."""
+"""The state file of the stand-in for NVML. Sizes are in MiB, and None is an unsupported reading."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -74,7 +74,7 @@ class StandIn:
 
     @contextmanager
     def change(self) -> Iterator[Self]:
-        """What is changed within takes effect at the end, all at once."""
+        """Write the state file when the block ends, so that its changes take effect together."""
         yield self
         lines = [
             *(line for card in self.cards for line in card.lines()),

@@ -12,7 +12,7 @@ _NEEDED = {"cpu", "cpuset", "memory", "pids"}
 
 
 def lacking() -> str:
-    """Why the kubelet can't have cgroups here, or ""."""
+    """Return the reason why the kubelet can't have cgroups here, or "" if it can."""
     parents = _parents()
     if not all(os.access(parent, os.W_OK) for parent in parents.values()):
         return f"{_ROOT} is read-only"
@@ -39,7 +39,10 @@ class NodeCgroups:
         return ["sh", "-ec", f'{moves}exec "$@"', "sh"]
 
     def delegate(self) -> None:
-        """Under v2 a cgroup hands controllers down only once it holds no process itself."""
+        """Enable the v2 controllers for the root's children, after moving its processes to `daemons`.
+
+        A cgroup can hand controllers down only while it holds no process itself.
+        """
         if not self.hierarchies:
             [root] = self._roots
             for pid in (root / "cgroup.procs").read_text().split():
@@ -52,7 +55,7 @@ class NodeCgroups:
 
 
 def _parents() -> dict[str, Path]:
-    """Where to create them, by the controllers of each v1 hierarchy, or by "" for v2."""
+    """Return the folders to create the cgroups in, keyed by each v1 hierarchy's controllers or "" for v2."""
     if (_ROOT / "cgroup.controllers").exists():
         return {"": _ROOT}
     own = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())

@@ -25,7 +25,7 @@ _MESSAGES = declare(
 
 
 class DevicePlugin:
-    """It states no preference, so the kubelet picks among the free IDs."""
+    """A device plugin that offers `ids`. It prefers none, so the kubelet picks among the free ones."""
 
     def __init__(self, folder: Path, ids: Sequence[str]) -> None:
         self._folder = folder
@@ -34,7 +34,10 @@ class DevicePlugin:
         self._server: grpc.Server | None = None
 
     def register(self) -> bool:
-        """Serve afresh and tell the kubelet, as is needed after each of its starts. False if it isn't up."""
+        """Restart the gRPC server and register with the kubelet. Return False if the kubelet is down.
+
+        A kubelet forgets its plugins when it restarts.
+        """
         self.close()
         methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
             "GetDevicePluginOptions": grpc.unary_unary_rpc_method_handler(lambda _request, _context: b""),

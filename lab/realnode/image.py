@@ -15,7 +15,7 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 def archive() -> bytes:
-    """Return it as `docker save` would write it."""
+    """Return the image as a tar archive in the format of `docker save`."""
     layer = _tar({"busybox": Path(str(shutil.which("busybox"))).read_bytes()})
     config = {
         "architecture": _ARCHITECTURES.get(platform.machine(), platform.machine()),

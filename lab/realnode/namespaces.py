@@ -1,4 +1,4 @@
-"""The namespaces that keep a real kubelet away from the machine that it runs on."""
+"""Mount, network, PID and cgroup namespaces that isolate a real kubelet from the host."""
 
 import ctypes
 import os
@@ -20,7 +20,7 @@ _PROGRAMS = ("containerd", "ctr", "runc", "busybox", "unshare", "nsenter")
 
 @cache
 def unavailable() -> str:
-    """Why this machine can't run a real node, or ""."""
+    """Return the reason why this machine can't run a real node, or "" if it can."""
     if os.geteuid() != 0:
         return "a real kubelet needs root"
     if missing := [name for name in _PROGRAMS if not shutil.which(name)]:
@@ -37,7 +37,7 @@ def unavailable() -> str:
 
 
 class Namespaces:
-    """Their network has loopback alone. Closing them ends every process in them."""
+    """A node's namespaces, whose network has only loopback. `close` ends every process in them."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         with ExitStack() as stack:
@@ -68,16 +68,34 @@ class Namespaces:
         """Let the node reach one port on the host's loopback, under the same number."""
 
         def listen() -> socket.socket:
-            with Path(f"/proc/{self._pid}/ns/net").open() as namespace:
-                if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), 0):
-                    raise OSError(ctypes.get_errno(), "can't enter the node's network")
+            self._enter_network()
             return socket.create_server((LOOPBACK, port))
 
-        # Only the calling thread changes namespace, and a socket stays in the one that it was made in.
+        # A socket stays in the namespace that it was made in.
         with ThreadPoolExecutor(1) as thread:
-            listener = self._stack.enter_context(thread.submit(listen).result())
-        self._stack.callback(listener.shutdown, socket.SHUT_RDWR)
+            listener = self._closed_with_the_node(thread.submit(listen).result())
         threading.Thread(target=_relay, args=[listener, port], daemon=True).start()
+
+    def expose(self, port: int) -> None:
+        """Let the host reach one port on the node's loopback, under the same number."""
+        listener = self._closed_with_the_node(socket.create_server((LOOPBACK, port)))
+
+        def relay() -> None:
+            self._enter_network()
+            _relay(listener, port)
+
+        threading.Thread(target=relay, daemon=True).start()
+
+    def _enter_network(self) -> None:
+        """Move the calling thread, and no other, into the node's network namespace."""
+        with Path(f"/proc/{self._pid}/ns/net").open() as namespace:
+            if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), 0):
+                raise OSError(ctypes.get_errno(), "can't enter the node's network")
+
+    def _closed_with_the_node(self, listener: socket.socket) -> socket.socket:
+        self._stack.enter_context(listener)
+        self._stack.callback(listener.shutdown, socket.SHUT_RDWR)
+        return listener
 
     def _isolated(self) -> bool:
         return Path(f"/proc/{self._pid}/ns/mnt").readlink() != Path("/proc/self/ns/mnt").readlink()
@@ -90,8 +108,14 @@ def _relay(listener: socket.socket, port: int) -> None:
                 sink.sendall(chunk)
             sink.shutdown(socket.SHUT_RDWR)
 
-    with suppress(OSError):
+    with suppress(OSError):  # the listener has been closed
         while True:
-            inside, outside = listener.accept()[0], socket.create_connection((LOOPBACK, port))
-            for pair in ((inside, outside), (outside, inside)):
-                threading.Thread(target=copy, args=pair, daemon=True).start()
+            client = listener.accept()[0]
+            try:
+                server = socket.create_connection((LOOPBACK, port))
+            except ConnectionError:  # it has yet to start
+                client.close()
+                continue
+            for source, sink in ((client, server), (server, client)):
+                sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                threading.Thread(target=copy, args=(source, sink), daemon=True).start()

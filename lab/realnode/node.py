@@ -44,7 +44,7 @@ _ADDRESS = {
 }
 _CNI_PLUGIN = f"#!/bin/sh\ncat >/dev/null\necho '{json.dumps(_ADDRESS)}'\n"
 
-_KUBELET = {
+KUBELET_CONFIG = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
     "kind": "KubeletConfiguration",
     "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
@@ -57,12 +57,13 @@ _KUBELET = {
     "imageGCHighThresholdPercent": 100,
     "nodeStatusUpdateFrequency": "1s",
     "oomScoreAdj": 0,
+    "volumePluginDir": "/run/volume-plugins",  # the default is a folder of the host's
     "resolvConf": "",
 }
 
 
 class RealNode:
-    """Use it as a context manager. The cards are those of `spec`, on the stand-in for NVML."""
+    """A node with the cards of `spec` on the stand-in for NVML. Use it as a context manager."""
 
     def __init__(self, plane: ControlPlane, spec: NodeSpec) -> None:
         if reason := unavailable():
@@ -130,7 +131,7 @@ class RealNode:
         self._ctr("images", "import", "--snapshotter=native", str(archive))
 
     def _start_kubelet(self) -> Process:
-        config = self._plane.sandbox.write("kubelet.json", json.dumps(_KUBELET))
+        config = self._plane.sandbox.write("kubelet.json", json.dumps(KUBELET_CONFIG))
         flags = [f"--config={config}", f"--kubeconfig={self._plane.kubeconfig}", f"--node-ip={LOOPBACK}"]
         return self._spawn("kubelet", [tools.binary("kubelet"), *flags, f"--hostname-override={self.name}"])
 
