@@ -9,7 +9,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 JOBS ?= 3
 PIP_ZIPAPP ?= https://bootstrap.pypa.io/pip/pip.pyz
 
-.PHONY: help demo test test-node lint setup
+.PHONY: help demo test test-node test-stack lint setup
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 18
@@ -18,10 +18,13 @@ demo: $(VENV)/.runtime ## Compare plain kube-scheduler with gpupack; ARGS=--keep
 	@$(BIN)/gpupack demo $(ARGS)
 
 test: setup ## Run the tests, all but those on a real kubelet; ARGS go to pytest
-	$(BIN)/pytest --ignore=tests/node --numprocesses=$(JOBS) --dist=loadfile $(ARGS)
+	$(BIN)/pytest --ignore=tests/node --ignore=tests/stack --numprocesses=$(JOBS) --dist=loadfile $(ARGS)
 
 test-node: setup ## Run the tests on a real kubelet and containerd, as root
 	$(BIN)/pytest tests/node $(ARGS)
+
+test-stack: setup ## Test the built image and the chart on NVIDIA's device plugin and toolkit, as root
+	$(BIN)/pytest tests/stack --verbose $(ARGS)
 
 lint: setup ## Check format, style, types and layers
 	$(BIN)/ruff format --check .

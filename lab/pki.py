@@ -22,7 +22,7 @@ class KeyPair:
 def loopback_key_pair(
     sandbox: Sandbox, folder: str, dns_name: str = "localhost", addresses: Sequence[str] = ()
 ) -> KeyPair:
-    """Write `tls.crt` and `tls.key` for loopback and any further IP addresses. The certificate is its own CA."""
+    """Write `tls.crt` and `tls.key` for loopback and the IP `addresses`. The certificate is its own CA."""
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "gpupack-lab")])
     ips = [x509.IPAddress(ipaddress.ip_address(each)) for each in (LOOPBACK, *addresses)]

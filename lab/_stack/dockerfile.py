@@ -78,8 +78,9 @@ def gpupack_image(scratch: Path, *, exact: bool = False) -> Image:
 def _recipe() -> object:
     """Return everything but the source that decides what the image holds."""
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
-    files = (DOCKERFILE, f"{DOCKERFILE}.dockerignore", "requirements-dev.txt")
-    return project["project"], project["tool"]["hatch"], [(CHECKOUT / name).read_text() for name in files]
+    patterns = (f"{DOCKERFILE}*", "deploy/_*", "requirements-dev.txt")
+    files = sorted(file for pattern in patterns for file in CHECKOUT.glob(pattern) if file.is_file())
+    return project["project"], project["tool"]["hatch"], [file.read_text() for file in files]
 
 
 def _build(base: Image, folder: Path) -> None:

@@ -25,13 +25,12 @@ docker() {{
 
 
 def commands() -> tuple[str, str]:
-    """Return the README's script up to and including `helm install`, and the rest of it."""
+    """Return the README's script in two parts: the install, and the paragraphs after its `helm install`."""
     text = (CHECKOUT / "README.md").read_text()
-    block = re.search(r"^## Install$.*?^```sh\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
-    install = block and re.search(r"^helm install (.*\\\n)*.*\n", block[1], re.MULTILINE)
-    if not block or not install:
-        raise LabError("README.md's Install section has no sh block with a `helm install` line.")
-    return block[1][: install.end()], block[1][install.end() :]
+    block = re.search(r"^## Install$.*?^```sh\n(.*?^helm install .*?\n\n)(.*?)^```$", text, re.M | re.S)
+    if not block:
+        raise LabError("README.md's Install section has no sh block with `helm install` and then an example.")
+    return block[1], block[2]
 
 
 def shell(sandbox: NodeSandbox, plane: NodePlane, script: str) -> str:

@@ -36,7 +36,7 @@ def shared_stack(pytestconfig):
 
 @pytest.fixture
 def stack(shared_stack, request):
-    """The stack, set up as the nearest `chart` and `plugin` marks say. The toolkit follows `agent.runtime`."""
+    """The stack, as the nearest `chart` and `plugin` marks say. The toolkit follows `agent.runtime`."""
     chart, plugin = (
         getattr(request.node.get_closest_marker(name), "kwargs", {}) for name in ("chart", "plugin")
     )
