@@ -1,6 +1,7 @@
 """`gpupack extender`."""
 
 import ipaddress
+import socket
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from typer import Option
 from certs.files import CertificateFiles
 from certs.serving import ServingCertificate
 from cluster import serve
+from cluster._lease import release_if_abandoned
 from cluster.api import Api
 from cluster.errors import GpupackError
 from cluster.settings import Settings
@@ -32,6 +34,10 @@ def extender(
     ] = None,
     probe_host: options.ProbeHost = options.LOOPBACK,
     probe_port: options.ProbePort = None,
+    release_abandoned_lease: Annotated[
+        bool,
+        Option("--release-abandoned-lease", help="At start-up, release the Lease if its holder has gone."),
+    ] = False,
 ) -> None:
     """Run the scheduler extender: POST /filter, /prioritize, /bind and /preempt."""
     settings, followed = Settings.load(config), _lease(lease)
@@ -49,6 +55,8 @@ def extender(
         if files:
             files.load()
         async with Api.connect(kubeconfig) as api:
+            if followed and release_abandoned_lease:
+                await release_if_abandoned(api, *followed, socket.gethostname())
             service = Extender(api, settings, followed)
             tls = certificate.context if files else None
             jobs: list[serve.Job] = [service.run(), serve.serve(service.application(), host, port, tls=tls)]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpupack.doctor import agents, neighbours, nodes, pods, services, sharing
+from gpupack.doctor._versions import check_scheduler_version
 from gpupack.doctor.evidence import Evidence
 from gpupack.doctor.result import Area, Diagnosis, Finding, warning
 
@@ -11,7 +12,11 @@ def diagnose(evidence: Evidence, namespace: str | None, server: str, version: st
     """`namespace` narrows the checks of pods."""
     survey = evidence.survey
     areas: dict[Area, list[Finding]] = {
-        "install": [*services.check_services(evidence), *agents.check_agents(evidence)],
+        "install": [
+            *services.check_services(evidence),
+            *check_scheduler_version(evidence, version),
+            *agents.check_agents(evidence),
+        ],
         "nodes": list(_nodes(evidence)),
         "pods": list(pods.check_pods(evidence, namespace)),
         "cluster": [

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import yaml
 
+from cluster._yaml import BoundedLoader
 from gpupack.doctor.objects import DaemonSet
 from gpupack.survey.objects import Node, Pod
 
@@ -51,9 +52,9 @@ class Plugin:
             return value
         if self.configs is None:
             return None
-        key = re.sub(r"-(.)", lambda letter: letter[1].upper(), flag)
+        key = re.sub(r"-(.)", lambda letter: letter[1].upper(), flag).replace("Id", "ID")
         try:
-            value = yaml.safe_load(self._file(self.configs, node))["flags"]["plugin"][key]
+            value = yaml.load(self._file(self.configs, node), BoundedLoader)["flags"]["plugin"][key]
         except (yaml.YAMLError, KeyError, TypeError):
             return default
         return ",".join(map(str, value)) if isinstance(value, list) else str(value or default)

@@ -4,7 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from cluster import names
+from cluster.quantity import to_count
 from gpupack.doctor.evidence import Evidence
+from gpupack.doctor.objects import DaemonSet
 from gpupack.doctor.plugin import Plugin
 from gpupack.doctor.result import Finding, fault, note, ok, warning
 from gpupack.survey.objects import Node
@@ -13,6 +16,9 @@ from gpupack.survey.words import some
 
 _POLICY = "shared-devices-allocation-policy"
 _OPERATOR_CLASS = "nvidia"
+_ACCEPT_VARIABLE = "ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED"
+_GKE = "GKE's own device plugin gives out cards in no other way"
+_INSTEAD = "Set `pinning: plugin`, or `pinning: none` with time-slicing or MPS."
 _HARMLESS = "That matters once a node shares several cards."
 
 
@@ -24,6 +30,7 @@ class Delivery:
     why: str
     runtime_class: str = ""
     certain: bool = True
+    by_index: bool = False  # the plugin's CDI spec has no UUIDs, which rules out `cdi` alone
 
     @property
     def settings(self) -> str:
@@ -59,14 +66,18 @@ def check_allocation_policy(evidence: Evidence) -> Iterator[Finding]:
 
 
 def delivery(evidence: Evidence) -> Delivery | None:
-    """None if there is no telling. Where nodes differ, the one that can't be pinned to decides."""
+    """Return which of `env` and `cdi` can work, or None if unknown. A node that allows neither decides."""
     if evidence.nri:
         return Delivery("none", "the GPU Operator's NRI mode ignores NVIDIA_VISIBLE_DEVICES")
+    if ignored := _toolkit_ignores_variable(evidence):
+        return ignored
     found = [
         each for plugin, node in _plugins_at_work(evidence) if (each := _of_plugin(plugin, node, evidence))
     ]
     if not found and any(GKE_LABEL in node.metadata.labels for node in evidence.survey.gpu_nodes):
-        return Delivery("none", "GKE's own device plugin gives out cards in no other way")
+        return Delivery("none", _GKE)
+    if impossible := [each for each in found if each.pinning == "none" and each.certain]:
+        return min(impossible, key=lambda each: each.by_index)
     if len({each.pinning for each in found}) > 1:
         return Delivery(
             "none", "the GPU nodes' device plugins hand cards over in different ways", certain=False
@@ -82,20 +93,28 @@ def check_pinning(evidence: Evidence) -> Iterator[Finding]:
         message = f"There is no RuntimeClass {needed}, so the pods that gpupack gives it to are refused."
         yield fault("runtime-class", message, "Create it, or change the setting `runtimeClassName`.")
 
+    if chosen == "plugin":
+        yield from _check_agents_resource(evidence)
+        return
+    # That runtime takes a bare UUID, with no CDI spec.
+    legacy = chosen == "env" and runtime_class == "nvidia-legacy"
     if way is None:
         message = "There is no telling which `pinning` would work: the device plugin's options weren't found."
         yield note("pinning", message, "docs/fractions.md says which suits each set-up.")
     elif chosen == "none" and way.pinning == "none":
-        yield note(
-            "pinning", f"No `pinning` can work here: {way.why}. For fractions, use time-slicing or MPS."
-        )
+        message = f"Neither `pinning: env` nor `cdi` can work here: {way.why}."
+        yield note("pinning", message, "For fractions, use `pinning: plugin`, time-slicing or MPS.")
     elif chosen == "none":
         yield note("pinning", f"For fractions of unshared cards, set {way.settings}: {way.why}.")
-    elif way.pinning == "none":
-        message = f"`pinning: {chosen}` is set, but no pinning can work here: {way.why}."
-        remedy = "Set `pinning: none`, and use time-slicing or MPS."
+    elif way.pinning == "none" and not (legacy and way.by_index):
+        message = f"`pinning: {chosen}` is set, but pinned pods would get no card: {way.why}."
+        remedy = _INSTEAD
+        if way.by_index:
+            remedy = (
+                "Give the device plugin `deviceIDStrategy: uuid` and set `pinning: cdi`, or use `plugin`."
+            )
         yield (fault if way.certain else warning)("pinning", message, remedy)
-    elif chosen == "env" and runtime_class == "nvidia-legacy":  # that runtime takes a bare UUID everywhere
+    elif legacy:
         yield ok("pinning", "`pinning: env` suits the runtime class nvidia-legacy.")
     elif chosen != way.pinning or (way.runtime_class and not needed):
         message = f"With `pinning: {chosen}` as it is set, pinned pods would get no card: {way.why}."
@@ -111,9 +130,42 @@ def check_pinning(evidence: Evidence) -> Iterator[Finding]:
         yield warning("pinning", message, "Set `pinning: none`, and they get replicas instead.")
 
 
+def _check_agents_resource(evidence: Evidence) -> Iterator[Finding]:
+    """Yield whether the nodes offer the resource that `pinning: plugin` gives to pods."""
+    nodes = evidence.survey.gpu_nodes
+    lacking = [
+        n.metadata.name for n in nodes if not to_count(n.status.allocatable.get(names.PLUGIN_GPU, "0"))
+    ]
+    if lacking:
+        message = f"No {names.PLUGIN_GPU} is offered on {some(lacking)}, so pinned pods can't go there."
+        remedy = "The agent offers it while it can reach the node's device plugin. Read the agent's log."
+        yield (fault if len(lacking) == len(nodes) and evidence.installed else warning)(
+            "pinning", message, remedy
+        )
+    elif nodes:
+        yield ok("pinning", f"Every GPU node offers {names.PLUGIN_GPU}, as `pinning: plugin` needs.")
+
+
+def _toolkit_ignores_variable(evidence: Evidence) -> Delivery | None:
+    """Return why the container toolkit of some GPU node ignores a pod's own NVIDIA_VISIBLE_DEVICES, if so."""
+    nodes = evidence.survey.gpu_nodes
+    for toolkit in evidence.workloads:
+        hardened = toolkit.variable(_ACCEPT_VARIABLE).lower() in ("false", "f", "0")
+        if hardened and isinstance(toolkit, DaemonSet) and (not nodes or any(map(toolkit.runs_on, nodes))):
+            return Delivery(
+                "none", f"the container toolkit {toolkit.metadata.key} has {_ACCEPT_VARIABLE}=false"
+            )
+    if on := [n.metadata.name for n in nodes if n.status.node_info.os_image.startswith("Bottlerocket")]:
+        why = (
+            f"by default Bottlerocket ({some(on)}) ignores NVIDIA_VISIBLE_DEVICES in unprivileged containers"
+        )
+        return Delivery("none", why, certain=False)
+    return None
+
+
 def _of_plugin(plugin: Plugin, node: Node | None, evidence: Evidence) -> Delivery | None:
     if plugin.is_gkes:
-        return Delivery("none", "GKE's own device plugin gives out cards in no other way")
+        return Delivery("none", _GKE)
     if (strategies := plugin.option("device-list-strategy", "envvar", node)) is None:
         return None
     own_class = plugin.daemons.pod.runtime_class_name
@@ -125,6 +177,9 @@ def _of_plugin(plugin: Plugin, node: Node | None, evidence: Evidence) -> Deliver
     if evidence.runtime_classes is not None and _OPERATOR_CLASS not in evidence.runtime_classes:
         why = "cards go through CDI and there is no RuntimeClass nvidia, as in the GPU Operator's NRI mode"
         return Delivery("none", why, certain=False)
+    if plugin.option("device-id-strategy", "uuid", node) == "index":
+        why = "the device plugin has `deviceIDStrategy: index`, so its CDI devices aren't named by UUID"
+        return Delivery("none", why, by_index=True)
     return Delivery("cdi", "the device plugin hands cards over through CDI", _OPERATOR_CLASS)
 
 

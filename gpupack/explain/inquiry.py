@@ -44,7 +44,7 @@ def explanation(pod: Pod, survey: Survey, events: list[Event]) -> Explanation:
         age_seconds=_age(
             meta.creation_timestamp.timestamp() if meta.creation_timestamp else survey.now, survey
         ),
-        requests=describe(PodInfo.of(pod, survey.settings).request),
+        asks=describe(PodInfo.of(pod, survey.settings).request),
         scheduler_message=scheduled.message if scheduled and pod.waiting else "",
         events=[
             Happening(

@@ -49,7 +49,10 @@ def why_waiting(pod: Pod, survey: Survey, nodes: list[Prospect] | None = None) -
     if seen == "missed" and answer.cause != "missed-webhook":
         answer.details.append(f"{UNSEEN[seen]}, so it may lack a toleration.")
     if nominated := pod.status.nominated_node_name:
-        answer.details.append(f"It has preempted pods on {nominated}, and goes there once they have gone.")
+        answer.details.append(
+            f"It is nominated for {nominated}, and goes there once its volumes and claims are bound. "
+            f"If it has preempted pods on {nominated}, it also waits for them to go."
+        )
     return answer
 
 

@@ -237,3 +237,16 @@ def test_with_pinning_turned_off_a_fraction_keeps_its_holder_until_it_ends(plane
             eventually(lambda: not holders(kube), what="the holder to go")
             kube.create(pod("whole-card"))
             fleet.running("whole-card")
+
+
+def test_after_a_reinstall_the_old_lease_is_released_before_the_scheduler_starts(installed, kube):
+    installed.scheduler.kill()
+    installed.extender.kill()
+    left_behind = {"holderIdentity": "old-pod_1", "renewTime": f"{timestamp(time.time() - 60)[:-1]}.000000Z"}
+    kube.patch("Lease", OURS, {"spec": left_behind}, NAMESPACE)
+    wait_until_routed_to(kube, DEFAULT)
+
+    installed.extender.start()
+    assert kube.get("Lease", OURS, NAMESPACE)["spec"]["holderIdentity"] == ""
+    installed.scheduler.start()
+    wait_until_routed_to(kube, OURS)

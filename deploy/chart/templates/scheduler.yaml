@@ -43,6 +43,7 @@ spec:
             - --probe-host=0.0.0.0
             - --probe-port={{ $probePort }}
             - --lease={{ .Release.Namespace }}/{{ $name }}
+            - --release-abandoned-lease
           ports:
             - {name: metrics, containerPort: {{ $probePort }}}
           startupProbe:
