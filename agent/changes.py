@@ -46,7 +46,7 @@ def _facts(status: GpuNodeStatus) -> object:
         (
             (device.uuid, device.model, device.resource, device.replicas, device.problem, device.memory_mib),
             (device.unmatched, device.used_mib is None),
-            [(pod.uid, pod.replicas, pod.first_used_at) for pod in device.pods],
+            [(pod.uid, pod.replicas, pod.first_used_at, pod.limited_by) for pod in device.pods],
         )
         for device in status.devices
     ]

@@ -4,11 +4,14 @@ import asyncio
 import time
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import NoReturn
 
 from prometheus_client import CollectorRegistry
 
 from agent._liveness import Liveness
+from agent._plugin.claims import Claims
+from agent._plugin.server import DevicePlugin
 from agent.metrics import Metrics
 from agent.notices import Notices
 from agent.observer import Observer
@@ -23,7 +26,7 @@ from cluster.hardware import maintenance
 from cluster.objects import Node
 from cluster.serve import together
 from cluster.settings import Settings
-from cluster.watch import Store, Watch
+from cluster.watch import Ref, Store, Watch
 
 _EAGER = 0.2  # seconds between looks at the kubelet while a new pod's devices are awaited
 _QUIET = 15  # times fewer heartbeats from a node that has no card
@@ -45,14 +48,22 @@ class Agent:
         owners: OwnerSource,
         settings: Settings,
         registry: CollectorRegistry | None = None,
+        kubelet_root: Path | None = None,
     ) -> None:
+        """With `kubelet_root` and `pinning: plugin`, it also serves the device plugin."""
         self.registry = registry or CollectorRegistry()
         self.report: Report | None = None
         self._name, self._timing = node, settings.agent
         self._gpus, self._kubelet, self._owners = gpus, kubelet, owners
 
         self._tenants = tenants = Tenants(settings)
-        self._pods = Watch(api, NodePod, put=tenants.put, drop=tenants.drop, fields=f"spec.nodeName={node}")
+        self._pods = Watch(
+            api, NodePod, put=self._put_pod, drop=self._drop_pod, fields=f"spec.nodeName={node}"
+        )
+        self._claims = Claims(api, node)
+        self._plugin: DevicePlugin | None = None
+        if kubelet_root and settings.pinning == "plugin":
+            self._plugin = DevicePlugin(self._claims, self._pods.relist, kubelet_root, settings)
         self._nodes = Store(api, Node, fields=f"metadata.name={node}")
         self._node = Node()  # as last seen
         self._observer = Observer(tenants, settings)
@@ -68,6 +79,7 @@ class Agent:
                 report=lambda: self.report,
                 xids=self._observer.inventory.xids,
                 writes=self._publisher.writes,
+                plugin=self._plugin,
             )
         )
 
@@ -90,9 +102,18 @@ class Agent:
                 self._recorder.run(),
                 self._publisher.run(),
                 self._sample(),
+                *([self._plugin.run()] if self._plugin else []),
             )
         finally:
             await self._gpus.release()
+
+    def _put_pod(self, pod: NodePod) -> None:
+        self._claims.put(pod)
+        self._tenants.put(pod)
+
+    def _drop_pod(self, ref: Ref) -> None:
+        self._claims.drop(ref)
+        self._tenants.drop(ref)
 
     async def _sample(self) -> NoReturn:
         self._status = await self._publisher.previous()
@@ -127,6 +148,8 @@ class Agent:
 
         report = self._observer.observe(sample, resources, owners, node, time.time())
         self.report = report = replace(report, paused=bool(work))
+        if self._plugin:
+            self._plugin.update(report, resources)
         self._status = self._status_of(report, sample, node)
         self._notices.tell(report, self._status)
         if current or not node.metadata.uid:  # a deleted Node's GpuNode goes with it, and must stay gone
@@ -143,6 +166,7 @@ class Agent:
         warnings = [
             report.kubelet_error,
             _UNMATCHED if blind else "",
+            self._plugin.warning if self._plugin else "",
             "" if node.metadata.uid else f"The cluster has no Node named {self._name}: check --node",
         ]
         return GpuNodeStatus(

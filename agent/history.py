@@ -54,3 +54,4 @@ class PodHistory:
     first_used_at: float | None = None
     idle_since: float | None = None
     utilization: dict[str, Smoothed] = field(default_factory=dict)  # by container
+    limits: dict[str, int | None] = field(default_factory=dict)  # the driver's, in bytes, by container

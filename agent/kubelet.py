@@ -6,9 +6,13 @@ from pathlib import Path
 
 import grpc
 
+from agent import _grpc
 from agent.messages import declare
 from agent.sources import Allocation, PodResources
+from cluster import names
 
+SOCKET = "pod-resources/kubelet.sock"  # under the kubelet's root
+SERVICE = "v1.PodResourcesLister"
 TIMEOUT = 1.0
 GRACE = 5.0  # seconds that the last answer stands in, through a rate limit or a quick restart
 
@@ -24,7 +28,7 @@ MESSAGES = declare(
 
 class Kubelet:
     def __init__(self, root: Path = Path("/var/lib/kubelet")) -> None:
-        self._socket = root.absolute() / "pod-resources/kubelet.sock"
+        self._socket = root.absolute() / SOCKET
         self._channel: grpc.aio.Channel | None = None
         self._last = PodResources()
         self._answered_at = -GRACE
@@ -38,7 +42,7 @@ class Kubelet:
         except OSError as error:
             cause = error.strerror
         except grpc.aio.AioRpcError as error:
-            cause = error.code().name.lower().replace("_", " ")
+            cause = _grpc.status_words(error)
         await self.aclose()  # a new channel connects at once, where this one would back off
         if time.monotonic() - self._answered_at < GRACE:
             return self._last
@@ -60,19 +64,21 @@ class Kubelet:
             if error.code() in (grpc.StatusCode.UNIMPLEMENTED, grpc.StatusCode.UNKNOWN):
                 return None  # an old kubelet, or one with the feature off
             raise
-        offered = defaultdict(set)
-        for devices in MESSAGES["AllocatableResourcesResponse"].FromString(reply).devices:
-            offered[devices.resource_name].update(devices.device_ids)
-        return dict(offered)
+        return offered_ids(reply)
 
     async def _call(self, method: str) -> bytes:
         if self._channel is None:
-            # grpcio would send the socket's path as the authority, which some servers refuse.
-            options = [("grpc.default_authority", "localhost"), ("grpc.enable_http_proxy", 0)]
-            self._channel = grpc.aio.insecure_channel(f"unix:{self._socket}", options)
-        call: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]
-        call = self._channel.unary_unary(f"/v1.PodResourcesLister/{method}")
-        return await call(b"", timeout=TIMEOUT)
+            self._channel = _grpc.open_channel(self._socket)
+        return await _grpc.call(self._channel, f"/{SERVICE}/{method}", b"", TIMEOUT)
+
+
+def offered_ids(reply: bytes) -> dict[str, set[str]]:
+    """Return the healthy device IDs in a GetAllocatableResources reply, by resource, without our own."""
+    offered = defaultdict(set)
+    for devices in MESSAGES["AllocatableResourcesResponse"].FromString(reply).devices:
+        if (resource := devices.resource_name) != names.PLUGIN_GPU:
+            offered[resource].update(devices.device_ids)
+    return dict(offered)
 
 
 def _allocations(reply: bytes) -> tuple[Allocation, ...]:
@@ -81,6 +87,7 @@ def _allocations(reply: bytes) -> tuple[Allocation, ...]:
         for pod in MESSAGES["ListPodResourcesResponse"].FromString(reply).pod_resources
         for container in pod.containers
         for devices in container.devices
+        if devices.resource_name != names.PLUGIN_GPU  # its IDs name no card
         for device_id in devices.device_ids
     )
     return tuple(dict.fromkeys(listed))  # an ID is repeated for each of its NUMA nodes

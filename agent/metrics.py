@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from agent._plugin.server import DevicePlugin
 from agent.inventory import APPLICATION_XIDS
 from agent.report import DeviceReport, PodReport, Report
 from agent.sources import MIB
@@ -18,6 +19,7 @@ GAUGES: dict[str, tuple[tuple[str, ...], str]] = {
     "agent_hardware_present": (("node",), "0 if the node shows no NVIDIA card at all."),
     "agent_paused": (("node",), "1 while NVML is let go of, for a MIG change or a driver upgrade."),
     "agent_kubelet_up": (("node",), "1 if the kubelet's pod-resources socket answers."),
+    "agent_device_plugin_up": (("node",), "1 while it offers gpupack.io/gpu. Only with pinning: plugin."),
     "agent_last_sample_timestamp_seconds": (("node",), "When the agent last took its readings."),
     "gpu_info": ((*_CARD, "driver", "mig"), "One series for each physical card."),
     "gpu_temperature_celsius": (_CARD, "The card's temperature."),
@@ -36,6 +38,8 @@ GAUGES: dict[str, tuple[tuple[str, ...], str]] = {
     "pod_memory_peak_bytes": (_POD, "The most memory that it used within the peak window."),
     "pod_memory_requested_bytes": (_POD, "Its size, if it has one."),
     "pod_memory_over_size_bytes": (_POD, "How far its use is above its size."),
+    "pod_memory_limit_bytes": ((*_POD, "by"), "The most that it can allocate: by driver, mps or mig."),
+    "pod_memory_size_enforced": (_POD, "1 if it has a size, and a limit that is no higher."),
     "pod_idle_seconds": (_POD, "How long it has held the GPU without work. A holder has none."),
     "pod_idle": (_POD, "1 once that has reached agent.idleAfterSeconds."),
 }
@@ -52,8 +56,9 @@ class Metrics(Collector):
         report: Callable[[], Report | None],
         xids: Mapping[tuple[str, int], int],
         writes: Mapping[str, int],
+        plugin: DevicePlugin | None = None,
     ) -> None:
-        self._node, self._idle_after = node, idle_after
+        self._node, self._idle_after, self._plugin = node, idle_after, plugin
         self._report, self._xids, self._writes = report, xids, writes
 
     def collect(self) -> Iterator[Metric]:
@@ -85,11 +90,22 @@ class Metrics(Collector):
             writes.add_metric((self._node, reason), self._writes.get(reason, 0))
         yield writes
 
+        allocations = CounterMetricFamily(
+            "gpupack_agent_allocations",
+            "The kubelet's Allocate calls for gpupack.io/gpu: served or refused.",
+            labels=("node", "result"),
+        )
+        if self._plugin:
+            for result in ("served", "refused"):
+                allocations.add_metric((self._node, result), self._plugin.allocations[result])
+        yield allocations
+
     def _points(self, report: Report) -> Iterator[_Point]:
         yield "agent_nvml_up", (), not report.error
         yield "agent_hardware_present", (), report.hardware
         yield "agent_paused", (), report.paused
         yield "agent_kubelet_up", (), not report.kubelet_error
+        yield "agent_device_plugin_up", (), self._plugin.offering if self._plugin else None
         yield "agent_last_sample_timestamp_seconds", (), report.at
         for card in report.cards:
             labels = card.uuid, str(card.index), card.model
@@ -109,7 +125,10 @@ class Metrics(Collector):
             yield "pod_utilization_ratio", (*labels, container.name), _ratio(container.utilization)
         yield "pod_replicas", labels, pod.replicas
         yield "pod_memory_peak_bytes", labels, None if pod.peak_mib is None else pod.peak_mib * MIB
+        if pod.limit:
+            yield "pod_memory_limit_bytes", (*labels, pod.limit.by.value), pod.limit.mib * MIB
         if pod.size_mib is not None:
+            yield "pod_memory_size_enforced", labels, pod.limit is not None and pod.limit.mib <= pod.size_mib
             yield "pod_memory_requested_bytes", labels, pod.size_mib * MIB
             if pod.used_bytes is not None:
                 yield "pod_memory_over_size_bytes", labels, max(0, pod.used_bytes - pod.size_mib * MIB)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
+from agent._limits import Limit, limit_in_force
 from agent.history import Peak, PodHistory, Smoothed
 from agent.inventory import Inventory
 from agent.offers import DeviceIds, Offer, find_offers
@@ -12,6 +13,7 @@ from agent.report import ContainerReport, DeviceReport, PodReport, Report, used_
 from agent.sources import MIB, Gpu, Owner, PodResources, Sample
 from agent.usage import DeviceUse, Use, attribute
 from cluster.gpunode import GpuNodeStatus
+from cluster.hardware import labelled
 from cluster.objects import Node
 from cluster.settings import Settings
 
@@ -56,7 +58,7 @@ class Observer:
         tenants = self._tenants.by_node_uid()
         uses = attribute(devices, owners, tenants, allocations, self._listed)
         self._listed = {(use.gpu.uuid, uid) for use in uses for uid in use.pods}
-        reports = tuple(self._device(use, problems[use.gpu.uuid], now) for use in uses)
+        reports = tuple(self._device(use, problems[use.gpu.uuid], node, now) for use in uses)
         # Kept while the pod lives, so that a container that crashes and comes back has its peak still.
         living = {tenant.uid for tenant in tenants.values()}
         self._pods = {key: history for key, history in self._pods.items() if key[1] in living}
@@ -71,18 +73,19 @@ class Observer:
             if kubelet.offered is not None:
                 self.inventory.note_offers(self._offers)
 
-    def _device(self, device: DeviceUse, problem: str, now: float) -> DeviceReport:
-        gpu = device.gpu
+    def _device(self, device: DeviceUse, problem: str, node: Node, now: float) -> DeviceReport:
+        gpu, offer = device.gpu, self._offers[device.gpu.uuid]
+        mps_replicas = offer.replicas if labelled(node.metadata.labels, offer.resource).mps else 0
         uses = sorted(device.pods.values(), key=lambda use: (use.tenant.namespace, use.tenant.name))
-        pods = [self._pod(device, use, now) for use in uses]
+        pods = [self._pod(device, use, mps_replicas, now) for use in uses]
         # With no pod there and no process listed, whatever is in use is plainly nobody's.
         empty = not pods and gpu.processes == ()
         unmatched = (device.blind and not empty) or any(pod.used_bytes is None for pod in pods)
         utilization = self._utilization[gpu.uuid].add(gpu.utilization, now)
         xid = self.inventory.fatal_xid(gpu.uuid)
-        return DeviceReport(gpu, self._offers[gpu.uuid], problem, utilization, unmatched, pods, xid)
+        return DeviceReport(gpu, offer, problem, utilization, unmatched, pods, xid)
 
-    def _pod(self, device: DeviceUse, use: Use, now: float) -> PodReport:
+    def _pod(self, device: DeviceUse, use: Use, mps_replicas: int, now: float) -> PodReport:
         gpu, tenant, processes = device.gpu, use.tenant, use.processes
         history = self._history(gpu.uuid, tenant.uid)
         used = device.used_bytes(processes)
@@ -112,12 +115,31 @@ class Observer:
             size_mib=tenant.policy.size_on((gpu.memory_bytes or 0) // MIB) or None,
             first_used_at=history.first_used_at,
             idle_since=history.idle_since,
+            limit=_limit(gpu, use, history, mps_replicas),
         )
 
     def _history(self, uuid: str, uid: str) -> PodHistory:
         if (history := self._pods.get((uuid, uid))) is None:
             history = self._pods[uuid, uid] = PodHistory(Peak(self._window))
         return history
+
+
+def _limit(gpu: Gpu, use: Use, history: PodHistory, mps_replicas: int) -> Limit | None:
+    """Return what limits a pod's memory. A container with no process keeps the limit that was last read."""
+    if not (gpu.limits or history.limits or gpu.parent or mps_replicas):
+        return None
+    by_pid = dict(gpu.limits or ())
+    for name, processes in use.containers.items():
+        if processes:
+            found = [by_pid[process.pid] for process in processes if process.pid in by_pid]
+            history.limits[name] = max(found) if len(found) == len(processes) else None
+    through_plugin = use.replicas or use.tenant.plugin_containers  # only its reply has the MPS pipe
+    return limit_in_force(
+        gpu,
+        [history.limits.get(name) for name in use.containers],
+        mps_replicas=mps_replicas if through_plugin else 0,
+        processes=len(use.processes),
+    )
 
 
 def _offered(sample: Sample, kubelet: PodResources) -> Iterator[str]:

@@ -3,13 +3,15 @@
 import asyncio
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pydantic import Field
 
 from agent.sources import Allocation
 from cluster import names
-from cluster.objects import Model, Pod, PodStatus
+from cluster.objects import Json, Model, Pod, PodStatus
 from cluster.policy import Policy
+from cluster.quantity import to_count
 from cluster.request import amount, gpu_request
 from cluster.settings import Settings
 from cluster.watch import Ref
@@ -21,6 +23,7 @@ _MIRROR = "kubernetes.io/config.mirror"  # a static pod's UID on the node, which
 class ContainerStatus(Model):
     name: str = ""
     container_id: str = Field(default="", alias="containerID")
+    state: Json = Field(default_factory=dict)  # one key: waiting, running or terminated
 
 
 class NodePodStatus(PodStatus):
@@ -28,9 +31,39 @@ class NodePodStatus(PodStatus):
     init_container_statuses: list[ContainerStatus] = Field(default_factory=list)
     ephemeral_container_statuses: list[ContainerStatus] = Field(default_factory=list)
 
+    @property
+    def admitted(self) -> bool:
+        """Whether the kubelet has admitted the pod, and so has allocated its devices."""
+        return self.start_time is not None or self.phase != "Pending"
+
 
 class NodePod(Pod):
     status: NodePodStatus = Field(default_factory=NodePodStatus)
+
+
+class GpuContainer(NamedTuple):
+    """A container that requests gpupack.io/gpu."""
+
+    name: str
+    cards: int  # how many it gets, from the start of its pod's list
+    long_running: bool = True  # False for an init container that is no sidecar
+
+
+def plugin_containers(pod: NodePod) -> tuple[GpuContainer, ...]:
+    """Return the containers that request gpupack.io/gpu, in the order in which the kubelet allocates."""
+    containers = [(each, each.restart_policy == "Always") for each in pod.spec.init_containers]
+    containers += [(each, True) for each in pod.spec.containers]
+    return tuple(
+        GpuContainer(container.name, count, long_running)
+        for container, long_running in containers
+        if (count := to_count(amount(container, names.PLUGIN_GPU))) > 0
+    )
+
+
+def booked_cards(pod: NodePod) -> tuple[str, ...]:
+    """Return the UUIDs that bind wrote on a pinned pod, without any CDI prefix."""
+    written = pod.metadata.annotations.get(names.CARDS, "").split(",")
+    return tuple(dict.fromkeys(filter(None, (card.rpartition("=")[2].strip() for card in written))))
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,18 +81,19 @@ class Tenant:
     admitted: bool  # the kubelet has seen it
     containers: Mapping[str, str]  # names by ID
     likely_container: str  # whose a process is if its ID isn't known; "" if there is no telling
+    plugin_containers: tuple[GpuContainer, ...] = ()
 
     @classmethod
     def of(cls, pod: NodePod, settings: Settings) -> "Tenant":
         meta, spec, status = pod.metadata, pod.spec, pod.status
         request = gpu_request(spec, settings.resource_names)
-        cards = meta.annotations.get(names.CARDS, "").split(",") if request.pinned else []
+        served = plugin_containers(pod)
         statuses = (
             *status.container_statuses,
             *status.init_container_statuses,
             *status.ephemeral_container_statuses,
         )
-        resources = [names.MARKER, *(each.resource for each in request.resources)]
+        resources = [names.MARKER, names.PLUGIN_GPU, *(each.resource for each in request.resources)]
         asking = [
             container
             for container in (*spec.init_containers, *spec.containers)
@@ -72,14 +106,20 @@ class Tenant:
             node_uid=meta.annotations.get(_MIRROR, meta.uid),
             policy=Policy.parse(meta.annotations, lenient=True),
             requested=sum(each.count for each in request.resources),
-            pinned_to=tuple(card.rpartition("=")[2].strip() for card in cards if card),
+            pinned_to=booked_cards(pod) if request.pinned or served else (),
             holder=meta.namespace == settings.namespace and names.HOLDER_LABEL in meta.labels,
-            admitted=status.start_time is not None or status.phase != "Pending",
+            admitted=status.admitted,
             containers={
                 each.container_id.rpartition("/")[2]: each.name for each in statuses if each.container_id
             },
             likely_container=asking[0].name if len(asking) == 1 else "",
+            plugin_containers=served,
         )
+
+    def containers_on(self, position: int) -> list[str]:
+        """Return the names of the containers that use the card at this position of `pinned_to`."""
+        using = [each.name for each in self.plugin_containers if each.long_running and position < each.cards]
+        return using or [self.likely_container]
 
 
 class Tenants:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from agent._limits import Limit
 from agent.offers import Offer
 from agent.pods import Tenant
 from agent.sources import MIB, Gpu
@@ -27,6 +28,7 @@ class PodReport:
     size_mib: int | None
     first_used_at: float | None
     idle_since: float | None
+    limit: Limit | None = None
 
     def published(self) -> PodUse:
         return PodUse(
@@ -39,6 +41,8 @@ class PodReport:
             utilization=_rounded(self.utilization),
             first_used_at=moment(self.first_used_at),
             idle_since=moment(self.idle_since),
+            limit_mib=self.limit.mib if self.limit else None,
+            limited_by=self.limit.by if self.limit else None,
         )
 
 

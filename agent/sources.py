@@ -38,6 +38,8 @@ class Gpu:
     profile: str = ""  # a slice's, such as 1g.5gb
     instance: int | None = None  # a slice's GPU instance
     minor: int | None = None  # N of /dev/nvidiaN, which GKE's plugin names cards by
+    # The driver's memory limits, as a PID and bytes for each process that has one. None if none can be set.
+    limits: tuple[tuple[int, int], ...] | None = None
 
     def unread(self, fault: str) -> "Gpu":
         """The same device, with every figure that changes now unknown."""

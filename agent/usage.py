@@ -86,9 +86,10 @@ def attribute(
             use.replicas += 1
             use.containers.setdefault(allocation.container, [])
     for tenant in tenants.values():
-        for uuid in tenant.pinned_to:
+        for position, uuid in enumerate(tenant.pinned_to):
             if device := uses.get(uuid):
-                device.of(tenant).containers.setdefault(tenant.likely_container, [])
+                for name in tenant.containers_on(position):
+                    device.of(tenant).containers.setdefault(name, [])
 
     for device in uses.values():
         found: dict[Owner, list[Process]] = defaultdict(list)

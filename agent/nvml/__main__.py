@@ -1,6 +1,7 @@
 """The child process: for each byte on standard input, one length-prefixed pickle on the output.
 
 The pickle is a ``Sample``, or NVML's error as a code and a text, after which the child exits.
+Given two arguments, the node's /proc and its cgroup root, it reads memory limits too.
 """
 
 import ctypes
@@ -9,6 +10,7 @@ import pickle
 import signal
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import pynvml
 
@@ -30,7 +32,7 @@ def main() -> None:
         replies.flush()
 
     try:
-        driver = Driver()
+        driver = Driver(*map(Path, sys.argv[1:3]))
         while os.read(0, 1):
             reply(driver.sample())
         with suppress(pynvml.NVMLError):

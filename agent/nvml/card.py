@@ -9,6 +9,7 @@ from typing import Any
 
 import pynvml
 
+from agent.nvml._limits import LimitReader
 from agent.sources import Gpu, Process
 
 _FAULTS = {
@@ -47,10 +48,10 @@ def address(handle: Any) -> int | None:
 class Card:
     """The card at one index. Used by one thread at a time."""
 
-    def __init__(self, index: int, events: Any) -> None:
+    def __init__(self, index: int, events: Any, limits: LimitReader | None = None) -> None:
         self.identity = Gpu("", index=index, processes=None)  # as much as has been learned
         self.address: int | None = None  # of its handle, which is how an Xid names it
-        self._events = events
+        self._events, self._limits = events, limits
         self._last_sample_at = 0
 
     def read(self) -> tuple[Gpu, ...]:
@@ -97,7 +98,12 @@ class Card:
             return (replace(card, mig_enabled=True), *self._slices(handle))
         rates = ask(pynvml.nvmlDeviceGetUtilizationRates, handle)
         card = replace(card, utilization=rates.gpu if rates else None)
-        return (_with_processes(card, handle, self._busy(handle)),)
+        card = _with_processes(card, handle, self._busy(handle))
+        if self._limits:
+            card = replace(
+                card, limits=self._limits.read(handle, (each.pid for each in card.processes or ()))
+            )
+        return (card,)
 
     def _slices(self, card: Any) -> list[Gpu]:
         """Handles are fetched afresh each time, since a new layout makes old ones stale."""

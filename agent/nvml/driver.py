@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import pynvml
 
+from agent.nvml._limits import LimitReader
 from agent.nvml.card import Card, address
 from agent.sources import Gpu, Sample, Xid
 
@@ -48,8 +50,10 @@ class _Errand(Generic[T]):
 class Driver:
     """An open NVML. Raises ``pynvml.NVMLError`` only for what concerns every card."""
 
-    def __init__(self) -> None:
+    def __init__(self, proc_root: Path = Path("/proc"), cgroup_root: Path | None = None) -> None:
+        """With `cgroup_root`, it also reads the memory limit of each process."""
         pynvml.nvmlInit()
+        self._roots = None if cgroup_root is None else (proc_root, cgroup_root)
         self._version = ""
         self._events: Any = None
         with suppress(pynvml.NVMLError):
@@ -63,7 +67,7 @@ class Driver:
     def sample(self) -> Sample:
         count = pynvml.nvmlDeviceGetCount()
         if count != len(self._cards):  # an index may now mean another card
-            cards = [Card(index, self._events) for index in range(count)]
+            cards = [Card(index, self._events, self._limit_reader()) for index in range(count)]
             self._cards = {index: (card, _Errand(card.read)) for index, card in enumerate(cards)}
             self._latest.clear()
         for index in self._cards:
@@ -72,6 +76,9 @@ class Driver:
             self._read(index, DEADLINE)
         gpus = tuple(gpu for index in self._cards for gpu in self._latest[index])
         return Sample(gpus, self._xids.result(PATIENCE) or (), self._version)
+
+    def _limit_reader(self) -> LimitReader | None:
+        return None if self._roots is None else LimitReader(*self._roots)
 
     def _read(self, index: int, patience: float) -> None:
         card, errand = self._cards[index]

@@ -24,8 +24,10 @@ _HUNG = "NVML does not answer. Most likely the driver hangs: see dmesg, and rebo
 
 
 class Nvml:
-    def __init__(self, proc_root: Path = Path("/proc")) -> None:
+    def __init__(self, proc_root: Path = Path("/proc"), cgroup_root: Path | None = None) -> None:
+        """With `cgroup_root`, samples also have the driver's memory limits."""
         self._proc_root = proc_root
+        self._arguments = [] if cgroup_root is None else [str(proc_root), str(cgroup_root)]
         self._child: asyncio.subprocess.Process | None = None
         self._killed: list[asyncio.subprocess.Process] = []
         self._request: asyncio.Task[Sample] | None = None
@@ -91,7 +93,7 @@ class Nvml:
         if self._child is None and len(self._killed) >= MOST_STUCK:
             return _failed(_HUNG)
         try:
-            child = self._child = self._child or await _spawn()
+            child = self._child = self._child or await _spawn(self._arguments)
             assert child.stdin is not None
             assert child.stdout is not None
             async with asyncio.timeout(self._kill_after):
@@ -135,11 +137,11 @@ async def _ends(child: asyncio.subprocess.Process) -> bool:
     return child.returncode is not None
 
 
-async def _spawn() -> asyncio.subprocess.Process:
+async def _spawn(arguments: list[str]) -> asyncio.subprocess.Process:
     # "agent" is a common name, so make sure that the child imports this one.
     path = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
     return await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "agent.nvml"),
+        *(sys.executable, "-P", "-m", "agent.nvml", *arguments),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(path)},

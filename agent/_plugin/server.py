@@ -1,0 +1,159 @@
+"""The plugin's gRPC server, and its registration with the kubelet."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+import grpc
+
+from agent import _grpc
+from agent._plugin import stock
+from agent._plugin.allocator import Allocator
+from agent._plugin.claims import Claims
+from agent._plugin.identify import Refusal
+from agent._plugin.protocol import KUBELET_SOCKET, MESSAGES, REGISTER, SERVICE, VERSION
+from agent.report import Report
+from agent.sources import PodResources
+from cluster import names
+from cluster.settings import Settings
+
+log = logging.getLogger(__name__)
+
+ENDPOINT = "gpupack.sock"
+# The devices that the kubelet sees stand for no card: the extender limits pods, and these must not run out
+# first. Their IDs never change, since a restarted kubelet fails a pod whose IDs are gone.
+SLOTS = 512
+_RETRY = 0.5  # seconds between tries to register
+_CHECK_SOCKET = 5.0  # seconds between checks that nobody has deleted the socket
+_REGISTER_TIMEOUT = 15.0
+
+Context = grpc.aio.ServicerContext[bytes, bytes]
+
+
+class DevicePlugin:
+    """Offers gpupack.io/gpu while the stock plugin answers. It registers once that first does."""
+
+    def __init__(
+        self, claims: Claims, relist: Callable[[], Awaitable[None]], kubelet_root: Path, settings: Settings
+    ) -> None:
+        self.allocations: Counter[str] = Counter()  # Allocate calls, by result
+        self._folder = kubelet_root.absolute() / "device-plugins"
+        self._allocator = Allocator(claims, relist, kubelet_root.absolute(), self._folder, settings)
+        self._patterns = settings.resource_names
+        self._healthy = self._watched = False
+        self._health_changed = asyncio.Event()
+        self._stock_error = self._register_error = ""
+
+    @property
+    def offering(self) -> bool:
+        return self._healthy and self._watched
+
+    @property
+    def warning(self) -> str:
+        """Why the resource isn't offered although the stock plugin offers cards, or ""."""
+        why = self._stock_error or (self._register_error if self._healthy else "")
+        return why and f"This node offers no {names.PLUGIN_GPU}, so it takes no pinned pod: {why}"
+
+    def update(self, report: Report, resources: PodResources) -> None:
+        """Take a round's readings, and tell the kubelet if the stock plugin has come or gone."""
+        self._allocator.update(report)
+        healthy, self._stock_error = False, ""
+        for resource in stock.card_resources(resources.offered or {}, self._allocator.ids, self._patterns):
+            try:
+                stock.find_socket(self._folder, resource)
+            except stock.StockUnavailable as error:
+                self._stock_error = str(error)
+            else:
+                healthy, self._stock_error = True, ""
+                break
+        if healthy != self._healthy:
+            self._healthy = healthy
+            self._health_changed.set()
+            self._health_changed = asyncio.Event()
+
+    async def run(self) -> NoReturn:
+        while not self._healthy:
+            await self._health_changed.wait()
+        while True:
+            try:
+                await self._serve()
+            except grpc.aio.AioRpcError as error:
+                why = (
+                    error.details() if error.code() == grpc.StatusCode.UNKNOWN else _grpc.status_words(error)
+                )
+                self._register_error = f"can't register at {self._folder / KUBELET_SOCKET} ({why})"
+            await asyncio.sleep(_RETRY)
+
+    async def _serve(self) -> None:
+        """Serve and register, and return when the kubelet has gone. A starting one deletes every socket."""
+        path, disconnected = self._folder / ENDPOINT, asyncio.Event()
+        server = grpc.aio.server(handlers=[self._handlers(disconnected)])
+        try:
+            server.add_insecure_port(f"unix:{path}")
+        except RuntimeError:
+            self._register_error = (
+                f"can't create {path}. The agent must run as root, with that folder writable"
+            )
+            return
+        await server.start()
+        try:
+            self._allocator.forget_calls()
+            await self._register()
+            self._register_error = ""
+            log.info("registered %s with the kubelet", names.PLUGIN_GPU)
+            while path.exists() and not disconnected.is_set():
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(disconnected.wait(), _CHECK_SOCKET)
+        finally:
+            await server.stop(None)
+
+    async def _register(self) -> None:
+        request = MESSAGES["RegisterRequest"](
+            version=VERSION, endpoint=ENDPOINT, resource_name=names.PLUGIN_GPU
+        )
+        async with _grpc.open_channel(self._folder / KUBELET_SOCKET) as channel:
+            await _grpc.call(channel, REGISTER, request.SerializeToString(), _REGISTER_TIMEOUT)
+
+    def _handlers(self, disconnected: asyncio.Event) -> grpc.GenericRpcHandler:
+        async def options(_request: bytes, _context: Context) -> bytes:
+            return b""  # no preferred allocation, and no call before a container starts
+
+        async def list_and_watch(_request: bytes, _context: Context) -> AsyncIterator[bytes]:
+            self._watched = True
+            try:
+                while True:
+                    changed = self._health_changed
+                    yield _device_list(self._healthy)
+                    await changed.wait()
+            finally:
+                self._watched = False
+                disconnected.set()
+
+        methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
+            "GetDevicePluginOptions": grpc.unary_unary_rpc_method_handler(options),
+            "ListAndWatch": grpc.unary_stream_rpc_method_handler(list_and_watch),
+            "Allocate": grpc.unary_unary_rpc_method_handler(self._allocate),
+        }
+        return grpc.method_handlers_generic_handler(SERVICE, methods)
+
+    async def _allocate(self, request: bytes, context: Context) -> bytes:
+        containers = MESSAGES["AllocateRequest"].FromString(request).container_requests
+        try:
+            if len(containers) != 1:
+                raise Refusal(f"expected a call for one container, and this is for {len(containers)}")
+            reply = await self._allocator.allocate(len(containers[0].devices_ids))
+        except Refusal as refusal:
+            self.allocations["refused"] += 1
+            log.warning("refused to allocate: %s", refusal)
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"gpupack's agent: {refusal}")
+        self.allocations["served"] += 1
+        return reply
+
+
+def _device_list(healthy: bool) -> bytes:
+    devices = [{"ID": f"slot-{n}", "health": "Healthy" if healthy else "Unhealthy"} for n in range(SLOTS)]
+    return bytes(MESSAGES["ListAndWatchResponse"](devices=devices).SerializeToString())
