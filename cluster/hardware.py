@@ -9,6 +9,9 @@ from cluster.policy import Sharing
 
 MIG_STATE = "nvidia.com/mig.config.state"
 UPGRADE_STATE = "nvidia.com/gpu-driver-upgrade-state"
+MIG_RECONFIGURATION = "MIG reconfiguration"
+_DEPLOY_PREFIX = "nvidia.com/gpu.deploy."  # one label for each of the Operator's DaemonSets
+_PAUSED, _PAUSED_FOR_MIG = "paused-for-", "paused-for-mig-change"
 
 # A queued upgrade may wait for days, and a failed one for a person: neither is under way.
 _UPGRADE_AT_REST = ("", "upgrade-done", "upgrade-required", "upgrade-failed")
@@ -55,9 +58,19 @@ def labelled(labels: Mapping[str, str], resource: str) -> Labelled:
 
 
 def maintenance(labels: Mapping[str, str]) -> str:
-    """Return the maintenance that the GPU Operator is doing on this node's cards, or "" if none."""
+    """Return the work that the GPU Operator is doing on this node's cards, or ""."""
+    label = maintenance_label(labels)
+    if not label:
+        return ""
+    return MIG_RECONFIGURATION if label == MIG_STATE or _PAUSED_FOR_MIG in labels[label] else "driver upgrade"
+
+
+def maintenance_label(labels: Mapping[str, str]) -> str:
+    """Return the key of the label that shows such work, or ""."""
     if labels.get(MIG_STATE) in ("pending", "rebooting"):
-        return "MIG reconfiguration"
+        return MIG_STATE
     if labels.get(UPGRADE_STATE, "") not in _UPGRADE_AT_REST:
-        return "driver upgrade"
-    return ""
+        return UPGRADE_STATE
+    # A driver pod that restarts outside an upgrade gives no other sign before it unloads the kernel module.
+    paused = (key for key, value in labels.items() if _PAUSED in value and key.startswith(_DEPLOY_PREFIX))
+    return min(paused, default="")

@@ -93,7 +93,7 @@ class Nvml:
         if self._child is None and len(self._killed) >= MOST_STUCK:
             return _failed(_HUNG)
         try:
-            child = self._child = self._child or await _spawn(self._arguments)
+            child = self._child = self._child or await _spawn(*self._arguments)
             assert child.stdin is not None
             assert child.stdout is not None
             async with asyncio.timeout(self._kill_after):
@@ -137,7 +137,7 @@ async def _ends(child: asyncio.subprocess.Process) -> bool:
     return child.returncode is not None
 
 
-async def _spawn(arguments: list[str]) -> asyncio.subprocess.Process:
+async def _spawn(*arguments: str) -> asyncio.subprocess.Process:
     # "agent" is a common name, so make sure that the child imports this one.
     path = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
     return await asyncio.create_subprocess_exec(

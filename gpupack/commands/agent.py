@@ -32,6 +32,9 @@ def agent(
     port: Port = 9402,
     config: Config = None,
     kubeconfig: Kubeconfig = None,
+    cgroup_root: Annotated[
+        Path, Option(metavar="DIR", help="The node's cgroup file system, for memoryLimit: auto.")
+    ] = Path("/sys/fs/cgroup"),
 ) -> None:
     """Run the node agent: it reads NVML and the kubelet, and publishes a GpuNode and metrics."""
     settings = Settings.load(config)
@@ -53,12 +56,14 @@ def agent(
             core = Agent(
                 api,
                 node,
-                gpus=Nvml(proc_root),
+                gpus=Nvml(proc_root, cgroup_root if settings.memory_limit == "auto" else None),
                 kubelet=kubelet,
                 owners=Cgroups(proc_root),
                 settings=settings,
                 registry=REGISTRY,
+                kubelet_root=kubelet_root,
             )
-            await together(serve(application(unready=core.unready), host, port), core.run())
+            probes = application(unready=core.unready, unhealthy=core.unhealthy)
+            await together(serve(probes, host, port), core.run())
 
     run(service())

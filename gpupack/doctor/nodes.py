@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from agent.nvml.causes import NO_HARDWARE
+from agent.nvml.causes import lacks_hardware
 from cluster import names
-from cluster.hardware import MIG_STATE, UPGRADE_STATE, maintenance
+from cluster.hardware import MIG_RECONFIGURATION, MIG_STATE, UPGRADE_STATE, maintenance, maintenance_label
 from cluster.matching import Constraints, Toleration, is_condition, taint_text, unselected, untolerated
-from gpupack.doctor.agents import check_agent
+from gpupack.doctor.agents import check_agent, check_agent_pod
 from gpupack.doctor.cards import check_books, check_health
 from gpupack.doctor.evidence import Evidence
 from gpupack.doctor.plugin import is_plugin_pod
@@ -22,7 +22,7 @@ _OPERATOR_PODS = {MIG_STATE: "nvidia-mig-manager", UPGRADE_STATE: "nvidia-driver
 
 _RUNTIME_CAUSE = "Most often NVML can't be loaded, because the container runtime is not NVIDIA's."
 _RUNTIME_REMEDY = (
-    "If nvidia-smi fails on the node, mend the driver. Otherwise install the NVIDIA Container Toolkit, make "
+    "If nvidia-smi fails on the node, fix the driver. Otherwise install the NVIDIA Container Toolkit, make "
     "nvidia the default runtime (nvidia-ctk runtime configure --runtime=containerd --set-as-default), and "
     "restart containerd and the device plugin's pod."
 )
@@ -64,6 +64,7 @@ def check_node(node: Node, evidence: Evidence) -> Iterator[Finding]:
         return
     if not any(offer.allocatable for offer in survey.ledger.states[node.metadata.name].host.offers.values()):
         yield _offers_nothing(node, evidence)
+        yield from check_agent_pod(node.metadata.name, evidence)
         return
     yield from check_agent(node, evidence)
     yield from check_health(node.metadata.name, survey)
@@ -93,11 +94,12 @@ def _operator(node: Node, survey: Survey) -> Iterator[Finding]:
         yield fault("mig-invalid", message, "Give all of its cards one profile, or use the strategy `mixed`.")
 
     if work := maintenance(labels):
-        label = MIG_STATE if work.startswith("MIG") else UPGRADE_STATE
+        label = maintenance_label(labels)
+        kind = MIG_STATE if work == MIG_RECONFIGURATION else UPGRADE_STATE
         since, state = node.labelled_by(label), f"{label}={labels[label]}"
-        if since is not None and survey.now - since > _STUCK_AFTER[label]:
+        if since is not None and survey.now - since > _STUCK_AFTER[kind]:
             message = f"Its {work} is stuck: {state} for {duration(survey.now - since)}. It takes no GPU pod."
-            yield fault("maintenance-stuck", message, *log_of(label))
+            yield fault("maintenance-stuck", message, *log_of(kind))
         else:
             yield warning("maintenance", f"A {work} is under way ({state}). It takes no GPU pod until then.")
 
@@ -126,7 +128,8 @@ def _offers_nothing(node: Node, evidence: Evidence) -> Finding:
         command = f"kubectl logs -n {pod.metadata.namespace} {pod.metadata.name}"
     if error:
         said.append(f"The agent says: {sentence(error)}")
-        remedy += " If it has no GPU, remove its GPU taint and labels." * (NO_HARDWARE in error)
+        if report and lacks_hardware(report):
+            remedy += " If it has no GPU, remove its GPU taint and labels."
     elif report and report.devices and not survey.ledger.states[name].stale:
         said.append("The agent can read its cards, so the trouble is with the device plugin.")
         remedy = "See that NVIDIA's device plugin runs there, with NVIDIA's container runtime."

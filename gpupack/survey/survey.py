@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from agent.nvml.causes import NO_HARDWARE
+from agent.nvml.causes import lacks_hardware
 from cluster import names
 from cluster.gpunode import Device, GpuNodeStatus, PodUse
 from cluster.matching import selects
@@ -166,7 +166,7 @@ def is_gpu_node(node: Node, report: GpuNodeStatus | None, settings: Settings) ->
         any(is_gpu_resource(key, settings.resource_names) for key in keys)
         or any(label in labels for label in _GPU_LABELS)
         or any(labels.get(key) == value for key, value in WELL_KNOWN_LABELS.items())
-        or (report is not None and bool(report.devices or (report.error and NO_HARDWARE not in report.error)))
+        or (report is not None and bool(report.devices or (report.error and not lacks_hardware(report))))
     )
 
 

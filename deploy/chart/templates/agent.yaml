@@ -2,6 +2,8 @@
 {{- $this := list . "agent" }}
 {{- $settings := include "gpupack.settings" . | fromYaml }}
 {{- $host := eq $agent.runtime "host" }}
+{{- $plugin := eq (lower ($settings.pinning | default "")) "plugin" }}
+{{- $limits := eq (lower ($settings.memoryLimit | default "")) "auto" }}
 {{- if and $host (not $agent.privileged) }}
   {{- fail "agent.runtime=host needs agent.privileged=true: nothing else gives the container the node's GPU devices" }}
 {{- end }}
@@ -72,6 +74,7 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2
             failureThreshold: 60
+          # It fails when NVML needs what only a new container gets: the driver's library, or its devices.
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
@@ -93,6 +96,12 @@ spec:
           volumeMounts:
             - {name: settings, mountPath: /etc/gpupack, readOnly: true}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            {{- if $plugin }}
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            {{- end }}
+            {{- if $limits }}
+            - {name: cgroup, mountPath: /sys/fs/cgroup, readOnly: true}
+            {{- end }}
             {{- if $host }}
             - {name: driver, mountPath: /driver, readOnly: true}
             {{- end }}
@@ -103,6 +112,15 @@ spec:
         # still lets the agent start and say what it lacks.
         - name: pod-resources
           hostPath: {path: {{ printf "%s/pod-resources" $agent.kubeletRoot | clean | quote }}}
+        {{- if $plugin }}
+        # The kubelet keeps this folder here whatever its --root-dir is.
+        - name: device-plugins
+          hostPath: {path: /var/lib/kubelet/device-plugins}
+        {{- end }}
+        {{- if $limits }}
+        - name: cgroup
+          hostPath: {path: /sys/fs/cgroup}
+        {{- end }}
         {{- if $host }}
         - name: driver
           hostPath: {path: {{ quote $agent.driverLibraries }}, type: Directory}
