@@ -1,4 +1,4 @@
-"""The words that every part of gpupack shares, and its way of talking to Kubernetes."""
+"""The types, settings and Kubernetes client that every part of gpupack shares."""
 
 from cluster import _released
 from cluster._renames import keep_working

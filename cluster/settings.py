@@ -257,7 +257,7 @@ class _Loader(BoundedLoader):
 
 
 for _tag in ("bool", "float", "int", "timestamp"):  # PyYAML raises any kind of error for `!!int x`
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: loader.construct_scalar(node))
 
 
 def _comma_list(key: str, value: object) -> str:

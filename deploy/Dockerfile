@@ -10,11 +10,13 @@ RUN python -m venv /opt/gpupack \
     && /opt/gpupack/bin/pip install --no-cache-dir --constraint /src/requirements-dev.txt /src \
     && /opt/gpupack/bin/pip uninstall --yes py-rattler pip
 # The Kubernetes client is used only for credentials, and nearly all of it is generated classes that it imports on demand.
-# The build fails if they have moved, or if anything needs them.
-RUN cd /opt/gpupack/lib/python3*/site-packages/kubernetes \
-    && rm -r client/api aio/client/api client/models/v*.py aio/client/models/v*.py \
-        client/models/__pycache__ aio/client/models/__pycache__ \
-    && cd / && /opt/gpupack/bin/python /src/deploy/_check_image.py
+# Those go, with numpy's tests. The build fails if they have moved, or if anything needs them.
+RUN cd /opt/gpupack/lib/python3*/site-packages \
+    && for client in kubernetes/client kubernetes/aio/client; do \
+        rm -r $client/api $client/models/v*.py $client/models/__pycache__ || exit 1; \
+    done \
+    && rm -r numpy/tests numpy/*/tests \
+    && /opt/gpupack/bin/python /src/deploy/_check_image.py
 
 FROM ${BASE}
 LABEL org.opencontainers.image.title=gpupack org.opencontainers.image.licenses=Apache-2.0
