@@ -1,1 +1,6 @@
-"""The node agent: NVML and the kubelet in, a GpuNode and metrics out."""
+"""The node agent: reads NVML and the kubelet, and publishes a GpuNode and metrics."""
+
+from agent import _released
+from cluster._renames import keep_working
+
+keep_working(_released.MODULES, _released.NAMES)

@@ -1,4 +1,4 @@
-"""Which container a process runs in, by its control group."""
+"""Finds the pod and container that a process runs in, from its cgroup."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -18,7 +18,7 @@ _MPS_SERVER = "nvidia-cuda-mps"  # the kernel cuts names to 15 characters
 
 
 def owner_of(cgroup: str) -> Owner:
-    """Read the text of ``/proc/PID/cgroup``, v1 or v2."""
+    """Return the pod UID and container ID in the text of ``/proc/PID/cgroup``, v1 or v2."""
     found = NO_POD
     for line in cgroup.splitlines():
         # The last, for a node that is itself a pod of another cluster.
@@ -43,7 +43,10 @@ class Cgroups:
         return (self._read(pid, "comm") or b"").decode(errors="replace").strip()
 
     def _trace(self, pid: int) -> tuple[bytes, Owner] | None:
-        """Reads every time, since a PID can pass to another pod between two samples."""
+        """Return a process's cgroup text and its owner, or None if the process can't be seen.
+
+        The file is read every time, since a PID can pass to another pod between two samples.
+        """
         known, cgroup = self._known.get(pid), self._read(pid, "cgroup")
         if cgroup is None or (known and known[0] == cgroup):  # NVML lists a process a little past its exit
             return known

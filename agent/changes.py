@@ -1,4 +1,4 @@
-"""Whether a new status is worth a write. Every write wakes each extender, and costs etcd a revision."""
+"""Decides when to write the GpuNode. Every write wakes each extender, and costs etcd a revision."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -8,40 +8,40 @@ from cluster.gpunode import Device, GpuNodeStatus
 
 Reason = Literal["change", "reading", "settled", "heartbeat"]
 
-CHARGE_MIB = 128  # a peak, or use that belongs to no pod: the extender books these
+BOOKED_MIB = 128  # a peak, or use that belongs to no pod: the extender books these
 USED_MIB = 512  # a pod's use below its peak, which is only shown to people
 UTILIZATION = 30
-SPACING = 5.0  # seconds between writes for the last two, and for a charge that falls
+SPACING = 5.0  # seconds between writes for the last two, and for a booked figure that falls
 
 
 def reason_to_write(
     old: GpuNodeStatus, new: GpuNodeStatus, *, age: float, heartbeat: float, last: Reason
 ) -> Reason | None:
-    """`old` was written `age` seconds ago, for the reason `last`."""
-    if _facts(old) != _facts(new):
+    """Return why `new` should be written, or None. `old` was written `age` seconds ago, because of `last`."""
+    if _discrete_fields(old) != _discrete_fields(new):
         return "change"
     pairs = list(zip(old.devices, new.devices, strict=True))
-    charges = [0, *(rise for pair in pairs for rise in _charge_rises(*pair))]
-    charge = max(map(abs, charges))
+    increases = [0, *(rise for pair in pairs for rise in _booked_increases(*pair))]
+    booked = max(map(abs, increases))
     pods = [pair for before, after in pairs for pair in zip(before.pods, after.pods, strict=True)]
-    used = max((_move(before.used_mib, after.used_mib) for before, after in pods), default=0)
-    busy = max((_move(before.utilization, after.utilization) for before, after in pairs), default=0)
+    used = max((_difference(before.used_mib, after.used_mib) for before, after in pods), default=0)
+    busy = max((_difference(before.utilization, after.utilization) for before, after in pairs), default=0)
     # Only a rise is urgent. Otherwise use that swings to and fro would be written with every sample.
-    moved = charge >= CHARGE_MIB or used >= USED_MIB or busy >= UTILIZATION
-    if max(charges) >= CHARGE_MIB or (moved and age >= SPACING):
+    moved = booked >= BOOKED_MIB or used >= USED_MIB or busy >= UTILIZATION
+    if max(increases) >= BOOKED_MIB or (moved and age >= SPACING):
         return "reading"
     if age >= heartbeat:
         return "heartbeat"
     # A write made while figures were on the move is followed by one with where they came to rest.
     if last in ("change", "reading") and age >= SMOOTHING:
-        busy = max([busy, *(_move(before.utilization, after.utilization) for before, after in pods)])
-        if max(charge, used) >= CHARGE_MIB // 4 or busy >= UTILIZATION // 6:
+        busy = max([busy, *(_difference(before.utilization, after.utilization) for before, after in pods)])
+        if max(booked, used) >= BOOKED_MIB // 4 or busy >= UTILIZATION // 6:
             return "settled"
     return None
 
 
-def _facts(status: GpuNodeStatus) -> object:
-    """All that is written the moment it changes."""
+def _discrete_fields(status: GpuNodeStatus) -> object:
+    """Return the fields in which any change is written at once."""
     devices = [
         (
             (device.uuid, device.model, device.resource, device.replicas, device.problem, device.memory_mib),
@@ -53,15 +53,15 @@ def _facts(status: GpuNodeStatus) -> object:
     return status.error, status.warnings, status.driver_version, devices
 
 
-def _charge_rises(old: Device, new: Device) -> Iterator[int]:
-    yield _stray(new) - _stray(old)
+def _booked_increases(old: Device, new: Device) -> Iterator[int]:
+    yield _stray_mib(new) - _stray_mib(old)
     for before, after in zip(old.pods, new.pods, strict=True):
         yield (after.peak_mib or 0) - (before.peak_mib or 0)
 
 
-def _stray(device: Device) -> int:
+def _stray_mib(device: Device) -> int:
     return (device.used_mib or 0) - sum(pod.used_mib or 0 for pod in device.pods)
 
 
-def _move(old: int | None, new: int | None) -> int:
+def _difference(old: int | None, new: int | None) -> int:
     return abs((new or 0) - (old or 0))

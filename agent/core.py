@@ -1,4 +1,4 @@
-"""The agent: a round of readings every second, turned into a GpuNode, metrics and Events."""
+"""The agent's main loop: takes readings every second, and turns them into a GpuNode, metrics and Events."""
 
 import asyncio
 import time
@@ -10,12 +10,12 @@ from typing import NoReturn
 from prometheus_client import CollectorRegistry
 
 from agent._liveness import Liveness
-from agent._plugin.claims import Claims
+from agent._plugin.pods import BoundPods
 from agent._plugin.server import DevicePlugin
 from agent.metrics import Metrics
 from agent.notices import Notices
 from agent.observer import Observer
-from agent.pods import NodePod, Tenants
+from agent.pods import NodePod, PodCache
 from agent.publisher import Publisher
 from agent.report import Report, moment
 from agent.sources import GpuSource, KubeletSource, OwnerSource, PodResources, Sample
@@ -28,8 +28,8 @@ from cluster.serve import together
 from cluster.settings import Settings
 from cluster.watch import Ref, Store, Watch
 
-_EAGER = 0.2  # seconds between looks at the kubelet while a new pod's devices are awaited
-_QUIET = 15  # times fewer heartbeats from a node that has no card
+_KUBELET_POLL = 0.2  # seconds between looks at the kubelet while a new pod's devices are awaited
+_NO_CARD_HEARTBEATS = 15  # times fewer heartbeats from a node that has no card
 
 _UNMATCHED = (
     "The processes on some cards can't be matched to pods, so those pods' own use is unknown. "
@@ -50,23 +50,23 @@ class Agent:
         registry: CollectorRegistry | None = None,
         kubelet_root: Path | None = None,
     ) -> None:
-        """With `kubelet_root` and `pinning: plugin`, it also serves the device plugin."""
+        """Set up a node's agent. With `kubelet_root` and `pinning: plugin`, it is a device plugin too."""
         self.registry = registry or CollectorRegistry()
         self.report: Report | None = None
         self._name, self._timing = node, settings.agent
         self._gpus, self._kubelet, self._owners = gpus, kubelet, owners
 
-        self._tenants = tenants = Tenants(settings)
+        self._cache = PodCache(settings)
         self._pods = Watch(
             api, NodePod, put=self._put_pod, drop=self._drop_pod, fields=f"spec.nodeName={node}"
         )
-        self._claims = Claims(api, node)
+        self._bound = BoundPods(api, node)
         self._plugin: DevicePlugin | None = None
         if kubelet_root and settings.pinning == "plugin":
-            self._plugin = DevicePlugin(self._claims, self._pods.relist, kubelet_root, settings)
+            self._plugin = DevicePlugin(self._bound, self._pods.relist, kubelet_root, settings)
         self._nodes = Store(api, Node, fields=f"metadata.name={node}")
         self._node = Node()  # as last seen
-        self._observer = Observer(tenants, settings)
+        self._observer = Observer(self._cache, settings)
         self._publisher = Publisher(api, node, deleted=self._observer.inventory.forget_faults)
         self._recorder = Recorder(api, "gpupack-agent")
         self._notices = Notices(self._recorder, node)
@@ -84,7 +84,7 @@ class Agent:
         )
 
     def unready(self) -> str:
-        """Why not, or "" once the GpuNode is written. An agent that reports a missing driver is ready."""
+        """Return why the agent isn't ready, or "" once it has written its GpuNode, even with an error."""
         if self._publisher.written is not None:
             return ""
         return self._pods.error or self._nodes.error or self._publisher.error
@@ -94,7 +94,7 @@ class Agent:
         return self._liveness.failure
 
     async def run(self) -> None:
-        """Runs until cancelled."""
+        """Run the watches, the sampling and the device plugin until cancelled."""
         try:
             await together(
                 self._pods.run(),
@@ -108,12 +108,12 @@ class Agent:
             await self._gpus.release()
 
     def _put_pod(self, pod: NodePod) -> None:
-        self._claims.put(pod)
-        self._tenants.put(pod)
+        self._bound.put(pod)
+        self._cache.put(pod)
 
     def _drop_pod(self, ref: Ref) -> None:
-        self._claims.drop(ref)
-        self._tenants.drop(ref)
+        self._bound.drop(ref)
+        self._cache.drop(ref)
 
     async def _sample(self) -> NoReturn:
         self._status = await self._publisher.previous()
@@ -127,7 +127,9 @@ class Agent:
         while True:
             started = time.monotonic()
             resources = await self._round()
-            await self._rest(resources, started + self._timing.sample_seconds - time.monotonic())
+            await self._wait_for_next_round(
+                resources, started + self._timing.sample_seconds - time.monotonic()
+            )
 
     async def _round(self) -> PodResources:
         current = self._nodes.items.get(self._name)
@@ -143,7 +145,7 @@ class Agent:
             sample = await self._gpus.sample()
         self._liveness.update(sample, time.time())
         owners = self._owners.owners({process.pid for gpu in sample.gpus for process in gpu.processes or ()})
-        self._tenants.arrived.clear()
+        self._cache.arrived.clear()
         resources = await self._kubelet.pod_resources()
 
         report = self._observer.observe(sample, resources, owners, node, time.time())
@@ -155,17 +157,17 @@ class Agent:
         if current or not node.metadata.uid:  # a deleted Node's GpuNode goes with it, and must stay gone
             quiet = not report.hardware and not self._status.devices
             self._publisher.offer(
-                self._status, node, self._timing.heartbeat_seconds * (_QUIET if quiet else 1)
+                self._status, node, self._timing.heartbeat_seconds * (_NO_CARD_HEARTBEATS if quiet else 1)
             )
         return resources
 
     def _status_of(self, report: Report, sample: Sample, node: Node) -> GpuNodeStatus:
-        blind = any(
+        unmatched = any(
             device.unmatched and not device.gpu.fault and device.gpu.memory_bytes for device in report.devices
         )
         warnings = [
             report.kubelet_error,
-            _UNMATCHED if blind else "",
+            _UNMATCHED if unmatched else "",
             self._plugin.warning if self._plugin else "",
             "" if node.metadata.uid else f"The cluster has no Node named {self._name}: check --node",
         ]
@@ -179,12 +181,12 @@ class Agent:
             devices=self._status.devices if report.error else [d.published() for d in report.devices],
         )
 
-    async def _rest(self, resources: PodResources, seconds: float) -> None:
-        """Cut short when a new pod is given devices: the extender may be waiting to learn which."""
+    async def _wait_for_next_round(self, resources: PodResources, seconds: float) -> None:
+        """Sleep for `seconds`, or until a new pod gets devices: the extender may wait to learn which."""
         with suppress(TimeoutError):
             async with asyncio.timeout(max(seconds, self._timing.sample_seconds / 10)):
-                await self._tenants.arrived.wait()
+                await self._cache.arrived.wait()
                 while True:
-                    await asyncio.sleep(_EAGER)
+                    await asyncio.sleep(_KUBELET_POLL)
                     if await self._kubelet.pod_resources() != resources:
                         return

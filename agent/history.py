@@ -1,4 +1,4 @@
-"""What readings come to over time. Times are seconds since the epoch, passed in."""
+"""Peaks and moving averages of readings. Times are seconds since the epoch, passed in."""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -48,7 +48,7 @@ class Smoothed:
 
 @dataclass(slots=True)
 class PodHistory:
-    """One pod on one device."""
+    """What is remembered between samples about one pod on one device."""
 
     peak: Peak  # MiB
     first_used_at: float | None = None

@@ -1,4 +1,4 @@
-"""Which cards the node has, remembered so that one in trouble stays listed, and is known to be in trouble."""
+"""Remembers the node's cards and their faults, so that a lost card stays listed as unhealthy."""
 
 import re
 from collections import Counter
@@ -25,7 +25,7 @@ class Inventory:
         self._withdrawn: set[str] = set()
 
     def restore(self, devices: Iterable[Device], *, same_boot: bool) -> None:
-        """Picks up what an earlier agent reported. A reboot resets every card."""
+        """Load the devices and fatal Xids that the last agent reported. A reboot clears the Xids."""
         for device in devices:
             card = Gpu(device.parent or device.uuid, device.model, device.index or 0)
             if device.parent:
@@ -45,7 +45,7 @@ class Inventory:
         self._expected = 0
 
     def update(self, sample: Sample, offered: Iterable[str] = ()) -> list[Gpu]:
-        """The sample's cards and slices, with those in trouble as last known.
+        """Return the sample's cards and slices, and the last known data of those that can't be read.
 
         `offered` are the UUIDs that the kubelet lists. They name a card that has never been readable, and
         keep one listed that is gone while pods could still be given it.
@@ -56,12 +56,12 @@ class Inventory:
         # There can be thousands of replicas, so they are read only when a card is in trouble.
         on_offer = dict.fromkeys(offered if missing or "" in present else ())
         named = present | self._known.keys()
-        strangers = (uuid for uuid in on_offer if uuid.startswith("GPU-") and uuid not in named)
+        unnamed = (uuid for uuid in on_offer if uuid.startswith("GPU-") and uuid not in named)
         for position, gpu in enumerate(gpus):
             if not gpu.uuid:
                 if old := next((card for card in missing if card.index == gpu.index), None):
                     missing.remove(old)
-                uuid = old.uuid if old else next(strangers, f"unknown-{gpu.index}")
+                uuid = old.uuid if old else next(unnamed, f"unknown-{gpu.index}")
                 gpus[position] = replace(gpu, uuid=uuid)
         cards = sum(not gpu.parent for gpu in gpus)
         self._expected = max(self._expected, cards)
@@ -79,7 +79,7 @@ class Inventory:
         return gpus
 
     def problems(self, devices: Sequence[Gpu], offers: Mapping[str, Offer]) -> dict[str, str]:
-        """Why each device can't be used, or "" if it can."""
+        """Return, by UUID, why each device can't be used, or "" if it can."""
         problems = {}
         for gpu in devices:
             offer = offers[gpu.uuid]
@@ -91,7 +91,10 @@ class Inventory:
         return problems
 
     def note_offers(self, offers: Mapping[str, Offer]) -> None:
-        """The plugin offers a failed card again only when restarted, as one does after resetting the card."""
+        """Clear the fatal Xid of each card that the device plugin offers again after withdrawing it.
+
+        The plugin does that only when it is restarted, which an admin does after resetting the card.
+        """
         withdrawn = {uuid for uuid, offer in offers.items() if offer.withdrawn}
         for uuid in self._withdrawn - withdrawn:
             if uuid in offers and offers[uuid].resource:

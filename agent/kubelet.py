@@ -1,4 +1,4 @@
-"""The kubelet's pod-resources API: which devices it offers, and which container has which."""
+"""A client of the kubelet's pod-resources API: the devices on offer, and those that containers have."""
 
 import time
 from collections import defaultdict

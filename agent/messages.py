@@ -1,4 +1,4 @@
-"""Protocol buffer classes from a short declaration, with no generated code to keep in step."""
+"""Builds protocol buffer classes from a short declaration, with no generated code to keep in step."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ _SCALARS = {"string": _Field.TYPE_STRING, "bool": _Field.TYPE_BOOL, "int32": _Fi
 
 
 def declare(package: str, **messages: Mapping[int, str]) -> dict[str, Any]:
-    """Each message maps field numbers to ``"[repeated] TYPE NAME"``. Other fields are skipped."""
+    """Return a class for each message, by name. Each maps field numbers to ``"[repeated] TYPE NAME"``."""
     file = descriptor_pb2.FileDescriptorProto(name=package, package=package, syntax="proto3")
     for message_name, fields in messages.items():
         message = file.message_type.add(name=message_name)

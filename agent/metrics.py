@@ -119,7 +119,7 @@ class Metrics(Collector):
                 yield from self._pod_points(device.gpu.uuid, pod, report.at)
 
     def _pod_points(self, uuid: str, pod: PodReport, now: float) -> Iterator[_Point]:
-        labels = uuid, pod.tenant.namespace, pod.tenant.name
+        labels = uuid, pod.info.namespace, pod.info.name
         for container in pod.containers:
             yield "pod_memory_used_bytes", (*labels, container.name), container.used_bytes
             yield "pod_utilization_ratio", (*labels, container.name), _ratio(container.utilization)
@@ -132,7 +132,7 @@ class Metrics(Collector):
             yield "pod_memory_requested_bytes", labels, pod.size_mib * MIB
             if pod.used_bytes is not None:
                 yield "pod_memory_over_size_bytes", labels, max(0, pod.used_bytes - pod.size_mib * MIB)
-        if not pod.tenant.holder and (pod.idle_since is not None or pod.utilization is not None):
+        if not pod.info.holder and (pod.idle_since is not None or pod.utilization is not None):
             idle = max(0.0, now - (pod.idle_since or now))
             yield "pod_idle_seconds", labels, idle
             yield "pod_idle", labels, idle >= self._idle_after

@@ -1,4 +1,4 @@
-"""Events and log lines: each thing that goes wrong is said once, when it starts."""
+"""Writes an Event or a log line for each problem, once, when it starts."""
 
 import logging
 
@@ -15,28 +15,28 @@ class Notices:
         self._recorder, self._node = recorder, node
         self._peaks: dict[tuple[str, str], int] = {}  # as last reported, by device and pod
         self._problems: dict[str, str] = {}
-        self._lacks: list[str] = []
+        self._logged: list[str] = []
 
     def restore(self, status: GpuNodeStatus) -> None:
-        """So that a restart repeats no Event."""
+        """Load the peaks and problems of the last GpuNode, so that a restart repeats no Event."""
         self._peaks = {(d.uuid, pod.uid): pod.peak_mib or 0 for d in status.devices for pod in d.pods}
         self._problems = {device.uuid: device.problem for device in status.devices}
 
     def tell(self, report: Report, status: GpuNodeStatus) -> None:
-        lacks = [*filter(None, [status.error]), *status.warnings]
-        for lack in lacks:
-            if lack not in self._lacks:
+        problems = [*filter(None, [status.error]), *status.warnings]
+        for problem in problems:
+            if problem not in self._logged:
                 log.log(
-                    logging.WARNING if report.hardware and not report.paused else logging.INFO, "%s", lack
+                    logging.WARNING if report.hardware and not report.paused else logging.INFO, "%s", problem
                 )
-        if self._lacks and not lacks:
+        if self._logged and not problems:
             log.info("everything can be read again")
-        self._lacks = lacks
+        self._logged = problems
         if not report.error:
-            self._tell_of_devices(report)
-            self._tell_of_pods(report)
+            self._record_device_events(report)
+            self._record_pod_events(report)
 
-    def _tell_of_devices(self, report: Report) -> None:
+    def _record_device_events(self, report: Report) -> None:
         before, self._problems = self._problems, {d.gpu.uuid: d.problem for d in report.devices}
         for uuid, problem in self._problems.items():
             if problem and not before.get(uuid):
@@ -45,11 +45,11 @@ class Notices:
             elif before.get(uuid) and not problem:
                 self._recorder.node(self._node, "GpuHealthy", f"{uuid} is healthy again")
 
-    def _tell_of_pods(self, report: Report) -> None:
+    def _record_pod_events(self, report: Report) -> None:
         before, self._peaks = self._peaks, {}
         for device in report.devices:
             for pod in device.pods:
-                tenant, key = pod.tenant, (device.gpu.uuid, pod.tenant.uid)
+                info, key = pod.info, (device.gpu.uuid, pod.info.uid)
                 peak = self._peaks[key] = pod.peak_mib or 0
                 if pod.size_mib is not None and before.get(key, 0) <= pod.size_mib < peak:
                     message = (
@@ -58,5 +58,5 @@ class Notices:
                         "the card may run out of memory. Raise the size, or make the pod use less"
                     )
                     self._recorder.pod(
-                        tenant.namespace, tenant.name, tenant.uid, "GpuMemoryOverSize", message, warning=True
+                        info.namespace, info.name, info.uid, "GpuMemoryOverSize", message, warning=True
                     )

@@ -8,7 +8,7 @@ from agent._limits import Limit, limit_in_force
 from agent.history import Peak, PodHistory, Smoothed
 from agent.inventory import Inventory
 from agent.offers import DeviceIds, Offer, find_offers
-from agent.pods import Tenants
+from agent.pods import PodCache
 from agent.report import ContainerReport, DeviceReport, PodReport, Report, used_mib
 from agent.sources import MIB, Gpu, Owner, PodResources, Sample
 from agent.usage import DeviceUse, Use, attribute
@@ -19,9 +19,9 @@ from cluster.settings import Settings
 
 
 class Observer:
-    def __init__(self, tenants: Tenants, settings: Settings) -> None:
+    def __init__(self, pods: PodCache, settings: Settings) -> None:
         self.inventory = Inventory()
-        self._tenants = tenants
+        self._cache = pods
         self._patterns = settings.resource_names
         self._window = settings.agent.peak_window_seconds
         self._pods: dict[tuple[str, str], PodHistory] = {}  # by the device's UUID and the pod's UID
@@ -31,7 +31,7 @@ class Observer:
         self._offers_from: object = None
 
     def restore(self, status: GpuNodeStatus, *, now: float, booted_at: float) -> None:
-        """Carries on from the last GpuNode. A peak counts as seen when that was written, to be safe."""
+        """Load faults and pod histories from the last GpuNode. Its peaks date from when it was written."""
         written = min(_seconds(status.observed_at) or now, now)
         self.inventory.restore(status.devices, same_boot=written > booted_at)
         for device in status.devices:
@@ -46,7 +46,7 @@ class Observer:
     def observe(
         self, sample: Sample, kubelet: PodResources, owners: Mapping[int, Owner], node: Node, now: float
     ) -> Report:
-        allocations = None if kubelet.error else self._tenants.match(kubelet.allocations, now)
+        allocations = None if kubelet.error else self._cache.match(kubelet.allocations, now)
         if sample.error:
             return Report(now, error=sample.error, hardware=sample.hardware, kubelet_error=kubelet.error)
 
@@ -55,12 +55,12 @@ class Observer:
         self._update_offers(devices, kubelet, node)
         problems = self.inventory.problems(devices, self._offers)
 
-        tenants = self._tenants.by_node_uid()
-        uses = attribute(devices, owners, tenants, allocations, self._listed)
+        pods = self._cache.by_node_uid()
+        uses = attribute(devices, owners, pods, allocations, self._listed)
         self._listed = {(use.gpu.uuid, uid) for use in uses for uid in use.pods}
         reports = tuple(self._device(use, problems[use.gpu.uuid], node, now) for use in uses)
         # Kept while the pod lives, so that a container that crashes and comes back has its peak still.
-        living = {tenant.uid for tenant in tenants.values()}
+        living = {info.uid for info in pods.values()}
         self._pods = {key: history for key, history in self._pods.items() if key[1] in living}
         cards = tuple(gpu for gpu in gpus if not gpu.parent)
         return Report(now, cards, reports, sample.driver, kubelet_error=kubelet.error)
@@ -76,26 +76,26 @@ class Observer:
     def _device(self, device: DeviceUse, problem: str, node: Node, now: float) -> DeviceReport:
         gpu, offer = device.gpu, self._offers[device.gpu.uuid]
         mps_replicas = offer.replicas if labelled(node.metadata.labels, offer.resource).mps else 0
-        uses = sorted(device.pods.values(), key=lambda use: (use.tenant.namespace, use.tenant.name))
+        uses = sorted(device.pods.values(), key=lambda use: (use.info.namespace, use.info.name))
         pods = [self._pod(device, use, mps_replicas, now) for use in uses]
         # With no pod there and no process listed, whatever is in use is plainly nobody's.
         empty = not pods and gpu.processes == ()
-        unmatched = (device.blind and not empty) or any(pod.used_bytes is None for pod in pods)
+        unmatched = (device.processes_unknown and not empty) or any(pod.used_bytes is None for pod in pods)
         utilization = self._utilization[gpu.uuid].add(gpu.utilization, now)
         xid = self.inventory.fatal_xid(gpu.uuid)
         return DeviceReport(gpu, offer, problem, utilization, unmatched, pods, xid)
 
     def _pod(self, device: DeviceUse, use: Use, mps_replicas: int, now: float) -> PodReport:
-        gpu, tenant, processes = device.gpu, use.tenant, use.processes
-        history = self._history(gpu.uuid, tenant.uid)
+        gpu, info, processes = device.gpu, use.info, use.processes
+        history = self._history(gpu.uuid, info.uid)
         used = device.used_bytes(processes)
         if (mib := used_mib(used)) is not None:
             history.peak.add(mib, now)
         if used and history.first_used_at is None:
             history.first_used_at = now
 
-        idle = device.utilization(processes) == 0 or not (processes or device.may_hide_a_pod)
-        history.idle_since = (history.idle_since or now) if idle and not tenant.holder else None
+        idle = device.utilization(processes) == 0 or not (processes or device.may_have_unlisted_pod)
+        history.idle_since = (history.idle_since or now) if idle and not info.holder else None
 
         history.utilization = {name: history.utilization.get(name) or Smoothed() for name in use.containers}
         containers = [
@@ -106,13 +106,13 @@ class Observer:
         ]
         rates = [container.utilization for container in containers if container.utilization is not None]
         return PodReport(
-            tenant,
+            info,
             use.replicas,
             containers,
             used,
             utilization=min(100.0, sum(rates)) if len(rates) == len(containers) else None,
             peak_mib=history.peak.value(now),
-            size_mib=tenant.policy.size_on((gpu.memory_bytes or 0) // MIB) or None,
+            size_mib=info.policy.size_on((gpu.memory_bytes or 0) // MIB) or None,
             first_used_at=history.first_used_at,
             idle_since=history.idle_since,
             limit=_limit(gpu, use, history, mps_replicas),
@@ -133,7 +133,7 @@ def _limit(gpu: Gpu, use: Use, history: PodHistory, mps_replicas: int) -> Limit 
         if processes:
             found = [by_pid[process.pid] for process in processes if process.pid in by_pid]
             history.limits[name] = max(found) if len(found) == len(processes) else None
-    through_plugin = use.replicas or use.tenant.plugin_containers  # only its reply has the MPS pipe
+    through_plugin = use.replicas or use.info.plugin_containers  # only its reply has the MPS pipe
     return limit_in_force(
         gpu,
         [history.limits.get(name) for name in use.containers],

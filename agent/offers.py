@@ -1,4 +1,4 @@
-"""Under which name, and in how many replicas, the device plugin offers each device."""
+"""Works out the resource name and the replica count under which the device plugin offers each device."""
 
 import math
 import re
@@ -22,7 +22,7 @@ class Offer:
 
 
 class DeviceIds:
-    """Reads the plugin's IDs: `GPU-…::3` from NVIDIA's, `nvidia0/gi1/vgpu3` from GKE's."""
+    """Parses device IDs: `GPU-…::3` from NVIDIA's, `nvidia0/gi1/vgpu3` from GKE's."""
 
     def __init__(self, gpus: Iterable[Gpu]) -> None:
         self._aliases = {
@@ -32,7 +32,7 @@ class DeviceIds:
         }
 
     def split(self, device_id: str) -> tuple[str, int]:
-        """The device's UUID and the replica's number."""
+        """Return the device's UUID and the replica's number."""
         device, _, number = device_id.replace("/vgpu", "::").partition("::")
         return self._aliases.get(device, device), int(number) if number.isdecimal() else 0
 
@@ -40,7 +40,10 @@ class DeviceIds:
 def find_offers(
     devices: Sequence[Gpu], kubelet: PodResources, node: Node, patterns: tuple[str, ...]
 ) -> dict[str, Offer]:
-    """The kubelet lists healthy IDs only, while the Node's capacity counts them all but names none."""
+    """Return how each device is offered, by UUID.
+
+    The kubelet lists only healthy IDs, and the Node's capacity counts all but names none.
+    """
     ids = DeviceIds(devices)
     healthy: dict[str, set[int]] = defaultdict(set)
     seen: dict[str, dict[str, int]] = defaultdict(dict)  # by resource and UUID: the fewest replicas it has
@@ -86,14 +89,17 @@ def find_offers(
 
 
 def _replicas(capacity: int, devices: int, label: int | None) -> int:
-    """The Node's word. The label lags the capacity, but settles it if only some devices are offered."""
+    """Return the replicas of each device, from the Node's capacity.
+
+    The replicas label lags the capacity, so it counts only where just some of the devices are offered.
+    """
     if label and 0 < capacity < label * devices and capacity % label == 0:
         return label
     return math.ceil(capacity / devices)
 
 
 def _likely_resource(gpu: Gpu, capacity: Mapping[str, int], labels: Mapping[str, str]) -> str:
-    """The name that NVIDIA's plugin would give it, among those that the Node has."""
+    """Return the Node's resource that NVIDIA's plugin would offer a device under, or "" if it has none."""
     profiles = [name for name in capacity if name.startswith(names.MIG_PREFIX)]
     if not gpu.parent or not profiles:
         plain = [name for name in capacity if name not in profiles]

@@ -1,4 +1,4 @@
-"""One reading, printed for a person to hold against nvidia-smi."""
+"""Prints one sample as tables, to compare with nvidia-smi."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""The pods on this node, and which of them the kubelet's allocations belong to."""
+"""Caches the pods on this node, and matches the kubelet's device allocations to them."""
 
 import asyncio
 from collections.abc import Iterable, Mapping
@@ -67,8 +67,8 @@ def booked_cards(pod: NodePod) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True, slots=True)
-class Tenant:
-    """What the agent needs of one unfinished pod."""
+class PodInfo:
+    """The fields that the agent reads from one unfinished pod."""
 
     namespace: str
     name: str
@@ -80,11 +80,11 @@ class Tenant:
     holder: bool
     admitted: bool  # the kubelet has seen it
     containers: Mapping[str, str]  # names by ID
-    likely_container: str  # whose a process is if its ID isn't known; "" if there is no telling
+    likely_container: str  # assumed for a process whose container ID isn't known; "" if several fit
     plugin_containers: tuple[GpuContainer, ...] = ()
 
     @classmethod
-    def of(cls, pod: NodePod, settings: Settings) -> "Tenant":
+    def of(cls, pod: NodePod, settings: Settings) -> "PodInfo":
         meta, spec, status = pod.metadata, pod.spec, pod.status
         request = gpu_request(spec, settings.resource_names)
         served = plugin_containers(pod)
@@ -122,13 +122,13 @@ class Tenant:
         return using or [self.likely_container]
 
 
-class Tenants:
-    """Fed by a watch on the node's pods."""
+class PodCache:
+    """The node's unfinished pods, kept up to date by a watch."""
 
     def __init__(self, settings: Settings) -> None:
         self.arrived = asyncio.Event()  # set for a new pod that is about to be given devices
         self._settings = settings
-        self._by_name: dict[tuple[str, str], Tenant] = {}
+        self._by_name: dict[tuple[str, str], PodInfo] = {}
         self._given: dict[Allocation, tuple[str, float]] = {}  # to which UID, and when it last existed
 
     def put(self, pod: NodePod) -> None:
@@ -136,19 +136,19 @@ class Tenants:
         if pod.finished:
             self._by_name.pop(key, None)
             return
-        tenant = Tenant.of(pod, self._settings)
-        if tenant.requested and key not in self._by_name:
+        info = PodInfo.of(pod, self._settings)
+        if info.requested and key not in self._by_name:
             self.arrived.set()
-        self._by_name[key] = tenant
+        self._by_name[key] = info
 
     def drop(self, ref: Ref) -> None:
         self._by_name.pop((ref.namespace, ref.name), None)
 
-    def by_node_uid(self) -> dict[str, Tenant]:
-        return {tenant.node_uid: tenant for tenant in self._by_name.values()}
+    def by_node_uid(self) -> dict[str, PodInfo]:
+        return {info.node_uid: info for info in self._by_name.values()}
 
-    def match(self, allocations: Iterable[Allocation], now: float) -> list[tuple[Tenant, Allocation]]:
-        """Gives each allocation its pod.
+    def match(self, allocations: Iterable[Allocation], now: float) -> list[tuple[PodInfo, Allocation]]:
+        """Return each allocation paired with its pod, leaving out those of pods that are gone.
 
         The kubelet lists pods by name, so a re-created pod can seem to have its predecessor's devices. It is
         believed to only if it has no others, and the kubelet has admitted it or has had the time to.
@@ -156,16 +156,16 @@ class Tenants:
         before, self._given = self._given, {}
         matched, doubtful = [], []
         for allocation in allocations:
-            tenant = self._by_name.get((allocation.namespace, allocation.pod))
+            info = self._by_name.get((allocation.namespace, allocation.pod))
             earlier = before.get(allocation)
-            if tenant and (earlier is None or earlier[0] == tenant.uid):
-                matched.append((tenant, allocation))
+            if info and (earlier is None or earlier[0] == info.uid):
+                matched.append((info, allocation))
             elif earlier:
                 self._given[allocation] = earlier
-                if tenant and (tenant.admitted or now - earlier[1] >= HANDOVER):
-                    doubtful.append((tenant, allocation))
-        for tenant, allocation in doubtful:
-            if sum(other is tenant for other, _ in matched) < tenant.requested:
-                matched.append((tenant, allocation))
-        self._given |= {allocation: (tenant.uid, now) for tenant, allocation in matched}
+                if info and (info.admitted or now - earlier[1] >= HANDOVER):
+                    doubtful.append((info, allocation))
+        for info, allocation in doubtful:
+            if sum(other is info for other, _ in matched) < info.requested:
+                matched.append((info, allocation))
+        self._given |= {allocation: (info.uid, now) for info, allocation in matched}
         return matched

@@ -1,4 +1,4 @@
-"""Keeps the GpuNode up to date, apart from the sampling, so that a slow API server delays no reading."""
+"""Writes the GpuNode from a task of its own, so that a slow API server delays no reading."""
 
 import asyncio
 import logging
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 class Publisher:
     def __init__(self, api: Api, name: str, *, deleted: Callable[[], object]) -> None:
-        """`deleted` is called on finding that someone has deleted the GpuNode."""
+        """Publish the GpuNode `name`. `deleted` is called on finding that someone has deleted it."""
         self.error = "the GpuNode has not been written yet"
         self.written: GpuNodeStatus | None = None
         self.writes: Counter[str] = Counter()  # by reason, and "failed"
@@ -29,7 +29,7 @@ class Publisher:
         self._reason: Reason = "change"
 
     async def previous(self) -> GpuNodeStatus:
-        """What the last agent here left. Waits for it, since writing first would lose the peaks."""
+        """Return the stored status, retrying until it can be read: writing first would lose its peaks."""
         while True:
             try:
                 found = await self._api.get(GpuNode, self._name)

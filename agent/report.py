@@ -1,11 +1,11 @@
-"""One moment's findings, from which both the GpuNode and the metrics are made."""
+"""The result of one round of readings, from which both the GpuNode and the metrics are made."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from agent._limits import Limit
 from agent.offers import Offer
-from agent.pods import Tenant
+from agent.pods import PodInfo
 from agent.sources import MIB, Gpu
 from cluster.gpunode import Device, PodUse
 
@@ -19,7 +19,7 @@ class ContainerReport:
 
 @dataclass(slots=True)
 class PodReport:
-    tenant: Tenant
+    info: PodInfo
     replicas: int
     containers: list[ContainerReport]
     used_bytes: int | None
@@ -32,9 +32,9 @@ class PodReport:
 
     def published(self) -> PodUse:
         return PodUse(
-            namespace=self.tenant.namespace,
-            name=self.tenant.name,
-            uid=self.tenant.uid,
+            namespace=self.info.namespace,
+            name=self.info.name,
+            uid=self.info.uid,
             replicas=self.replicas,
             used_mib=used_mib(self.used_bytes),
             peak_mib=self.peak_mib,
@@ -58,7 +58,7 @@ class DeviceReport:
 
     @property
     def stray_bytes(self) -> int | None:
-        """What belongs to no pod."""
+        """The bytes in use outside any pod, or None if unknown."""
         if self.unmatched or self.gpu.used_bytes is None:
             return None
         return max(0, self.gpu.used_bytes - sum(pod.used_bytes or 0 for pod in self.pods))

@@ -1,4 +1,4 @@
-"""What the agent reads, as plain data, and the three sources it reads from.
+"""The agent's readings as plain data, and the interfaces of their three sources.
 
 Throughout, ``None`` means "could not be read", which is never the same as zero. The NVML child
 process imports this module, so it keeps to the standard library.
@@ -42,7 +42,7 @@ class Gpu:
     limits: tuple[tuple[int, int], ...] | None = None
 
     def unread(self, fault: str) -> "Gpu":
-        """The same device, with every figure that changes now unknown."""
+        """Return a copy with this fault, and with None for every reading that changes."""
         return replace(
             self,
             fault=fault,
@@ -102,17 +102,17 @@ NO_POD = Owner("")
 
 class GpuSource(Protocol):
     async def sample(self) -> Sample:
-        """Read every card, promptly even if the driver hangs."""
+        """Return a reading of every card, promptly even if the driver hangs."""
 
     async def release(self) -> None:
-        """Let go of the driver until the next sample."""
+        """Close NVML until the next sample."""
 
 
 class KubeletSource(Protocol):
     async def pod_resources(self) -> PodResources:
-        """Say which devices are offered, and who has them."""
+        """Return the device IDs on offer, and those that containers have."""
 
 
 class OwnerSource(Protocol):
     def owners(self, pids: Collection[int]) -> Mapping[int, Owner]:
-        """Find each process's container, or ``NO_POD``. PIDs that can't be seen are left out."""
+        """Return each process's container, or ``NO_POD``. PIDs that can't be seen are left out."""

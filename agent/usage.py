@@ -1,4 +1,4 @@
-"""Who uses how much of each device, from one sample. Pure."""
+"""Attributes one sample's processes and allocations to pods. Pure."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from agent.offers import DeviceIds
-from agent.pods import Tenant
+from agent.pods import PodInfo
 from agent.sources import MIB, Allocation, Gpu, Owner, Process
 
 # More than any driver keeps for itself: with this much in use, a process is there even if none is listed.
@@ -18,9 +18,9 @@ N = TypeVar("N", int, float)
 
 @dataclass(slots=True)
 class Use:
-    """One pod on one device."""
+    """One pod's replicas and processes on one device."""
 
-    tenant: Tenant
+    info: PodInfo
     replicas: int = 0
     containers: dict[str, list[Process]] = field(default_factory=dict)
 
@@ -32,20 +32,20 @@ class Use:
 @dataclass(slots=True)
 class DeviceUse:
     gpu: Gpu
-    blind: bool  # its processes can't be listed or can't be traced, so no pod's figures are known
+    processes_unknown: bool  # its processes can't be listed or can't be traced, so no pod's figures are known
     pods: dict[str, Use] = field(default_factory=dict)  # by UID
 
-    def of(self, tenant: Tenant) -> Use:
-        if (use := self.pods.get(tenant.uid)) is None:
-            use = self.pods[tenant.uid] = Use(tenant)
+    def of(self, info: PodInfo) -> Use:
+        if (use := self.pods.get(info.uid)) is None:
+            use = self.pods[info.uid] = Use(info)
         return use
 
     @property
-    def may_hide_a_pod(self) -> bool:
-        """Whether a pod with no process in sight may have one all the same."""
+    def may_have_unlisted_pod(self) -> bool:
+        """Whether a pod may have a process here that NVML doesn't list."""
         gpu = self.gpu
-        if self.blind or not gpu.partial:
-            return self.blind
+        if self.processes_unknown or not gpu.partial:
+            return self.processes_unknown
         listed = sum(process.used_bytes or 0 for process in gpu.processes or ())
         return (gpu.used_bytes or 0) - listed > _SMALLEST_PROCESS
 
@@ -60,36 +60,37 @@ class DeviceUse:
         total = _sum([process.utilization for process in processes])
         return None if total is None else min(100.0, total)
 
-    def _unknown(self, processes: Sequence[Process], cards_own: float | None) -> bool:
-        return self.blind if processes else cards_own is None or self.may_hide_a_pod
+    def _unknown(self, processes: Sequence[Process], device_reading: float | None) -> bool:
+        return self.processes_unknown if processes else device_reading is None or self.may_have_unlisted_pod
 
 
 def attribute(
     devices: Sequence[Gpu],
     owners: Mapping[int, Owner],
-    tenants: Mapping[str, Tenant],
-    allocations: Iterable[tuple[Tenant, Allocation]] | None,
+    pods: Mapping[str, PodInfo],
+    allocations: Iterable[tuple[PodInfo, Allocation]] | None,
     listed: Iterable[tuple[str, str]],
 ) -> list[DeviceUse]:
-    """`tenants` are keyed by the UID in their cgroups. `allocations` is None without the kubelet.
+    """Return the pods on each device, with their replicas and processes.
 
+    `pods` are keyed by the UID in their cgroups. `allocations` is None without the kubelet.
     `listed` says where pods were last time, by the device's UUID and the pod's UID.
     """
     # If one PID leads to a pod, they are the node's own PIDs, and one that leads nowhere has just exited.
     traceable = any(owner.pod_uid for owner in owners.values())
-    uses = {gpu.uuid: DeviceUse(gpu, _blind(gpu, owners, traceable)) for gpu in devices}
+    uses = {gpu.uuid: DeviceUse(gpu, _processes_unknown(gpu, owners, traceable)) for gpu in devices}
 
     ids = DeviceIds(devices)
-    for tenant, allocation in allocations or ():
+    for info, allocation in allocations or ():
         if device := uses.get(ids.split(allocation.device_id)[0]):
-            use = device.of(tenant)
+            use = device.of(info)
             use.replicas += 1
             use.containers.setdefault(allocation.container, [])
-    for tenant in tenants.values():
-        for position, uuid in enumerate(tenant.pinned_to):
+    for info in pods.values():
+        for position, uuid in enumerate(info.pinned_to):
             if device := uses.get(uuid):
-                for name in tenant.containers_on(position):
-                    device.of(tenant).containers.setdefault(name, [])
+                for name in info.containers_on(position):
+                    device.of(info).containers.setdefault(name, [])
 
     for device in uses.values():
         found: dict[Owner, list[Process]] = defaultdict(list)
@@ -97,7 +98,7 @@ def attribute(
             if owner := owners.get(process.pid):
                 found[owner].append(process)
         for owner, processes in found.items():
-            if user := tenants.get(owner.pod_uid):
+            if user := pods.get(owner.pod_uid):
                 use = device.of(user)
                 guess = next(iter(use.containers)) if len(use.containers) == 1 else user.likely_container
                 name = user.containers.get(owner.container_id, guess)
@@ -105,7 +106,7 @@ def attribute(
 
     if allocations is None:
         # A pod has its devices for life, also while it runs nothing on them.
-        given = {tenant.uid: tenant for tenant in tenants.values() if tenant.requested}
+        given = {info.uid: info for info in pods.values() if info.requested}
         for uuid, uid in listed:
             if uuid in uses and uid in given and uid not in uses[uuid].pods:
                 uses[uuid].of(given[uid]).containers[given[uid].likely_container] = []
@@ -113,7 +114,7 @@ def attribute(
     return list(uses.values())
 
 
-def _blind(gpu: Gpu, owners: Mapping[int, Owner], traceable: bool) -> bool:
+def _processes_unknown(gpu: Gpu, owners: Mapping[int, Owner], traceable: bool) -> bool:
     if gpu.processes is None:
         return True
     if traceable:
@@ -124,11 +125,11 @@ def _blind(gpu: Gpu, owners: Mapping[int, Owner], traceable: bool) -> bool:
 
 
 def _guess_replicas(uses: Sequence[Use]) -> None:
-    """Spreads what each pod requested over the devices that it has been seen on."""
-    devices = Counter(use.tenant.uid for use in uses)
+    """Set each pod's replicas by dividing its request among the devices that it has been seen on."""
+    devices = Counter(use.info.uid for use in uses)
     for use in uses:
-        if use.tenant.requested:
-            use.replicas = max(1, use.tenant.requested // devices[use.tenant.uid])
+        if use.info.requested:
+            use.replicas = max(1, use.info.requested // devices[use.info.uid])
 
 
 def _sum(figures: Sequence[N | None]) -> N | None:

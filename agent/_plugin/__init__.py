@@ -1,5 +1,5 @@
 """The device plugin behind `pinning: plugin`. It offers gpupack.io/gpu; the stock plugin delivers cards.
 
 ``server`` talks to the kubelet. For each Allocate call, ``allocator`` finds the pod with ``identify`` and
-``claims``, and asks ``stock`` for the cards that bind wrote on that pod.
+``pods``, and asks ``stock`` for the cards that bind wrote on that pod.
 """

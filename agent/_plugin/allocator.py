@@ -12,16 +12,16 @@ import grpc
 from agent import _grpc
 from agent._limits import limit_to_set
 from agent._plugin import stock
-from agent._plugin.claims import Claims, Name
 from agent._plugin.identify import (
+    BoundPod,
     Candidate,
     ContainerKey,
     ListedPod,
-    PodClaim,
     Refusal,
     cards_for,
     find_candidates,
 )
+from agent._plugin.pods import BoundPods, Name
 from agent._plugin.protocol import MESSAGES
 from agent.kubelet import MESSAGES as POD_RESOURCES
 from agent.kubelet import SERVICE, SOCKET, TIMEOUT, offered_ids
@@ -44,15 +44,15 @@ class _NoAnswer(Refusal):
 class Allocator:
     def __init__(
         self,
-        claims: Claims,
+        bound: BoundPods,
         relist: Callable[[], Awaitable[None]],
         kubelet_root: Path,
         plugin_folder: Path,
         settings: Settings,
     ) -> None:
-        """`relist` brings all of `claims` up to date."""
+        """Allocate for the pods in `bound`. `relist` brings all of that cache up to date."""
         self.ids = DeviceIds(())
-        self._claims, self._relist, self._settings = claims, relist, settings
+        self._bound, self._relist, self._settings = bound, relist, settings
         self._kubelet_socket, self._plugin_folder = kubelet_root / SOCKET, plugin_folder
         self._devices: dict[str, DeviceReport] = {}
         self._answered: set[ContainerKey] = set()
@@ -102,14 +102,14 @@ class Allocator:
 
     async def _candidates(self, kubelet: grpc.aio.Channel, count: int) -> list[Candidate]:
         listed = _listed_pods(await _ask(kubelet, "List"))
-        unknown = {name for pod in listed if not self._claims.knows(name := (pod.namespace, pod.name))}
+        unknown = {name for pod in listed if not self._bound.knows(name := (pod.namespace, pod.name))}
         try:
-            fresh = await self._claims.read(unknown)
+            fresh = await self._bound.read(unknown)
         except ApiError as error:
             raise _NoAnswer(f"can't read the pods that the kubelet lists: {error}") from None
 
         def find() -> list[Candidate]:
-            pods = self._claims.overlaid(fresh)
+            pods = self._bound.overlaid(fresh)
             uids = {pod.uid for pod in pods}
             self._answered = {key for key in self._answered if key[0] in uids}
             return find_candidates(count, listed, pods, self._answered)
@@ -117,7 +117,7 @@ class Allocator:
         # The cache may hold an earlier pod of the same name. If the API server is down, no pod is re-created.
         with suppress(ApiError):
             cached: set[Name] = {(each.pod.namespace, each.pod.name) for each in find()}
-            fresh |= await self._claims.read(cached - unknown)
+            fresh |= await self._bound.read(cached - unknown)
         if not find():
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._relist(), TIMEOUT)
@@ -144,7 +144,7 @@ class Allocator:
             if not pod.admitted and (pod.deleted or len(candidates) == 1):
                 self._answered.update((pod.uid, container.name) for container in pod.containers)
 
-    def _with_limit(self, reply: bytes, pod: PodClaim, cards: Sequence[str]) -> bytes:
+    def _with_limit(self, reply: bytes, pod: BoundPod, cards: Sequence[str]) -> bytes:
         if self._settings.memory_limit == "none" or not all(card in self._devices for card in cards):
             return reply
         limit = limit_to_set(pod.policy, [self._devices[card].gpu for card in cards])

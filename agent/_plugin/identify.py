@@ -30,7 +30,7 @@ class ListedPod(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class PodClaim:
+class BoundPod:
     """What a pod on this node asks of the plugin, by the API server."""
 
     namespace: str
@@ -65,7 +65,7 @@ class PodClaim:
 class Candidate(NamedTuple):
     """A container that a call may be for."""
 
-    pod: PodClaim
+    pod: BoundPod
     container: GpuContainer
 
     @property
@@ -74,7 +74,7 @@ class Candidate(NamedTuple):
 
 
 def find_candidates(
-    count: int, listed: Iterable[ListedPod], pods: Iterable[PodClaim], answered: Collection[ContainerKey]
+    count: int, listed: Iterable[ListedPod], pods: Iterable[BoundPod], answered: Collection[ContainerKey]
 ) -> list[Candidate]:
     """Return, for each listed pod that has one, the next container that waits for `count` devices.
 

@@ -13,8 +13,8 @@ import grpc
 from agent import _grpc
 from agent._plugin import stock
 from agent._plugin.allocator import Allocator
-from agent._plugin.claims import Claims
 from agent._plugin.identify import Refusal
+from agent._plugin.pods import BoundPods
 from agent._plugin.protocol import KUBELET_SOCKET, MESSAGES, REGISTER, SERVICE, VERSION
 from agent.report import Report
 from agent.sources import PodResources
@@ -38,11 +38,11 @@ class DevicePlugin:
     """Offers gpupack.io/gpu while the stock plugin answers. It registers once that first does."""
 
     def __init__(
-        self, claims: Claims, relist: Callable[[], Awaitable[None]], kubelet_root: Path, settings: Settings
+        self, bound: BoundPods, relist: Callable[[], Awaitable[None]], kubelet_root: Path, settings: Settings
     ) -> None:
         self.allocations: Counter[str] = Counter()  # Allocate calls, by result
         self._folder = kubelet_root.absolute() / "device-plugins"
-        self._allocator = Allocator(claims, relist, kubelet_root.absolute(), self._folder, settings)
+        self._allocator = Allocator(bound, relist, kubelet_root.absolute(), self._folder, settings)
         self._patterns = settings.resource_names
         self._healthy = self._watched = False
         self._health_changed = asyncio.Event()

@@ -1,4 +1,4 @@
-"""The child process: for each byte on standard input, one length-prefixed pickle on the output.
+"""The child process: answers each byte on standard input with one length-prefixed pickle.
 
 The pickle is a ``Sample``, or NVML's error as a code and a text, after which the child exits.
 Given two arguments, the node's /proc and its cgroup root, it reads memory limits too.

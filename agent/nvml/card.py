@@ -1,4 +1,4 @@
-"""Read one card through pynvml. Each figure may fail by itself; a lost card fails as a whole."""
+"""Reads one card through pynvml. Each figure may fail by itself; a lost card fails as a whole."""
 
 import ctypes
 from collections import defaultdict
@@ -23,7 +23,7 @@ class _CardFault(Exception):
 
 
 def ask(call: Callable[..., Any], *args: Any, idle: Any = None) -> Any:
-    """Make one call. Gives None if the figure can't be had, or ``idle`` if there is none to give."""
+    """Return an NVML call's result: None if the call fails, or ``idle`` if it finds nothing."""
     for _ in range(3):
         try:
             return call(*args)
@@ -55,7 +55,7 @@ class Card:
         self._last_sample_at = 0
 
     def read(self) -> tuple[Gpu, ...]:
-        """The card, followed by its MIG slices."""
+        """Return a reading of the card, followed by its MIG slices."""
         try:
             return self._read(self._open())
         except _CardFault as fault:
@@ -106,7 +106,7 @@ class Card:
         return (card,)
 
     def _slices(self, card: Any) -> list[Gpu]:
-        """Handles are fetched afresh each time, since a new layout makes old ones stale."""
+        """Return a card's MIG slices. Handles are fetched each time, since a new layout makes them stale."""
         slices = []
         for position in range(ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, card) or 0):
             handle = ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, position)
@@ -127,7 +127,7 @@ class Card:
         return slices
 
     def _busy(self, handle: Any) -> dict[int, float] | None:
-        """The utilization of each process that ran a kernel since the last call."""
+        """Return the utilization in percent, by PID, of processes that ran a kernel since the last call."""
         samples = ask(pynvml.nvmlDeviceGetProcessUtilization, handle, self._last_sample_at, idle=[])
         if samples is None:
             return None
@@ -140,7 +140,7 @@ class Card:
 
 
 def _memory(handle: Any) -> tuple[int | None, int | None]:
-    """Usable and used bytes. The older call counts the driver's reservation in both."""
+    """Return usable and used bytes. The older call counts the driver's reservation in both."""
     if memory := ask(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2):
         usable = memory.total - memory.reserved
     elif memory := ask(pynvml.nvmlDeviceGetMemoryInfo, handle):
@@ -167,7 +167,7 @@ def _memory_temperature(handle: Any) -> float | None:
 
 
 def _with_processes(gpu: Gpu, handle: Any, busy: dict[int, float] | None) -> Gpu:
-    """Adds the compute, graphics and MPS lists, merged by PID."""
+    """Return the device with its compute, graphics and MPS processes, merged by PID."""
     # By their versioned names: the plain ones raise something other than NVMLError on an old driver.
     compute = ask(pynvml.nvmlDeviceGetComputeRunningProcesses_v3, handle, idle=[])
     if compute is None:
@@ -179,8 +179,8 @@ def _with_processes(gpu: Gpu, handle: Any, busy: dict[int, float] | None) -> Gpu
         known = [n for n in (used.get(entry.pid), entry.usedGpuMemory) if n is not None]
         used[entry.pid] = max(known, default=None)
 
-    # Some drivers charge all MPS work to the server, and some number PIDs differently in the two
-    # calls. Work that is charged to nobody we could name must not make everyone look idle.
+    # Some drivers attribute all MPS work to the server, and some number PIDs differently in the two
+    # calls. Work that is attributed to no listed process must not make everyone look idle.
     workers = {entry.pid for entry in clients or ()} or used.keys()
     if busy and any(busy.values()) and workers.isdisjoint(busy):
         busy = None

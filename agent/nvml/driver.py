@@ -1,4 +1,4 @@
-"""Sample every card, each on a thread of its own, so that one that hangs spoils no other."""
+"""Samples each card on a thread of its own, so that a card that hangs blocks no other."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -22,8 +22,8 @@ _MOST_XIDS = 64  # a sample; a storm of them must not starve the readings
 T = TypeVar("T")
 
 
-class _Errand(Generic[T]):
-    """A job that is run again and again on one thread, and never twice at once."""
+class _Worker(Generic[T]):
+    """Runs one job repeatedly on its own thread, never twice at once."""
 
     def __init__(self, job: Callable[[], T]) -> None:
         self._job = job
@@ -32,7 +32,7 @@ class _Errand(Generic[T]):
         self._started = 0.0
 
     def result(self, patience: float) -> T | None:
-        """Start the job unless it is still running. Gives None if it isn't done in time."""
+        """Return the job's result, or None after `patience` seconds. Starts it unless it is running."""
         if self._running is None:
             self._running, self._started = self._thread.submit(self._job), time.monotonic()
         try:
@@ -51,7 +51,7 @@ class Driver:
     """An open NVML. Raises ``pynvml.NVMLError`` only for what concerns every card."""
 
     def __init__(self, proc_root: Path = Path("/proc"), cgroup_root: Path | None = None) -> None:
-        """With `cgroup_root`, it also reads the memory limit of each process."""
+        """Initialize NVML. With `cgroup_root`, samples also have the memory limit of each process."""
         pynvml.nvmlInit()
         self._roots = None if cgroup_root is None else (proc_root, cgroup_root)
         self._version = ""
@@ -60,15 +60,15 @@ class Driver:
             self._version = pynvml.nvmlSystemGetDriverVersion()
         with suppress(pynvml.NVMLError):
             self._events = pynvml.nvmlEventSetCreate()
-        self._cards: dict[int, tuple[Card, _Errand[tuple[Gpu, ...]]]] = {}
+        self._cards: dict[int, tuple[Card, _Worker[tuple[Gpu, ...]]]] = {}
         self._latest: dict[int, tuple[Gpu, ...]] = {}
-        self._xids = _Errand(lambda: tuple(self._drain_xids()))
+        self._xids = _Worker(lambda: tuple(self._drain_xids()))
 
     def sample(self) -> Sample:
         count = pynvml.nvmlDeviceGetCount()
         if count != len(self._cards):  # an index may now mean another card
             cards = [Card(index, self._events, self._limit_reader()) for index in range(count)]
-            self._cards = {index: (card, _Errand(card.read)) for index, card in enumerate(cards)}
+            self._cards = {index: (card, _Worker(card.read)) for index, card in enumerate(cards)}
             self._latest.clear()
         for index in self._cards:
             self._read(index, PATIENCE)
@@ -81,10 +81,10 @@ class Driver:
         return None if self._roots is None else LimitReader(*self._roots)
 
     def _read(self, index: int, patience: float) -> None:
-        card, errand = self._cards[index]
-        if gpus := errand.result(patience):
+        card, worker = self._cards[index]
+        if gpus := worker.result(patience):
             self._latest[index] = gpus
-        elif errand.overdue or patience >= DEADLINE:
+        elif worker.overdue or patience >= DEADLINE:
             self._latest[index] = (replace(card.identity, fault="an NVML call on the card hangs"),)
 
     def _drain_xids(self) -> Iterator[Xid]:

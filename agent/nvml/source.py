@@ -1,4 +1,4 @@
-"""Samples from a child process, which is replaced when it hangs, dies or has a card in trouble."""
+"""Takes samples from the child process, and replaces it when it hangs, dies or reports a faulty card."""
 
 import asyncio
 import os
@@ -15,7 +15,7 @@ from cluster.gpunode import ErrorCode
 
 PATIENCE = 0.5  # seconds to wait for a new sample before the last one is given again
 STALE = 5.0  # seconds without an answer after which the last one no longer stands
-KILL_AFTER = 15.0  # doubled each time: without persistence mode, an honest start is that slow
+KILL_AFTER = 15.0  # doubled each time: without persistence mode, a normal start is that slow
 RETRY_DRIVER = (2.0, 60.0)  # the least and most seconds between tries, which slow as the trouble ages
 RETRY_CARD = (10.0, 300.0)
 MOST_STUCK = 3  # children that even SIGKILL doesn't end; more would only pile up
@@ -25,7 +25,7 @@ _HUNG = "NVML does not answer. Most likely the driver hangs: see dmesg, and rebo
 
 class Nvml:
     def __init__(self, proc_root: Path = Path("/proc"), cgroup_root: Path | None = None) -> None:
-        """With `cgroup_root`, samples also have the driver's memory limits."""
+        """Start no process yet. With `cgroup_root`, samples also have the driver's memory limits."""
         self._proc_root = proc_root
         self._arguments = [] if cgroup_root is None else [str(proc_root), str(cgroup_root)]
         self._child: asyncio.subprocess.Process | None = None
@@ -54,7 +54,7 @@ class Nvml:
         return self._last
 
     async def once(self) -> Sample:
-        """A single sample, waited for as long as the slowest honest start takes."""
+        """Return one sample from a new child process, allowing for the slowest start of a working driver."""
         self._kill_after = 2 * KILL_AFTER
         try:
             return await self._exchange()

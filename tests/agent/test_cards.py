@@ -30,7 +30,7 @@ def holding_nvml(node):
     return [pid for pid in pids if "libnvidia-ml" in read(f"/proc/{pid}/maps")]
 
 
-def test_a3_without_nvml_the_agent_stays_up_names_the_cause_and_tries_again(machine):
+def test_without_nvml_the_agent_stays_up_names_the_cause_and_tries_again(machine):
     node = machine("gpu2", nvidia_labels=False, nvml_error="no runtime")
     (node.proc_root / "driver/nvidia").mkdir(parents=True)
     (node.proc_root / "driver/nvidia/version").touch()
@@ -48,7 +48,7 @@ def test_a3_without_nvml_the_agent_stays_up_names_the_cause_and_tries_again(mach
     assert node.status()["error"] == ""
 
 
-def test_c3_it_lets_go_of_nvml_for_a_mig_change_or_an_upgrade_and_then_shows_the_new_layout(machine, kube):
+def test_it_lets_go_of_nvml_for_a_mig_change_or_an_upgrade_and_then_shows_the_new_layout(machine, kube):
     node = machine(model=A100, mig=["2g.10gb"] * 3).start(**QUICK)
     parent = node.nvml.cards[0].uuid
     before = [(parent, "nvidia.com/mig-2g.10gb", 1, 9984)] * 3
@@ -76,7 +76,7 @@ def test_c3_it_lets_go_of_nvml_for_a_mig_change_or_an_upgrade_and_then_shows_the
     becomes(lambda: devices(node, "resource", "memoryMiB", "healthy"), after)
 
 
-def test_i1_one_cards_trouble_leaves_the_rest_reporting(machine, kube):
+def test_one_cards_trouble_leaves_the_rest_reporting(machine, kube):
     node = machine(cards=5, replicas=2)
     unsupported, forbidden, lost, hung, fine = cards = node.nvml.cards
     for number, card in enumerate(cards):
@@ -109,7 +109,7 @@ def test_i1_one_cards_trouble_leaves_the_rest_reporting(machine, kube):
     assert devices(node, "uuid") == [card.uuid for card in cards]
 
 
-def test_i2_a_fatal_xid_marks_the_card_until_it_is_offered_afresh_and_an_applications_does_not(machine):
+def test_a_fatal_xid_marks_the_card_until_it_is_offered_afresh_and_an_applications_does_not(machine):
     node = machine(cards=2, replicas=2).start(**QUICK)
     first, second = node.nvml.cards
     with node.nvml.change() as nvml:
@@ -130,7 +130,7 @@ def test_i2_a_fatal_xid_marks_the_card_until_it_is_offered_afresh_and_an_applica
     becomes(lambda: devices(node, "healthy"), [True, True])
 
 
-def test_i3_what_a_card_or_a_slice_cannot_tell_is_unknown_not_idle(machine):
+def test_what_a_card_or_a_slice_cannot_tell_is_unknown_not_idle(machine):
     node = machine(cards=2, model=A100, mig=["3g.20gb", "2g.10gb"], mig_cards=1)
     parent, unified = node.nvml.cards
     unified.usable = None
@@ -166,7 +166,7 @@ def test_a_crash_in_the_library_keeps_the_last_devices_and_is_recovered_from(mac
     becomes(lambda: node.status()["error"], "")
 
 
-def test_i1_a_driver_that_hangs_is_reported_and_its_reader_dies_with_the_agent(machine):
+def test_a_driver_that_hangs_is_reported_and_its_reader_dies_with_the_agent(machine):
     node = machine().start(**QUICK)
     [child] = holding_nvml(node)
     with node.nvml.change() as nvml:

@@ -95,7 +95,7 @@ def test_an_xid_names_its_card_and_instance_and_is_given_once(nvml):
     sampling(scenario)
 
 
-def test_i1_a_hang_in_starting_nvml_is_reported_and_outlived(nvml, monkeypatch):
+def test_a_hang_in_starting_nvml_is_reported_and_outlived(nvml, monkeypatch):
     nvml.install()
     monkeypatch.setattr(source, "STALE", 0.5)
     monkeypatch.setattr(source, "KILL_AFTER", 1.5)
@@ -111,7 +111,7 @@ def test_i1_a_hang_in_starting_nvml_is_reported_and_outlived(nvml, monkeypatch):
     sampling(scenario)
 
 
-def test_i1_a_card_that_hung_is_tried_again_in_a_new_process(nvml, monkeypatch):
+def test_a_card_that_hung_is_tried_again_in_a_new_process(nvml, monkeypatch):
     nvml.install()
     monkeypatch.setattr(source, "RETRY_CARD", (0.1, 0.1))
 
@@ -128,7 +128,7 @@ def test_i1_a_card_that_hung_is_tried_again_in_a_new_process(nvml, monkeypatch):
     sampling(scenario)
 
 
-def test_i1_a_card_that_hangs_beyond_sigkill_never_costs_the_others_their_readings(monkeypatch):
+def test_a_card_that_hangs_beyond_sigkill_never_costs_the_others_their_readings(monkeypatch):
     sample = Sample((Gpu("GPU-a", fault="hangs"), Gpu("GPU-b")))
     children = []
 

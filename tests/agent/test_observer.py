@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from agent.changes import reason_to_write
 from agent.history import Peak
 from agent.observer import Observer
-from agent.pods import HANDOVER, NodePod, Tenants
+from agent.pods import HANDOVER, NodePod, PodCache
 from agent.report import moment
 from agent.sources import MIB, NO_POD, Allocation, Gpu, Owner, PodResources, Process, Sample, Xid
 from cluster.gpunode import Device, GpuNodeStatus, PodUse
@@ -23,14 +23,14 @@ class Bench:
     """A node with one pod, `a`. PID 1 is in the cgroup of the UID `old`."""
 
     def __init__(self):
-        self.tenants = Tenants(Settings())
-        self.observer = Observer(self.tenants, Settings())
+        self.cache = PodCache(Settings())
+        self.observer = Observer(self.cache, Settings())
         self.put("old")
 
     def put(self, uid, phase="Pending", **annotations):
         manifest = pod("a", annotations=annotations)
         manifest["metadata"]["uid"] = uid
-        self.tenants.put(NodePod.model_validate(manifest | {"status": {"phase": phase}}))
+        self.cache.put(NodePod.model_validate(manifest | {"status": {"phase": phase}}))
 
     def see(self, now, *gpus, given=(), xids=(), offered=None, error=""):
         kubelet = PodResources(
@@ -149,7 +149,7 @@ def test_a_pod_is_not_idle_if_its_processes_may_be_on_a_list_that_cant_be_read(b
     assert (use.used_mib, use.utilization, use.idle_since is None) == (used, used, used is None)
 
 
-def test_i2_a_card_that_vanishes_stays_listed_but_one_that_is_replaced_does_not(bench):
+def test_a_card_that_vanishes_stays_listed_but_one_that_is_replaced_does_not(bench):
     bench.see(0, card("GPU-a"), card("GPU-b", index=1))
     for now in (1, 2):
         found = [(each.uuid, each.healthy, each.memory_mib) for each in bench.see(now, card("GPU-b"))]
@@ -158,7 +158,7 @@ def test_i2_a_card_that_vanishes_stays_listed_but_one_that_is_replaced_does_not(
 
 
 @pytest.mark.parametrize(("offered", "listed"), [(["GPU-a", "GPU-b"], 2), (["GPU-a"], 1)])
-def test_i2_a_vanished_card_outlasts_a_restart_while_a_pod_could_be_given_it(bench, offered, listed):
+def test_a_vanished_card_outlasts_a_restart_while_a_pod_could_be_given_it(bench, offered, listed):
     devices = bench.see(0, card("GPU-a"), card("GPU-b", index=1))
     restarted = Bench()
     restarted.observer.restore(GpuNodeStatus(devices=devices), now=1, booted_at=0)
@@ -167,7 +167,7 @@ def test_i2_a_vanished_card_outlasts_a_restart_while_a_pod_could_be_given_it(ben
         assert [each.healthy for each in found] == [True, False][:listed]
 
 
-def test_i2_a_card_that_was_never_readable_is_named_by_the_kubelet(bench):
+def test_a_card_that_was_never_readable_is_named_by_the_kubelet(bench):
     broken = Gpu("", index=1, processes=None, fault="lost")
     devices = bench.see(0, card(), broken, offered={GPU: ["GPU-a", "GPU-b"]})
     assert [(each.uuid, each.healthy, each.resource) for each in devices] == [
@@ -176,7 +176,7 @@ def test_i2_a_card_that_was_never_readable_is_named_by_the_kubelet(bench):
     ]
 
 
-def test_i2_an_xid_strikes_its_slice_or_else_them_all_and_a_reboot_clears_it(bench):
+def test_an_xid_strikes_its_slice_or_else_them_all_and_a_reboot_clears_it(bench):
     gpus = card(mig_enabled=True), *(card(f"MIG-{n}", parent="GPU-a", instance=n) for n in (1, 2))
     assert [each.healthy for each in bench.see(0, *gpus, xids=[Xid("GPU-a", 95, 2)])] == [True, False]
     devices = bench.see(1, *gpus, xids=[Xid("GPU-a", 79)])

@@ -76,7 +76,7 @@ def test_a_plugin_that_is_down_says_nothing_about_the_cards():
     assert offers([A, B], [], 0) == [Offer()] * 2
 
 
-def test_b1_a_new_replica_count_makes_no_card_unhealthy_while_the_node_lags():
+def test_a_new_replica_count_makes_no_card_unhealthy_while_the_node_lags():
     old = (Allocation("default", "a", "main", GPU, f"{A.uuid}::3"),)
     label = {"nvidia.com/gpu.replicas": "4"}
     assert offers([A], replicas(A, 0, 1, 2, 3), 2) == [Offer(GPU, 4)]

@@ -9,7 +9,7 @@ from lab.wait import eventually
 from tests.agent.looking import MIB, QUICK, becomes, devices, pods, values
 
 
-def test_e1_each_pod_shows_its_own_figures_and_they_add_up_to_the_card(machine, kube):
+def test_each_pod_shows_its_own_figures_and_they_add_up_to_the_card(machine, kube):
     node = machine(replicas=200)
     [card] = node.nvml.cards
     for number, (name, mib, busy) in enumerate([("a", 8000, 30), ("b", 1500, 5), ("c", 600, 0)]):

@@ -5,7 +5,7 @@ from lab.wait import eventually
 from tests.agent.looking import becomes, devices
 
 
-def test_h2_a_reading_in_nvml_decides_a_pods_node(installed, machine, kube):
+def test_a_reading_in_nvml_decides_a_pods_node(installed, machine, kube):
     nodes = one, two = machine("one", replicas=4), machine("two", replicas=4)
     for node in nodes:
         node.nvml.install()
