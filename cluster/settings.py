@@ -257,7 +257,9 @@ class _Loader(BoundedLoader):
 
 
 for _tag in ("bool", "float", "int", "timestamp"):  # PyYAML raises any kind of error for `!!int x`
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: loader.construct_scalar(node))
+    _Loader.add_constructor(
+        f"tag:yaml.org,2002:{_tag}", _Loader.yaml_constructors[_Loader.DEFAULT_SCALAR_TAG]
+    )
 
 
 def _comma_list(key: str, value: object) -> str:
