@@ -131,8 +131,18 @@ def listen(host: str, port: int) -> socket.socket:
         raise GpupackError(f"can't listen on {host}:{port}: {error}") from None
 
 
-async def serve(app: ASGIApp, host: str, port: int, *, tls: ssl.SSLContext | None = None) -> None:
-    """Serve an app until cancelled, and then let the requests in flight finish."""
+async def serve(
+    app: ASGIApp,
+    host: str,
+    port: int,
+    *,
+    tls: ssl.SSLContext | None = None,
+    on_listen: Callable[[int], object] = lambda port: None,
+) -> None:
+    """Serve an app until cancelled, and then let the requests in flight finish.
+
+    `on_listen` is called with the bound port, which the system chooses if `port` is 0.
+    """
     listener = listen(host, port)
     config = uvicorn.Config(
         app,
@@ -149,6 +159,7 @@ async def serve(app: ASGIApp, host: str, port: int, *, tls: ssl.SSLContext | Non
     )
     server = _Server(config)
     log.info("listening on %s://%s:%d", "https" if tls else "http", host, listener.getsockname()[1])
+    on_listen(listener.getsockname()[1])
     serving = asyncio.create_task(server.serve([listener]))
     try:
         await asyncio.shield(serving)
