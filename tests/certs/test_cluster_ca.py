@@ -84,14 +84,14 @@ def read(tmp_path, authority, name):
     return talk(client)
 
 
-def test_g3_a_ca_that_strict_checking_rejects_works(tmp_path):
+def test_a_ca_that_strict_checking_rejects_works(tmp_path):
     strict = ssl.create_default_context(cadata=CA.certificate_pem.decode())
     with pytest.raises(ssl.SSLCertVerificationError, match="Key Identifier"):
         talk(lambda port: asyncio.open_connection("127.0.0.1", port, ssl=strict, server_hostname="localhost"))
     assert read(tmp_path, CA, "localhost") == {"ok": True}
 
 
-def test_g3_the_chain_and_the_name_are_still_checked(tmp_path):
+def test_the_chain_and_the_name_are_still_checked(tmp_path):
     with pytest.raises(ApiError, match="unable to get local issuer"):
         read(tmp_path, OTHER_CA, "localhost")
     with pytest.raises(ApiError, match="Hostname mismatch"):

@@ -54,7 +54,7 @@ def served(replica):
     return x509.load_pem_x509_certificate(ssl.get_server_certificate(("127.0.0.1", replica.port)).encode())
 
 
-def test_g1_renewing_the_certificate_and_replacing_the_ca_fail_no_admission(cluster, service):
+def test_renewing_the_certificate_and_replacing_the_ca_fail_no_admission(cluster, service):
     kube = cluster.kube
     # The certificate enters its last third in 6 s, and the CA in 10 s.
     lifetimes = {"lifetimeSeconds": 3000, "caLifetimeSeconds": 6000, "overlapSeconds": 12}
@@ -117,7 +117,7 @@ def reconcile(plane, replicas=1):
 
 
 @pytest.mark.parametrize("secret", ["empty", "absent"])
-def test_g2_replicas_that_start_together_agree_on_one_ca(cluster, secret):
+def test_replicas_that_start_together_agree_on_one_ca(cluster, secret):
     if secret == "absent":
         cluster.kube.delete("Secret", SECRET, NAMESPACE)
     cluster.kube.apply(cluster.configuration)

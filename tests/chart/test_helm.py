@@ -61,7 +61,7 @@ def certificates(kube):
 
 
 @pytest.mark.usefixtures("controllers", "default_scheduler")
-def test_g2_install_upgrade_and_uninstall_leave_nothing_that_blocks_pods(run_helm, plane, kube, fleet, spawn):
+def test_install_upgrade_and_uninstall_leave_nothing_that_blocks_pods(run_helm, plane, kube, fleet, spawn):
     scenario_a(fleet)
     plane.create_namespace(NAMESPACE, labels={"pod-security.kubernetes.io/enforce": "privileged"})
 

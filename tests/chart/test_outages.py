@@ -60,7 +60,7 @@ def test_one_webhook_is_enough_and_with_none_fail_refuses_only_gpu_pods(installe
 
 
 @pytest.mark.usefixtures("default_scheduler")
-def test_f5_with_the_webhook_down_cpu_pods_start_and_gpu_pods_pass_unchanged(installed, kube, fleet):
+def test_with_the_webhook_down_cpu_pods_start_and_gpu_pods_pass_unchanged(installed, kube, fleet):
     fleet.add(SHARED)
     template = kube.create(deployment(pod("workload", "0.25")))["spec"]["template"]
     installed.webhook.kill()

@@ -185,7 +185,7 @@ def test_without_pinning_holders_can_be_deleted_but_not_created():
 
 
 @pytest.mark.parametrize("openshift", [False, True])
-def test_c4_every_pod_but_the_agent_is_restricted_under_any_uid(plane, kube, openshift):
+def test_every_pod_but_the_agent_is_restricted_under_any_uid(plane, kube, openshift):
     namespace = f"restricted-{openshift}".lower()
     plane.create_namespace(namespace, labels={ENFORCE: "restricted"})
     objects = helm.render({"openshift": {"enabled": openshift}}, namespace)
@@ -209,7 +209,7 @@ def test_c4_every_pod_but_the_agent_is_restricted_under_any_uid(plane, kube, ope
         kube.create(pod_of(objects, "agent"), dry_run=True)
 
 
-def test_c4_the_agent_alone_may_use_an_scc_that_covers_its_pod(kube):
+def test_the_agent_alone_may_use_an_scc_that_covers_its_pod(kube):
     objects = helm.render({"openshift": {"enabled": True}})
     for role in (obj for obj in objects if obj["kind"] == "ClusterRole"):
         kube.apply(role)

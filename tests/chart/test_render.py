@@ -27,7 +27,7 @@ CHART = helm.chart_dir()
 
 
 @pytest.mark.parametrize("values", [{}, EVERY_OPTION], ids=["defaults", "every option"])
-def test_g2_two_renders_are_identical(values):
+def test_two_renders_are_identical(values):
     first, second = template(values=values), template(values=values)
     assert first.returncode == 0, first.stderr
     assert first.stdout == second.stdout

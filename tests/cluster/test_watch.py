@@ -54,7 +54,7 @@ async def following(plane, faults, seconds=30):
             task.cancel()
 
 
-def test_h5_a_410_leads_to_a_list_that_replaces_what_was_known(plane, kube, faults):
+def test_a_410_leads_to_a_list_that_replaces_what_was_known(plane, kube, faults):
     async def scenario():
         for name in ("kept", "deleted", "reborn"):
             kube.create(manifests.pod(name))
@@ -71,7 +71,7 @@ def test_h5_a_410_leads_to_a_list_that_replaces_what_was_known(plane, kube, faul
     asyncio.run(scenario())
 
 
-def test_h5_a_silent_stream_is_replaced(plane, kube, faults, monkeypatch):
+def test_a_silent_stream_is_replaced(plane, kube, faults, monkeypatch):
     monkeypatch.setattr(watch, "_GRACE_SECONDS", 0.5)
 
     async def scenario():

@@ -55,7 +55,7 @@ def test_what_is_not_a_quantity(text):
         ),
     ],
 )
-def test_f1_init_containers_peak_and_sidecars_add(init, main, resources):
+def test_init_containers_peak_and_sidecars_add(init, main, resources):
     spec = PodSpec.model_validate({"initContainers": init, "containers": main})
     assert gpu_request(spec, Settings().resource_names).resources == resources
 
@@ -80,7 +80,7 @@ def test_policy_is_read_as_people_type_it_and_survives_being_written(typed, mean
 
 @pytest.mark.parametrize("key", ["memory", "fraction"])
 @pytest.mark.parametrize("text", ["NaN", "inf", "-1", "0", "1_0", "", "1e999", "0Gi", "0,5"])
-def test_f4_a_bad_size_is_refused_with_the_key_and_an_example(key, text):
+def test_a_bad_size_is_refused_with_the_key_and_an_example(key, text):
     with pytest.raises(PolicyError, match=f"gpupack.io/{key}: .*Example"):
         policy(**{key: text})
 

@@ -27,7 +27,7 @@ def webhook_calls(kube):
     return sum(float(line.split()[-1]) for line in lines if line.startswith(prefix))
 
 
-def test_a1_a_bare_gpu_pod_runs_on_the_tainted_gpu_node(installed, tainted_cluster, kube, fleet):
+def test_a_bare_gpu_pod_runs_on_the_tainted_gpu_node(installed, tainted_cluster, kube, fleet):
     created = kube.create(pod("bare"))
 
     assert fleet.running("bare").name == "gpu1"
@@ -36,7 +36,7 @@ def test_a1_a_bare_gpu_pod_runs_on_the_tainted_gpu_node(installed, tainted_clust
     assert tolerated == {"nvidia.com/gpu", "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"}
 
 
-def test_a2_a_cpu_pod_is_unchanged_and_never_reaches_the_webhook(installed, tainted_cluster, kube):
+def test_a_cpu_pod_is_unchanged_and_never_reaches_the_webhook(installed, tainted_cluster, kube):
     before = webhook_calls(kube)
     created = kube.create(pod("cpu", 0))
 

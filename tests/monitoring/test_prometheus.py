@@ -32,7 +32,7 @@ def queries():
     }
 
 
-def test_d1_every_panel_has_data_and_every_alert_runs(installed, fleet, plane, kube):
+def test_every_panel_has_data_and_every_alert_runs(installed, fleet, plane, kube):
     shared, _ = fleet.add_all(
         [NodeSpec("shared", cards=2, replicas=4), NodeSpec("mig", A100, mig=["3g.20gb"] * 2)]
     )

@@ -45,7 +45,7 @@ def nodes_of(kube, count):
 
 @pytest.mark.parametrize("nodes", [4, MANY])
 @pytest.mark.parametrize(("strategy", "used"), [("pack", [4]), ("spread", [1, 1, 1, 1])])
-def test_h7_a_deployment_s_burst_packs_or_spreads(cluster, kube, controllers, nodes, strategy, used):
+def test_a_deployment_s_burst_packs_or_spreads(cluster, kube, controllers, nodes, strategy, used):
     add(cluster, nodes)
     pod = manifests.pod("app", policy=QUARTER | {"strategy": strategy})
     pod["spec"]["containers"][0]["resources"]["requests"] = {"cpu": "12", "memory": "1Gi"}

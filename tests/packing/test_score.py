@@ -17,7 +17,7 @@ def quarters(count, **policy):
 @pytest.mark.parametrize("rule", ["distributed", "packed"])
 @pytest.mark.parametrize("nodes", [4, 200])
 @pytest.mark.parametrize("card", [{}, {"stray": 28}, {"utilization": None}, {"memory": 22503}])
-def test_h7_quarters_share_one_card_or_spread(rule, nodes, card):
+def test_quarters_share_one_card_or_spread(rule, nodes, card):
     for strategy, used in (("pack", 1), ("spread", 4)):
         town = Town(rule).add(*(f"n{n}" for n in range(nodes)), **card)
         town.learn(gpu_pod(f"earlier-{n}", fraction="0.25") for n in range(nodes))
@@ -72,7 +72,7 @@ def test_a_node_is_judged_by_the_card_that_the_plugin_will_give():
     assert town.ranking(gpu_pod("p", memory="5000Mi")) == ["b", "a"]
 
 
-def test_b1_unsized_pods_go_three_to_a_card():
+def test_unsized_pods_go_three_to_a_card():
     town = Town().add("a", "b", memory=22500)
     nodes = [town.place(gpu_pod(f"p{n}"), used=582, utilization=99) for n in range(6)]
     assert Counter(nodes) == {"a": 3, "b": 3}
@@ -106,7 +106,7 @@ def test_a_fraction_prefers_a_shared_card_and_an_unsized_pod_one_of_its_own():
 
 
 @pytest.mark.parametrize("policy", [{}, {"memory": "1Gi"}, {"memory": "1Gi", "strategy": "spread"}])
-def test_b5_several_replicas_prefer_distinct_cards(policy):
+def test_several_replicas_prefer_distinct_cards(policy):
     town = Town().add("one", memory=80000).add("uneven", cards=2).add("two", cards=2, stray=5000)
     town.place(gpu_pod("earlier", memory="1Gi"), "uneven")
     pod = gpu_pod("p", 2, **policy)
@@ -134,7 +134,7 @@ def test_with_no_fresh_readings_anywhere_pods_still_pack():
 
 
 @pytest.mark.parametrize("policy", [{}, {"memory": "4Gi"}])
-def test_i3_unknown_utilization_is_not_idle(policy):
+def test_unknown_utilization_is_not_idle(policy):
     town = (
         Town().add("a-unknown", utilization=None).add("b-quiet", utilization=20).add("c-busy", utilization=95)
     )
@@ -189,7 +189,7 @@ def test_a_hungry_pod_does_not_strand_gpus(need):
     "make", [lambda n, **p: gpu_pod(n, fraction="0.25", **p), lambda n, **p: pinned(n, 0.25, **p)]
 )
 @pytest.mark.parametrize(("strategy", "nodes"), [("pack", "aaaab"), ("spread", "abcd")])
-def test_h7_in_a_burst_filters_overtake_binds(make, strategy, nodes):
+def test_in_a_burst_filters_overtake_binds(make, strategy, nodes):
     town = Town().add(*"abcd", replicas=1 if make("p").request.gpus.pinned else 8)
     chosen = ""
     for n in range(len(nodes)):

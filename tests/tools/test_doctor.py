@@ -42,7 +42,7 @@ def test_before_the_install_it_shows_the_nodes_and_finds_no_fault(plane, kube, g
     assert found["unchecked"] == []
 
 
-def test_a3_without_an_agent_the_crash_looping_plugin_gives_the_cause(plane, kube, doctor):
+def test_without_an_agent_the_crash_looping_plugin_gives_the_cause(plane, kube, doctor):
     plain = {"taints": [GPU_TAINT], "nvidia_labels": False, "cards": 4}
     kube.create(NodeSpec("gpu1", **plain).manifest())
     kube.create(NodeSpec("gpu2", nvml_error="no library", **plain).manifest())
@@ -71,7 +71,7 @@ def test_a3_without_an_agent_the_crash_looping_plugin_gives_the_cause(plane, kub
         (UPGRADE_STATE, "drain-required", 86400, "maintenance-stuck", "fault"),
     ],
 )
-def test_c3_a_state_that_is_failed_or_stuck_is_a_fault(kube, doctor, label, value, age, check, level):
+def test_a_state_that_is_failed_or_stuck_is_a_fault(kube, doctor, label, value, age, check, level):
     spec = add_node(kube, model=A100, mig=["2g.10gb"] * 3)
     if check.startswith("maintenance"):
         report(kube, spec, error="The agent has let go of NVML")
@@ -88,7 +88,7 @@ def test_c3_a_state_that_is_failed_or_stuck_is_a_fault(kube, doctor, label, valu
     assert f"{label}={value}" in on_node[check]["message"]
 
 
-def test_c3_states_at_rest_are_not_reported(kube, doctor):
+def test_states_at_rest_are_not_reported(kube, doctor):
     add_node(kube, labels={MIG_STATE: "success", UPGRADE_STATE: "upgrade-required"})
     assert not any(each["node"] for each in doctor().values())
 

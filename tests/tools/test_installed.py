@@ -10,7 +10,7 @@ from lab.wait import eventually
 pytestmark = pytest.mark.chart(settings={"pinning": "env", "agent": {"idleAfterSeconds": 1}})
 
 
-def test_a3_doctor_names_the_node_the_cause_and_the_remedy(installed, fleet, gpupack, doctor):
+def test_doctor_names_the_node_the_cause_and_the_remedy(installed, fleet, gpupack, doctor):
     plain = {"taints": [GPU_TAINT], "nvidia_labels": False, "cards": 4}
     fleet.add(NodeSpec("gpu1", **plain))
     fleet.add(NodeSpec("ln2", cards=0, taints=["node-type=production:NoSchedule"]))
@@ -78,7 +78,7 @@ def test_pinned_pods_show_like_any_other_and_a_holder_is_not_idle(installed, fle
     assert all(f"default/{name}" in about["details"][0] for name in ("asleep", "busy"))
 
 
-def test_f5_pods_that_missed_the_webhook_are_listed_afterwards(installed, fleet, kube, doctor, explain):
+def test_pods_that_missed_the_webhook_are_listed_afterwards(installed, fleet, kube, doctor, explain):
     fleet.add(NodeSpec("n1", cards=4, taints=[GPU_TAINT]))
     kube.create(pod("before"))
     installed.webhook.kill()

@@ -101,7 +101,7 @@ def test_unknown_is_never_zero_or_idle(kube, gpupack):
     assert "idle" not in text
 
 
-def test_e1_a_pod_that_asked_for_no_gpu_is_named_and_all_adds_up_to_the_card(plane, kube, gpupack, doctor):
+def test_a_pod_that_asked_for_no_gpu_is_named_and_all_adds_up_to_the_card(plane, kube, gpupack, doctor):
     hold_lease(plane)
     spec = add_node(kube, replicas=4)
     uses = resident(kube, "fair", "n1", 1000), resident(kube, "sly", "n1", 9000, gpus=0, use={"replicas": 0})

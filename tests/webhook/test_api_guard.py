@@ -55,7 +55,7 @@ def annotate(client, name, policy, **options):
     return client.patch("Pod", name, {"metadata": {"annotations": prefixed(policy)}}, **options)
 
 
-def test_f5_with_the_webhook_down_pods_start_and_show_that_they_missed_it(cluster, tenant):
+def test_with_the_webhook_down_pods_start_and_show_that_they_missed_it(cluster, tenant):
     assert tenant.create(pod("late-cpu", 0))
     missed = tenant.create(pod("late-gpu", policy={"memory": "6Gi"}))
     assert policy_of(missed) == {"memory": "6Gi"}

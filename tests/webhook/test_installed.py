@@ -5,7 +5,7 @@ from lab.manifests import pod
 from lab.wait import eventually
 
 
-def test_f3_a_pod_with_a_node_name_is_counted_at_the_size_that_it_inherits(installed, plane, kube, fleet):
+def test_a_pod_with_a_node_name_is_counted_at_the_size_that_it_inherits(installed, plane, kube, fleet):
     fleet.add(NodeSpec("gpu1", replicas=4, taints=[GPU_TAINT]))
     plane.create_namespace("team", annotations={"gpupack.io/memory": "20Gi"})
     placed = kube.create(pod("debug", namespace="team", nodeName="gpu1"))

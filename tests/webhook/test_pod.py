@@ -50,13 +50,13 @@ def test_a_plain_gpu_pod_gets_a_toleration_a_selector_and_our_scheduler():
         ),
     ],
 )
-def test_f1_what_counts_as_a_request(spec, is_gpu_pod):
+def test_what_counts_as_a_request(spec, is_gpu_pod):
     result = admitted(pod("p", **spec))
     assert policy_of(result) == ({"admitted": "true"} if is_gpu_pod else {})
     assert result["spec"]["containers"] == spec["containers"]
 
 
-def test_f2_a_field_newer_than_our_models_survives():
+def test_a_field_newer_than_our_models_survives():
     written = pod("p", "0.5", future={"x": 1}, tolerations=[{"key": "a", "operator": "Gt", "future": 1}])
     written["spec"]["containers"][0]["resources"]["future"] = [2]
     result = admitted(written)
@@ -80,12 +80,12 @@ def test_f2_a_field_newer_than_our_models_survives():
         ({"key": GPU + ".shared", "operator": "Exists"}, False),
     ],
 )
-def test_f2_a_toleration_counts_only_if_it_really_tolerates(present, counts):
+def test_a_toleration_counts_only_if_it_really_tolerates(present, counts):
     tolerations = admitted(pod("p", tolerations=[present]))["spec"]["tolerations"]
     assert tolerations == ([present] if counts else [present, TOLERATION])
 
 
-def test_f3_affinity_is_never_touched_and_a_node_name_gets_no_selector():
+def test_affinity_is_never_touched_and_a_node_name_gets_no_selector():
     term = {"matchExpressions": [{"key": "zone", "operator": "In", "values": ["a"]}]}
     affinity = {
         "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
@@ -100,12 +100,12 @@ def test_f3_affinity_is_never_touched_and_a_node_name_gets_no_selector():
 @pytest.mark.parametrize(("key", "example"), [("memory", "6Gi"), ("fraction", "0.25")])
 @pytest.mark.parametrize("value", ["NaN", "inf", "-1", "0", "1_0", ""])
 @pytest.mark.parametrize("gpus", [0, 1])
-def test_f4_a_bad_size_is_refused_with_the_key_and_an_example(key, example, value, gpus):
+def test_a_bad_size_is_refused_with_the_key_and_an_example(key, example, value, gpus):
     with pytest.raises(PolicyError, match=f'gpupack.io/{key}: .*Example: "{example}"'):
         admitted(pod("p", gpus, policy={key: value}))
 
 
-def test_f4_values_stay_as_they_were_typed():
+def test_values_stay_as_they_were_typed():
     typed = {"memory": " 6GiB", "models": "l4 , A10,", "sharing": "MPS, Time-Slicing"}
     assert policy_of(admitted(pod("p", policy=typed))) == typed | {"admitted": "true"}
 

@@ -88,7 +88,7 @@ def test_an_oversized_request_is_refused_before_it_is_sent(client):
     assert client.admit(pod("p", annotations={"large": "x" * 3 * 2**20}))
 
 
-def test_g1_files_are_followed_while_the_cluster_is_unreachable(sandbox, tmp_path):
+def test_files_are_followed_while_the_cluster_is_unreachable(sandbox, tmp_path):
     cluster = {"name": "c", "cluster": {"server": f"https://127.0.0.1:{sandbox.free_port()}"}}
     config = {
         "clusters": [cluster],
