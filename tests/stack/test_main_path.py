@@ -73,6 +73,7 @@ def test_fractions_get_replicas_of_the_cards_that_have_room(stack, kube, resourc
     eventually(lambda: min(card["freeMiB"] for card in stack.ledger_cards()) < 3000)
     kube.create(gpu_pod("late", "0.25"))
     eventually(lambda: "too little free GPU memory" in why_waiting(kube, "late"))
+    kube.delete("Pod", "a")
     stack.end(growing)
     late = stack.running("late")
     eventually(lambda: reported_cards(stack, "late") == stack.cards_of(late) != [])
