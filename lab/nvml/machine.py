@@ -32,6 +32,8 @@ class Machine:
         self._port = plane.sandbox.free_port()
         self.url = f"http://{LOOPBACK}:{self._port}"
         self._folder = plane.sandbox.folder / f"machine-{self._port}"
+        self.settings: Object = {}  # for `start`, beside the `agent` section
+        self.kubelet_root, self.cgroup_root = self._folder, self._folder / "cgroup"
         self.proc_root = self._folder / "proc"
         self.proc_root.mkdir(parents=True)
         self.nvml = StandIn(self._folder / "nvml")
@@ -55,7 +57,7 @@ class Machine:
         if kubelet:
             self.kubelet.start()
         settings = self._folder / "settings.yaml"
-        settings.write_text(json.dumps({"agent": agent_settings}))
+        settings.write_text(json.dumps(self.settings | {"agent": agent_settings}))
         command: list[str | Path] = [
             *(
                 sys.executable,
@@ -68,7 +70,8 @@ class Machine:
                 "--port",
                 str(self._port),
             ),
-            *("--proc-root", self.proc_root, "--kubelet-root", self._folder),
+            *("--proc-root", self.proc_root, "--kubelet-root", self.kubelet_root),
+            *("--cgroup-root", self.cgroup_root),
             *("--config", settings, "--kubeconfig", self.plane.kubeconfig),
         ]
         self.agent = self.plane.sandbox.spawn(f"agent-{self.spec.name}", command, self.nvml.env)
@@ -112,18 +115,20 @@ class Machine:
     ) -> Process:
         """Start a process on a card: a pod's, or with None the host's. `how`: container, lists, name."""
         process = Process(next(self._pids), mib, utilization, how.get("lists", "c"))
-        cgroup = "/system.slice/sshd.service"
-        if pod is not None:
-            pod_slice = f"kubepods-besteffort-pod{pod['metadata']['uid'].replace('-', '_')}.slice"
-            scope = f"cri-containerd-{container_id(pod, how.get('container', 'main'))}.scope"
-            cgroup = f"/kubepods.slice/kubepods-besteffort.slice/{pod_slice}/{scope}"
+        cgroup = self.cgroup(pod, how.get("container", "main")) if pod else "system.slice/sshd.service"
         folder = self.proc_root / str(process.pid)
         folder.mkdir()
-        (folder / "cgroup").write_text(f"0::{cgroup}\n")
+        (folder / "cgroup").write_text(f"0::/{cgroup}\n")
         (folder / "comm").write_text(f"{how.get('name', 'python')[:15]}\n")
         with self.nvml.change():
             card.processes.append(process)
         return process
+
+    def cgroup(self, pod: Object, container: str = "main") -> str:
+        """Return a container's cgroup, relative to `cgroup_root`."""
+        pod_slice = f"kubepods-besteffort-pod{pod['metadata']['uid'].replace('-', '_')}.slice"
+        scope = f"cri-containerd-{container_id(pod, container)}.scope"
+        return f"kubepods.slice/kubepods-besteffort.slice/{pod_slice}/{scope}"
 
     def end(self, card: Card, process: Process) -> None:
         with self.nvml.change():

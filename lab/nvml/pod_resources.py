@@ -14,6 +14,7 @@ from agent.sources import Allocation
 class PodResourcesServer:
     def __init__(self, kubelet_root: Path) -> None:
         self.allocations: list[Allocation] = []
+        self.pods: set[tuple[str, str]] = set()  # namespaces and names to list even with no device
         self.offered: dict[str, list[str]] = {}  # healthy IDs, by resource
         self._socket = kubelet_root / "pod-resources/kubelet.sock"
         self._server: grpc.Server | None = None
@@ -41,6 +42,8 @@ class PodResourcesServer:
                 container = pod.containers.add(name=container_name)
                 for each in own:
                     container.devices.add(resource_name=each.resource, device_ids=[each.device_id])
+        for namespace, name in self.pods - {(pod.namespace, pod.name) for pod in reply.pod_resources}:
+            reply.pod_resources.add(namespace=namespace, name=name)
         return bytes(reply.SerializeToString())
 
     def _allocatable(self) -> bytes:

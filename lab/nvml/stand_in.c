@@ -63,11 +63,12 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   for (struct kind *item = state.array; item < state.array + state.kind##_count; item++)
 #define SAME(a, b) (strcmp(a, b) == 0)
 
+static const char *state_path(void) { return getenv("GPUPACK_NVML_STATE") ?: NODE_STATE; }
+
 static void load(void) {
   static struct stat loaded;
   struct stat now;
-  const char *path = getenv("GPUPACK_NVML_STATE");
-  if (!path) path = NODE_STATE;
+  const char *path = state_path();
   if (stat(path, &now) != 0) return;
   if (now.st_ino == loaded.st_ino && memcmp(&now.st_mtim, &loaded.st_mtim, sizeof now.st_mtim) == 0) return;
   FILE *file = fopen(path, "r");
@@ -398,7 +399,55 @@ nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, nvmlEn
   return NVML_ERROR_NOT_SUPPORTED;
 }
 
+#ifdef MEMORY_LIMITS
+
+/* Driver 615 added these, after the header. Limits are lines of STATE.limits: UUID SOFT HARD CGROUP. */
+struct limits {
+  const char *cgroup;
+  unsigned long long soft, hard;
+};
+
+static FILE *open_limits(const char *mode) {
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "%s.limits", state_path());
+  return fopen(path, mode);
+}
+
+nvmlReturn_t nvmlDeviceSetMemoryLimits_v1(nvmlDevice_t device, struct limits *limits) {
+  ON_DEVICE;
+  REQUIRE(!in_mig_mode(d), NOT_SUPPORTED);
+  REQUIRE(limits->soft <= limits->hard && limits->hard <= d->usable, INVALID_ARGUMENT);
+  FILE *file = open_limits("a");
+  REQUIRE(file, OPERATING_SYSTEM);
+  fprintf(file, "%s %llu %llu %s\n", d->uuid, limits->soft, limits->hard, limits->cgroup);
+  fclose(file);
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryLimits_v1(nvmlDevice_t device, struct limits *limits) {
+  ON_DEVICE;
+  FILE *file = open_limits("r");
+  REQUIRE(file, NOT_FOUND);
+  nvmlReturn_t result = NVML_ERROR_NOT_FOUND;
+  char uuid[TEXT], cgroup[1024];
+  unsigned long long soft, hard;
+  while (fscanf(file, "%95s %llu %llu %1023s", uuid, &soft, &hard, cgroup) == 4) {
+    if (SAME(uuid, d->uuid) && SAME(cgroup, limits->cgroup))
+      limits->soft = soft, limits->hard = hard, result = NVML_SUCCESS;
+  }
+  fclose(file);
+  return result;
+}
+
+#endif
+
 #ifndef OLD_DRIVER
+
+nvmlReturn_t nvmlDeviceGetTemperatureV(nvmlDevice_t device, nvmlTemperature_t *reading) {
+  ON_DEVICE;
+  REQUIRE(reading->version == nvmlTemperature_v1, ARGUMENT_VERSION_MISMATCH);
+  return figure((unsigned *)&reading->temperature, d->temperature);
+}
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
   ON_DEVICE;

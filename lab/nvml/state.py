@@ -69,8 +69,20 @@ class StandIn:
         self.env = {"LD_LIBRARY_PATH": str(folder), "GPUPACK_NVML_STATE": str(self._state)}
         folder.mkdir(parents=True, exist_ok=True)
 
-    def install(self, *, old_driver: bool = False) -> None:
-        (self._folder / library.NAME).symlink_to(library.build(old_driver=old_driver))
+    def install(self, *, old_driver: bool = False, memory_limits: bool = False) -> None:
+        """Put the library in place. With `memory_limits`, it has the calls that driver 615 added."""
+        built = library.compiled("-DMEMORY_LIMITS") if memory_limits else library.build(old_driver=old_driver)
+        (self._folder / library.NAME).symlink_to(built)
+
+    def set_limit(self, card: Card, cgroup: Path, mib: int) -> None:
+        """Limit a cgroup's memory on a card, as NVIDIA's hook does."""
+        with self._state.with_suffix(".limits").open("a") as file:
+            file.write(_line(card.uuid, _bytes(mib), _bytes(mib), cgroup))
+
+    def limits(self) -> list[tuple[str, int, int, str]]:
+        """Return each limit that has been set: the card's UUID, soft and hard bytes, and the cgroup."""
+        lines = map(str.split, self._state.with_suffix(".limits").read_text().splitlines())
+        return [(uuid, int(soft), int(hard), cgroup) for uuid, soft, hard, cgroup in lines]
 
     @contextmanager
     def change(self) -> Iterator[Self]:

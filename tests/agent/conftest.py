@@ -6,6 +6,7 @@ import pytest
 from lab.hardware import NodeSpec
 from lab.nvml.machine import Machine
 from lab.wait import eventually
+from tests.agent.kubelet import attached
 
 
 class PatientMachine(Machine):
@@ -31,3 +32,15 @@ def machine(plane):
         log = each.agent.logs() if each.agent else ""
         print(log)
         assert "Traceback" not in log
+
+
+@pytest.fixture
+def plugin_node(machine):
+    """`plugin_node(**spec)` gives a machine under `pinning: plugin`, its kubelet and its stock plugin."""
+    with ExitStack() as stack:
+
+        def make(*, cards=1, replicas=1, spec=None, **options):
+            node = machine(cards=cards, replicas=replicas, **spec or {})
+            return node, *stack.enter_context(attached(node, **options))
+
+        yield make

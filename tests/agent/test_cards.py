@@ -9,6 +9,7 @@ import pynvml
 
 from cluster.hardware import MIG_STATE, UPGRADE_STATE
 from lab.hardware import A100
+from lab.http import probe
 from lab.manifests import pod
 from lab.nvml.state import CRASH, HANG
 from lab.wait import eventually
@@ -74,6 +75,37 @@ def test_it_lets_go_of_nvml_for_a_mig_change_or_an_upgrade_and_then_shows_the_ne
 
     after = [("nvidia.com/mig-3g.20gb", 20096, True), ("nvidia.com/mig-1g.5gb", 4864, True)]
     becomes(lambda: devices(node, "resource", "memoryMiB", "healthy"), after)
+
+
+def test_it_closes_nvml_while_the_operator_has_paused_its_own_clients(machine, kube):
+    node = machine().start(**QUICK)
+    for value, code, open_handles in [
+        ("paused-for-driver-upgrade", "Maintenance", 0),
+        ("true", None, 1),
+        ("custom_paused-for-mig-change", "Maintenance", 0),
+    ]:
+        labels = {UPGRADE_STATE: "upgrade-done", "nvidia.com/gpu.deploy.device-plugin": value}
+        kube.patch("Node", "gpu1", {"metadata": {"labels": labels}})
+        becomes(lambda: (node.status().get("errorCode"), len(holding_nvml(node))), (code, open_handles))
+        assert probe(f"{node.url}/healthz")
+
+
+def test_an_agent_that_has_lost_its_devices_publishes_why_and_then_fails_its_liveness_probe(machine):
+    node = machine().start(**QUICK)
+    with node.nvml.change() as nvml:
+        nvml.failures["*"] = pynvml.NVML_ERROR_UNKNOWN
+    eventually(lambda: not probe(f"{node.url}/healthz"))
+    status = node.status()
+    assert (status["errorCode"], "systemd reload" in status["error"]) == ("NvmlFailed", True)
+
+    node.agent.restart()
+    node.agent.wait_until(node.ready)
+    assert node.status()["errorSince"] == status["errorSince"]
+
+    with node.nvml.change() as nvml:
+        nvml.failures.clear()
+    becomes(lambda: node.status().keys() & {"errorCode", "errorSince"}, set())
+    assert probe(f"{node.url}/healthz")
 
 
 def test_one_cards_trouble_leaves_the_rest_reporting(machine, kube):

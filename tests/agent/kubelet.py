@@ -1,0 +1,155 @@
+"""The two ends of the agent's device plugin on a `Machine`: a scripted kubelet, and a stock plugin."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+import grpc
+
+from agent.messages import declare
+from agent.sources import Allocation
+from cluster import names
+from lab.wait import eventually
+from tests.agent.looking import QUICK
+
+WIRE = declare(
+    "v1beta1",
+    Register={1: "string version", 2: "string endpoint", 3: "string resource_name"},
+    Devices={1: "repeated Device devices"},
+    Device={1: "string ID", 2: "string health"},
+    Request={1: "repeated ContainerRequest containers"},
+    ContainerRequest={1: "repeated string ids"},
+    Reply={1: "repeated ContainerReply containers"},
+    ContainerReply={1: "repeated Pair envs", 2: "repeated Pair mounts", 5: "repeated Pair cdi_devices"},
+    Pair={1: "string key", 2: "string value"},
+)
+SERVICE = "v1beta1.DevicePlugin"
+
+
+def serve(path, service, **methods):
+    handlers = {name: grpc.unary_unary_rpc_method_handler(method) for name, method in methods.items()}
+    server = grpc.server(ThreadPoolExecutor(2), [grpc.method_handlers_generic_handler(service, handlers)])
+    server.add_insecure_port(f"unix:{path}")
+    server.start()
+    return server
+
+
+class StockPlugin:
+    """Answers Allocate with a variable, a mount and CDI names, and has no other call."""
+
+    def __init__(self, path):
+        self.path, self.asked, self.refusal = path, [], ""
+        self.start()
+
+    def start(self):
+        self._server = serve(self.path, SERVICE, Allocate=self._allocate)
+
+    def stop(self):
+        self._server.stop(None).wait()
+
+    def _allocate(self, request, context):
+        [container] = WIRE["Request"].FromString(request).containers
+        self.asked.append(list(container.ids))
+        if self.refusal:
+            context.abort(grpc.StatusCode.UNKNOWN, self.refusal)
+        cards = [each.partition("::")[0] for each in container.ids]
+        reply = {
+            "envs": [{"key": "NVIDIA_VISIBLE_DEVICES", "value": ",".join(cards)}],
+            "mounts": [{"key": "/mps/pipe", "value": "/run/nvidia/mps/pipe"}],
+            "cdi_devices": [{"key": names.CDI_PREFIX + card} for card in cards],
+        }
+        return WIRE["Reply"](containers=[reply]).SerializeToString()
+
+
+class Kubelet:
+    """Takes the agent's registration, follows its devices, and calls Allocate when a test says so."""
+
+    def __init__(self, machine):
+        self.machine, self.folder = machine, machine.kubelet_root / "device-plugins"
+        self.folder.mkdir()
+        self.healthy, self._channel = 0, None
+        self.start()
+
+    def start(self):
+        self._server = serve(self.folder / "kubelet.sock", "v1beta1.Registration", Register=self._register)
+
+    def stop(self):
+        self._server.stop(None).wait()
+        if self._channel:
+            self._channel.close()
+        self.healthy = 0
+
+    def wait_for_offer(self):
+        eventually(lambda: self.healthy, what="the agent to offer its resource")
+
+    def bind(self, manifest, *cards):
+        """Put a pod on the node as the extender would. The kubelet has yet to see it."""
+        kube, name = self.machine.plane.kube, manifest["metadata"]["name"]
+        kube.create(manifest)
+        kube.bind(name, self.machine.spec.name, annotations={names.CARDS: ",".join(cards)} if cards else {})
+        return kube.get("Pod", name)
+
+    def allocate(self, pod, container="main", count=1, *, init=False):
+        """List the pod and return the reply for one of its containers. Raises `grpc.RpcError`."""
+        name, server = pod["metadata"]["name"], self.machine.kubelet
+        server.pods.add(("default", name))
+        slots = [f"slot-{number}" for number in range(count)]
+        request = WIRE["Request"](containers=[{"ids": slots}]).SerializeToString()
+        answer = self._channel.unary_unary(f"/{SERVICE}/Allocate")(request, timeout=60)
+        if not init:
+            server.allocations += [Allocation("default", name, container, names.PLUGIN_GPU, s) for s in slots]
+        [reply] = WIRE["Reply"].FromString(answer).containers
+        return reply
+
+    def _register(self, request, _context):
+        asked = WIRE["Register"].FromString(request)
+        assert (asked.version, asked.resource_name) == ("v1beta1", names.PLUGIN_GPU)
+        options = [("grpc.use_local_subchannel_pool", 1)]
+        self._channel = channel = grpc.insecure_channel(f"unix:{self.folder / asked.endpoint}", options)
+        channel.unary_unary(f"/{SERVICE}/GetDevicePluginOptions")(b"", timeout=30)
+        threading.Thread(target=self._follow, args=[channel], daemon=True).start()
+        return b""
+
+    def _follow(self, channel):
+        with suppress(grpc.RpcError):
+            for message in channel.unary_stream(f"/{SERVICE}/ListAndWatch")(b""):
+                devices = WIRE["Devices"].FromString(message).devices
+                self.healthy = sum(each.health == "Healthy" for each in devices)
+        if channel is self._channel:
+            self.healthy = 0
+
+
+@contextmanager
+def attached(
+    node,
+    *,
+    socket="nvidia-gpu.sock",
+    memory_limit="none",
+    limiting_driver=False,
+    cgroup_v2=False,
+    offered=True,
+):
+    """Start a machine's agent under `pinning: plugin`, and give its kubelet and its stock plugin."""
+    node.settings = {"pinning": "plugin", "memoryLimit": memory_limit}
+    node.nvml.install(memory_limits=limiting_driver)
+    node.cgroup_root.mkdir()
+    if cgroup_v2:
+        (node.cgroup_root / "cgroup.controllers").touch()
+    kubelet = Kubelet(node)
+    stock = StockPlugin(kubelet.folder / socket)
+    try:
+        node.start(**QUICK, driver=False)
+        if offered:
+            kubelet.wait_for_offer()
+        yield kubelet, stock
+    finally:
+        stock.stop()
+        kubelet.stop()
+
+
+def variables(reply):
+    return {each.key: each.value for each in reply.envs}
+
+
+def cards_in(reply):
+    return variables(reply)["NVIDIA_VISIBLE_DEVICES"].split(",")
