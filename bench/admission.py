@@ -1,4 +1,4 @@
-"""What admission costs: `python -m bench.admission`.
+"""Measures the latency that the webhook adds to a pod create: `python -m bench.admission`.
 
 One 6 KB pod is timed in the handler alone, over TLS, and as a create through the real API server. There
 gpupack, with the chart's match conditions and guard, takes turns with no webhook at all, and with two on the
@@ -96,7 +96,7 @@ def serve_baselines(port: int, tls_dir: Path) -> None:
 
 
 def set_up(plane: ControlPlane) -> dict[str, int]:
-    """A namespace for each set-up. Returns the two webhooks' ports."""
+    """Create a namespace for each set-up, and return the two webhooks' ports."""
     kube, tls_dir = plane.kube, plane.tls.certificate.parent
     for namespace in (helm.NAMESPACE, *SET_UPS):
         plane.create_namespace(namespace)
@@ -144,7 +144,7 @@ def set_up(plane: ControlPlane) -> dict[str, int]:
 
 
 async def time_handler(kubeconfig: Path, count: int) -> list[float]:
-    """From the body's bytes to the answer's, with a synced view of the cluster."""
+    """Return the handler's time for each call, from request bytes to reply bytes, with synced caches."""
     body, seconds = sample_review(), []
     async with Api.connect(kubeconfig) as api:
         view = ClusterView(api, Settings())

@@ -1,4 +1,4 @@
-"""What the agent costs, and how soon it reports: python -m bench.agent
+"""Measures the agent's CPU, memory, API writes and delay: python -m bench.agent
 
 The real agent process reads 8 cards and 100 processes, each in a pod of its own, through real pynvml on the
 stand-in library. So the figures leave out the time and memory that NVIDIA's own library takes.
@@ -39,7 +39,7 @@ def steady(machine: Machine, pids: list[int], seconds: int, rng: random.Random) 
 
 
 def delays(machine: Machine, ids: Iterator[str], count: int, rng: random.Random) -> Iterator[float]:
-    """From the kubelet listing a new pod's replica to the GpuNode showing it."""
+    """Yield the seconds from the kubelet listing a new pod's replica to the GpuNode showing it."""
     for number in range(count):
         created = machine.admit(pod(f"new-{number}"))
         time.sleep(rng.uniform(0, 1.5))

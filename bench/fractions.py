@@ -1,4 +1,4 @@
-"""How long a pod takes from its create to its binding: `python -m bench.fractions`.
+"""Measures the time from a pod's create to its binding: `python -m bench.fractions`.
 
 One pod at a time, through the webhook, the real scheduler and the extender, with default settings. The nodes
 are simulated. Most of a first pod's wait is for the agent's next look at the kubelet.

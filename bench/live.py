@@ -1,4 +1,4 @@
-"""What live readings are worth: `python -m bench.live FOLDER`.
+"""Measures how much live readings reduce over-committed cards: `python -m bench.live FOLDER`.
 
 FOLDER holds the two archives of Alibaba's GenAI trace. Pieces of its memory curves, at full, half and
 quarter size, arrive as pods with no size on one-card nodes, while stray processes come and go. gpupack
@@ -55,7 +55,7 @@ class Life:
 
 
 def read_curves(path: Path) -> dict[str, dict[int, float]]:
-    """By pod, then time."""
+    """Return a file's readings by pod, then time."""
     curves: dict[str, dict[int, float]] = defaultdict(dict)
     with tarfile.open(path) as archive:
         for member in filter(None, map(archive.extractfile, archive)):
@@ -65,7 +65,7 @@ def read_curves(path: Path) -> dict[str, dict[int, float]]:
 
 
 def read_trace(folder: Path) -> list[Ints]:
-    """For each pod that lived long enough, a row of MiB and a row of utilization."""
+    """Return a row of MiB and a row of utilization for each pod that lived long enough."""
     memory = read_curves(folder / "pod_gpu_memory_used_bytes_anon.tar.gz")
     duty = read_curves(folder / "pod_gpu_duty_cycle_anon.tar.gz")
     return [
@@ -87,7 +87,7 @@ def draw_pods(trace: list[Ints], load: float, rng: Generator) -> list[Life]:
 
 
 def draw_strays(rng: Generator) -> Ints:
-    """MiB by node, then step."""
+    """Return the MiB that random host processes hold, by node, then step."""
     strays = np.zeros((NODES, STEPS), dtype=np.int64)
     for _ in range(rng.poisson(STRAYS * NODES * STEPS / LIFE)):
         start = rng.integers(STEPS)
@@ -96,7 +96,7 @@ def draw_strays(rng: Generator) -> Ints:
 
 
 def by_gpupack(pods: list[Life], strays: Ints) -> list[Life]:
-    """The pods that it started, where and when. One that fits nowhere waits."""
+    """Return the pods that gpupack starts, each with its node and time. One that fits nowhere waits."""
     ledger = Ledger(Settings())
     placer, hosts = Placer(ledger), [f"{node:03}" for node in range(NODES)]
     for host in hosts:
@@ -122,7 +122,7 @@ def by_gpupack(pods: list[Life], strays: Ints) -> list[Life]:
 
 
 def by_rule(pods: list[Life], choose: Callable[[Ints], int]) -> list[Life]:
-    """`choose` is given the number of pods on each node."""
+    """Return the pods on the nodes that `choose` picks, given the number of pods on each node."""
     counts, placed = np.zeros((NODES, STEPS), dtype=np.int64), []
     for pod in pods:
         placed.append(replace(pod, node=choose(counts[:, pod.start])))
@@ -131,7 +131,7 @@ def by_rule(pods: list[Life], choose: Callable[[Ints], int]) -> list[Life]:
 
 
 def exposure(pods: list[Life], strays: Ints) -> tuple[float, float]:
-    """The percentage of pod-time on a card that is asked for more than it has, and the pods a card."""
+    """Return the percentage of pod-time on over-committed cards, and the mean number of pods per card."""
     used, counts = strays.copy(), np.zeros_like(strays)
     for pod in pods:
         used[pod.node, pod.start : pod.start + LIFE] += pod.used[: STEPS - pod.start]

@@ -1,4 +1,4 @@
-"""What the benchmarks against the real control plane have in common."""
+"""Helpers for the benchmarks that use the real control plane."""
 
 import json
 import os
@@ -20,7 +20,7 @@ STATIC = {"placement": {"staleAfterSeconds": 24 * 3600}}
 
 @contextmanager
 def extender(plane: ControlPlane, settings: Object, *flags: str) -> Iterator[tuple[str, Process, float]]:
-    """A running `gpupack extender`: its URL, its process, and the seconds that it took to be ready."""
+    """Run `gpupack extender`, and yield its URL, its process, and the seconds that it took to be ready."""
     port, config = plane.sandbox.free_port(), plane.sandbox.write("settings.json", json.dumps(settings))
     url, started = f"http://{LOOPBACK}:{port}", time.monotonic()
     command = [sys.executable, "-m", "gpupack", "extender", f"--port={port}", f"--config={config}"]

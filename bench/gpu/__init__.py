@@ -1,1 +1,1 @@
-"""gpupack on a real card, held against nvidia-smi."""
+"""Runs gpupack on a real card, and compares its readings with nvidia-smi."""

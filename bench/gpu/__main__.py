@@ -1,4 +1,4 @@
-"""gpupack on a real card, held against nvidia-smi: python -m bench.gpu
+"""Runs gpupack on a real card, and compares its readings with nvidia-smi: python -m bench.gpu
 
 Run it as root on a machine whose first card is idle and not in MIG mode. It fills that card. The agent, the
 extender, kube-scheduler, NVML and the cgroups are real. The kubelet and the device plugin are not.
@@ -30,7 +30,7 @@ SCRAPES = 3
 
 
 def readings(node: RealNode) -> None:
-    """Three pods and a stray process share the card."""
+    """Print the agent's readings beside nvidia-smi's, while three pods and a host process share the card."""
     kube, pids = node.plane.kube, {}
     for name, mib, percent in [("idle", 1000, 0), ("light", 4000, 15), ("heavy", 8000, 45)]:
         pids[name] = node.start(kube.create(manifests.pod(name, nodeName=NAME)), mib, percent).pid
@@ -88,7 +88,7 @@ def cost(node: RealNode) -> None:
 
 
 def beside_a_stray(node: RealNode) -> None:
-    """A host process holds half of the card, and a pod asks for more than the rest."""
+    """Show that a large pod waits while a host process holds half of the card, and starts when it ends."""
     usable = node.device()["memoryMiB"]
     stray = node.run(usable // 2)
     reported(node, usable // 2)
@@ -102,7 +102,7 @@ def beside_a_stray(node: RealNode) -> None:
 
 
 def quarters(node: RealNode) -> None:
-    """Each pod uses all of its size before the next one asks."""
+    """Place pods of a quarter card one by one, each using all of its size before the next is created."""
     probe = node.run(2)
     context = smi.memory()[probe.pid] - 2
     probe.kill()

@@ -1,4 +1,4 @@
-"""This machine as a node of the lab: its own card, driver, processes and cgroups, but no kubelet."""
+"""Makes this machine a node of the lab, with its own card, driver, processes and cgroups, but no kubelet."""
 
 import itertools
 import sys
@@ -48,7 +48,7 @@ class RealNode(ExitStack):
         self.agent.wait_until(lambda: probe(f"{self.url}/readyz"))
 
     def device(self) -> Object:
-        """The card, as its GpuNode has it."""
+        """Return the card's entry in the GpuNode."""
         devices: list[Object] = self.plane.kube.get("GpuNode", NAME)["status"]["devices"]
         return next(device for device in devices if device["uuid"] == self.uuid)
 

@@ -1,4 +1,4 @@
-"""What nvidia-smi says of the first card."""
+"""Reads the first card with nvidia-smi."""
 
 import subprocess
 from collections import defaultdict
@@ -9,13 +9,13 @@ def card(*fields: str) -> list[str]:
 
 
 def memory() -> dict[int, int]:
-    """MiB, by PID."""
+    """Return the used GPU memory in MiB, by PID."""
     rows = _run("--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits")
     return {int(pid): int(mib) for pid, mib in (row.split(", ") for row in rows)}
 
 
 def utilization(seconds: int) -> dict[int, float]:
-    """The mean percentage over the next seconds, by PID."""
+    """Return the mean percent utilization over the next seconds, by PID."""
     means = defaultdict[int, float](float)
     for row in _run("pmon", "-s", "u", "-c", str(seconds)):
         _, pid, _, percent, *_ = row.split()

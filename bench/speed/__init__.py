@@ -1,1 +1,1 @@
-"""How fast the extender is."""
+"""Measures the extender's speed."""

@@ -1,4 +1,4 @@
-"""How fast the extender is: `python -m bench.speed [verbs] [throughput] [scale]`."""
+"""Measures the extender's speed: `python -m bench.speed [verbs] [throughput] [scale]`."""
 
 from enum import StrEnum
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The extender process on a large cluster: its memory, its start, and its verbs during a relist.
+"""Measures the extender's memory, start-up time and latency during a relist, on a large cluster.
 
 The relist is the one that a standby makes when it wins the Lease: of every node, GpuNode and pod at once.
 """
@@ -39,7 +39,7 @@ def populate(kube: Kube, nodes: list[NodeSpec]) -> None:
 
 
 def filter_times(url: str, names: list[str], more: Callable[[], bool]) -> str:
-    """Round trips of filter, over one connection, for as long as `more` says."""
+    """Call filter over one connection while `more` is true, and return a summary of the round trips."""
     connection, rng, times = http.client.HTTPConnection(url.removeprefix("http://")), Random(0), list[float]()
     while more() or not times:
         body = orjson.dumps({"Pod": workload.pod("probe", rng), "NodeNames": names})
@@ -66,7 +66,7 @@ def measure(plane: ControlPlane, names: list[str]) -> None:
         leading: list[float] = []
 
         def catching_up() -> bool:
-            """Until a second after it leads, to include whatever it put off."""
+            """Return true until a second after the extender leads, to include any work that it put off."""
             if not leading and "caught up" in process.logs():
                 leading.append(time.monotonic())
             return not leading or time.monotonic() < leading[0] + 1

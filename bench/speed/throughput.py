@@ -1,4 +1,4 @@
-"""Pods bound a second by the real kube-scheduler, with each extender or none, taking turns.
+"""Measures the pods bound a second by the real kube-scheduler, with each extender or none, taking turns.
 
 The pods are created first, and the clock runs from the first bind to the last. The do-nothing extender is on
 gpupack's HTTP stack. It answers filter with one node, and is timed both with and without binding the pod.

@@ -1,4 +1,4 @@
-"""Filter plus prioritize inside the extender, from the request's bytes to the reply's.
+"""Times filter plus prioritize inside the extender, from the request's bytes to the reply's.
 
 The cluster is half full. Before each pod, the last one is bound, another leaves, and readings arrive: as
 many as if every node reported every 10 s while 50 pods came a second. The extender enters each change as it
@@ -87,7 +87,7 @@ class Rig:
         self.ledger.put_report(node, GpuNodeStatus.model_validate(status))
 
     async def schedule(self) -> tuple[float, float]:
-        """Returns the milliseconds that the two verbs took, and that the changes before them took."""
+        """Schedule a pod. Return the milliseconds spent in the two verbs, and on the changes before them."""
         if lesson := self.placer.lesson():
             self.placer.prices = lesson()
         if self.case is not Case.REFUSED and self.pods[node := self.rng.choice(self.names)]:

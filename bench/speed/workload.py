@@ -1,4 +1,4 @@
-"""Nodes of four shared cards, pods of many sizes, and the readings of them."""
+"""Builds the speed benchmarks' input: nodes of four shared cards, pods of many sizes, and readings."""
 
 import time
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ def nodes(count: int) -> list[NodeSpec]:
 
 
 def pod(name: str, rng: Random, *, choosy: bool = False, **spec: object) -> Object:
-    """One pod in ten has no size. A `choosy` one has a preferred affinity, and so gets no short list."""
+    """Return a random pod; one in ten has no size. A `choosy` one has a preferred affinity."""
     container = manifests.container("main")
     container["resources"]["requests"] = {"cpu": rng.choice(["1", "2", "3"]), "memory": "8Gi"}
     made = manifests.pod(name, policy={} if rng.random() < 0.1 else {"memory": rng.choices(_SIZES, _ODDS)[0]})
@@ -38,7 +38,7 @@ def pod(name: str, rng: Random, *, choosy: bool = False, **spec: object) -> Obje
 
 
 def reading(node: NodeSpec, pods: Sequence[tuple[str, str]], rng: Random) -> Object:
-    """A status in which every figure has moved. The pods, by name and UID, take the cards in turn."""
+    """Return a GpuNode status with new random readings. The (name, UID) pods take the cards in turn."""
     status = idle_status(node)
     for index, device in enumerate(status["devices"]):
         device["pods"] = [
