@@ -46,7 +46,10 @@ def allocate(pod: Object, spec: NodeSpec, unavailable: Collection[str], rng: Ran
                 continue
             count = milli // 1000
             if count > 1 and spec.replicas > 1 and (spec.mps or spec.one_replica_only):
-                raise _allocation_failed(f"request for '{resource}: {count}' too large: maximum is 1")
+                raise _allocation_failed(
+                    f'rpc error: code = Unknown desc = invalid allocation request for "{resource}": '
+                    f"invalid request: maximum request size for shared resources is 1; found {count}"
+                )
             reused = reusable[resource][:count]
             fresh = _pick(served[resource], count - len(reused), taken, spec, rng)
             grants += [Grant(container["name"], resource, device_id) for device_id in reused + fresh]

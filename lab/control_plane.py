@@ -205,7 +205,9 @@ class ControlPlane:
             "--authorization-always-allow-paths=/healthz,/readyz,/metrics",
         ]
         process = self.sandbox.spawn(program, [tools.binary(program), *common, *flags])
-        path = "readyz" if program == "kube-scheduler" else "healthz"
+        # Only the scheduler has /readyz, and only since 1.31.
+        has_readyz = program == "kube-scheduler" and not tools.KUBERNETES_VERSION.startswith("1.30.")
+        path = "readyz" if has_readyz else "healthz"
         process.wait_until(lambda: probe(f"https://{LOOPBACK}:{port}/{path}"))
         return process
 

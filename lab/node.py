@@ -46,6 +46,11 @@ class SimulatedNode:
         """While set, the kubelet doesn't look at new pods. It then takes them oldest first."""
         self.hold_readings = False
         """While set, the agent keeps getting its last readings, so the GpuNode lags the truth."""
+        self.hold_capacity = False
+        """While set, a resource that is no longer offered keeps its capacity, and has 0 allocatable.
+
+        A real kubelet does so for five minutes.
+        """
         self.devices = spec.devices()
         self.unhealthy_ids: set[str] = set()
         self.lost_cards: set[str] = set()
@@ -56,7 +61,7 @@ class SimulatedNode:
         self._pods: dict[str, SimulatedPod] = {}  # by UID
         self._arrivals: dict[str, Object] = {}  # by UID: bound here, and not yet admitted
         self._strays: dict[int, GpuProcess] = {}  # by PID
-        self._allocatable = spec.capacity()
+        self._capacity = self._allocatable = spec.capacity()
 
     # The truth
 
@@ -233,7 +238,8 @@ class SimulatedNode:
                 resource: str(max(0, int(capacity.get(resource, 0)) - count))
                 for resource, count in withdrawn.items()
             }
-            status = {"capacity": capacity, "allocatable": self._allocatable}
+            self._capacity = self._capacity | self.spec.capacity() if self.hold_capacity else capacity
+            status = {"capacity": self._capacity, "allocatable": self._allocatable}
             old, new = before.manifest(), self.spec.manifest()
         labels = dict.fromkeys(old["metadata"]["labels"]) | new["metadata"]["labels"]
         with contextlib.suppress(NotFoundError):
