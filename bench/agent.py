@@ -9,13 +9,16 @@ import random
 import statistics
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 
 from agent.history import SMOOTHING
 from bench.rig import cpu_seconds, family, resident_mib
+from cluster import names
 from lab.control_plane import ControlPlane
 from lab.hardware import H100, NodeSpec
 from lab.http import fetch
 from lab.manifests import pod
+from lab.nvml._plugin_peers import Kubelet, peers
 from lab.nvml.machine import Machine
 
 CARDS, PROCESSES, REPLICAS = 8, 100, 16
@@ -52,18 +55,44 @@ def delays(machine: Machine, ids: Iterator[str], count: int, rng: random.Random)
         yield time.monotonic() - started
 
 
+def start_pinned(machine: Machine, kubelet: Kubelet) -> list[float]:
+    """Start the agent, and pinned pods with memory limits. Return each Allocate call's seconds."""
+    machine.settings = {"pinning": "plugin", "memoryLimit": "auto"}
+    machine.nvml.install(memory_limits=True)
+    machine.cgroup_root.mkdir()
+    (machine.cgroup_root / "cgroup.controllers").touch()
+    machine.start(driver=False)
+    kubelet.wait_for_offer()
+    calls = []
+    for number in range(PROCESSES):
+        card = machine.nvml.cards[number % CARDS]
+        manifest = pod(f"pod-{number}", resource=names.PLUGIN_GPU, policy={"memory": "4Gi"})
+        bound, started = kubelet.bind(manifest, card.uuid), time.monotonic()
+        kubelet.allocate(bound)
+        calls.append(time.monotonic() - started)
+        machine.nvml.set_limit(card, machine.cgroup_root / machine.cgroup(bound), 4096)
+        machine.run(bound, card, 4000, 5)
+    return calls
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=120, help="how long to measure the steady state")
-    seconds = max(1, parser.parse_args().seconds)
+    parser.add_argument("--plugin", action="store_true", help="with pinning: plugin and memoryLimit: auto")
+    options = parser.parse_args()
+    seconds = max(1, options.seconds)
     rng = random.Random(0)
     spec = NodeSpec("gpu1", H100, cards=CARDS, replicas=REPLICAS)
-    with ControlPlane() as plane, Machine(plane, spec) as machine:
+    with ControlPlane() as plane, Machine(plane, spec) as machine, ExitStack() as stack:
         cards = machine.nvml.cards
         ids = (f"{card.uuid}::{number}" for number in range(REPLICAS) for card in cards)
-        for number in range(PROCESSES):
-            machine.run(machine.admit(pod(f"pod-{number}"), next(ids)), cards[number % CARDS], 4000, 5)
-        machine.start()
+        calls = []
+        if options.plugin:
+            calls = start_pinned(machine, stack.enter_context(peers(machine))[0])
+        else:
+            for number in range(PROCESSES):
+                machine.run(machine.admit(pod(f"pod-{number}"), next(ids)), cards[number % CARDS], 4000, 5)
+            machine.start()
         assert machine.agent is not None
         pids = family(machine.agent.pid)
         print(f"{CARDS} cards and {PROCESSES} processes on the stand-in for NVML, measured for {seconds} s")
@@ -79,6 +108,7 @@ def main() -> None:
         ("API writes a minute", writes, "at most 2"),
         ("new allocation shown, median s", statistics.median(waits), ""),
         (f"new allocation shown, worst of {len(waits)}", waits[-1], "under 2"),
+        *([("an Allocate call, median ms", 1000 * statistics.median(calls), "")] if calls else []),
     ]:
         print(f"{name:34}{figure:10.2f}   {target}")
 

@@ -4,9 +4,10 @@ from contextlib import ExitStack
 import pytest
 
 from lab.hardware import NodeSpec
+from lab.nvml._plugin_peers import peers
 from lab.nvml.machine import Machine
 from lab.wait import eventually
-from tests.agent.kubelet import attached
+from tests.agent.looking import QUICK
 
 
 class PatientMachine(Machine):
@@ -36,11 +37,22 @@ def machine(plane):
 
 @pytest.fixture
 def plugin_node(machine):
-    """`plugin_node(**spec)` gives a machine under `pinning: plugin`, its kubelet and its stock plugin."""
+    """`plugin_node(...)` starts a machine under `pinning: plugin`. Gives it, its kubelet and stock plugin."""
     with ExitStack() as stack:
 
-        def make(*, cards=1, replicas=1, spec=None, **options):
-            node = machine(cards=cards, replicas=replicas, **spec or {})
-            return node, *stack.enter_context(attached(node, **options))
+        def start(
+            *, socket="nvidia-gpu.sock", memory_limit="none", driver_615=False, cgroup_v2=False, **spec
+        ):
+            node = machine(**spec)
+            node.settings = {"pinning": "plugin", "memoryLimit": memory_limit}
+            node.nvml.install(memory_limits=driver_615)
+            if cgroup_v2:
+                node.cgroup_root.mkdir()
+                (node.cgroup_root / "cgroup.controllers").touch()
+            kubelet, stock = stack.enter_context(peers(node, socket))
+            node.start(**QUICK, driver=False)
+            if not node.spec.mig:
+                kubelet.wait_for_offer()
+            return node, kubelet, stock
 
-        yield make
+        yield start

@@ -11,7 +11,6 @@ from cluster import names
 from lab.hardware import A100
 from lab.manifests import container, pod
 from lab.wait import consistently, eventually
-from tests.agent.kubelet import cards_in, variables
 from tests.agent.looking import MIB, QUICK, becomes, devices, pods, values
 
 LIMIT = names.MEMORY_LIMIT_VARIABLE
@@ -23,6 +22,14 @@ def pinned(name, count=1, **keywords):
 
 def gpu(name, count=1, **fields):
     return container(name, count, names.PLUGIN_GPU, **fields)
+
+
+def variables(reply):
+    return {each.key: each.value for each in reply.envs}
+
+
+def cards_in(reply):
+    return variables(reply)["NVIDIA_VISIBLE_DEVICES"].split(",")
 
 
 def refusal(kubelet, found, **keywords):
@@ -161,7 +168,7 @@ def test_gkes_plugin_is_found_by_its_newest_live_socket_and_asked_by_minor_numbe
 
 
 def test_a_mig_node_offers_nothing_and_a_slice_is_its_pods_limit(plugin_node):
-    node, kubelet, _ = plugin_node(spec={"model": A100, "mig": ["1g.5gb"] * 2}, offered=False)
+    node, kubelet, _ = plugin_node(model=A100, mig=["1g.5gb"] * 2)
     for size, piece in zip(["2Gi", "4864Mi"], node.nvml.cards[0].slices, strict=True):
         manifest = pod(size.lower(), resource="nvidia.com/mig-1g.5gb", policy={"memory": size})
         node.admit(manifest, piece.uuid)
@@ -173,7 +180,7 @@ def test_a_mig_node_offers_nothing_and_a_slice_is_its_pods_limit(plugin_node):
 
 
 def test_a_size_is_sent_as_the_limit_and_shown_as_enforced_only_once_it_is_read_back(plugin_node):
-    node, kubelet, _ = plugin_node(replicas=4, memory_limit="auto", limiting_driver=True, cgroup_v2=True)
+    node, kubelet, _ = plugin_node(replicas=4, memory_limit="auto", driver_615=True, cgroup_v2=True)
     [card] = node.nvml.cards
     policies = {"sized": {"memory": "6Gi"}, "old-toolkit": {"fraction": "0.25"}, "unsized": {}}
     made = {name: kubelet.bind(pinned(name, policy=policy), card.uuid) for name, policy in policies.items()}
@@ -196,11 +203,9 @@ def test_a_size_is_sent_as_the_limit_and_shown_as_enforced_only_once_it_is_read_
     becomes(lambda: pods(node, "usedMiB", "limitMiB")["sized"], (0, 6144))
 
 
-@pytest.mark.parametrize(
-    "lacking", [{"limiting_driver": False}, {"cgroup_v2": False}, {"memory_limit": "none"}]
-)
+@pytest.mark.parametrize("lacking", [{"driver_615": False}, {"cgroup_v2": False}, {"memory_limit": "none"}])
 def test_no_limit_is_sent_where_the_hook_would_stop_the_container(plugin_node, lacking):
-    able = {"memory_limit": "auto", "limiting_driver": True, "cgroup_v2": True}
+    able = {"memory_limit": "auto", "driver_615": True, "cgroup_v2": True}
     node, kubelet, _ = plugin_node(**able | lacking)
     [card] = node.nvml.cards
     reply = kubelet.allocate(kubelet.bind(pinned("a", policy={"memory": "6Gi"}), card.uuid))

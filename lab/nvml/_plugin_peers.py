@@ -1,16 +1,20 @@
-"""The two ends of the agent's device plugin on a `Machine`: a scripted kubelet, and a stock plugin."""
+"""The peers of the agent's device plugin on a `Machine`: a scripted kubelet, and a stock plugin."""
 
 import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
 
 import grpc
 
 from agent.messages import declare
 from agent.sources import Allocation
 from cluster import names
+from lab.kube import Object
+from lab.nvml.machine import Machine
 from lab.wait import eventually
-from tests.agent.looking import QUICK
 
 WIRE = declare(
     "v1beta1",
@@ -26,8 +30,10 @@ WIRE = declare(
 SERVICE = "v1beta1.DevicePlugin"
 
 
-def serve(path, service, **methods):
-    handlers = {name: grpc.unary_unary_rpc_method_handler(method) for name, method in methods.items()}
+def serve(path: Path, service: str, **methods: Callable[[bytes, grpc.ServicerContext], bytes]) -> grpc.Server:
+    handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
+        name: grpc.unary_unary_rpc_method_handler(method) for name, method in methods.items()
+    }
     server = grpc.server(ThreadPoolExecutor(2), [grpc.method_handlers_generic_handler(service, handlers)])
     server.add_insecure_port(f"unix:{path}")
     server.start()
@@ -37,17 +43,19 @@ def serve(path, service, **methods):
 class StockPlugin:
     """Answers Allocate with a variable, a mount and CDI names, and has no other call."""
 
-    def __init__(self, path):
-        self.path, self.asked, self.refusal = path, [], ""
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.asked: list[list[str]] = []  # the device IDs of each call
+        self.refusal = ""  # if set, calls fail with this message
         self.start()
 
-    def start(self):
+    def start(self) -> None:
         self._server = serve(self.path, SERVICE, Allocate=self._allocate)
 
-    def stop(self):
+    def stop(self) -> None:
         self._server.stop(None).wait()
 
-    def _allocate(self, request, context):
+    def _allocate(self, request: bytes, context: grpc.ServicerContext) -> bytes:
         [container] = WIRE["Request"].FromString(request).containers
         self.asked.append(list(container.ids))
         if self.refusal:
@@ -58,50 +66,52 @@ class StockPlugin:
             "mounts": [{"key": "/mps/pipe", "value": "/run/nvidia/mps/pipe"}],
             "cdi_devices": [{"key": names.CDI_PREFIX + card} for card in cards],
         }
-        return WIRE["Reply"](containers=[reply]).SerializeToString()
+        return bytes(WIRE["Reply"](containers=[reply]).SerializeToString())
 
 
 class Kubelet:
     """Takes the agent's registration, follows its devices, and calls Allocate when a test says so."""
 
-    def __init__(self, machine):
+    def __init__(self, machine: Machine) -> None:
         self.machine, self.folder = machine, machine.kubelet_root / "device-plugins"
         self.folder.mkdir()
-        self.healthy, self._channel = 0, None
+        self.healthy = 0  # how many devices the agent offers
+        self._channel: grpc.Channel | None = None
         self.start()
 
-    def start(self):
+    def start(self) -> None:
         self._server = serve(self.folder / "kubelet.sock", "v1beta1.Registration", Register=self._register)
 
-    def stop(self):
+    def stop(self) -> None:
         self._server.stop(None).wait()
         if self._channel:
             self._channel.close()
         self.healthy = 0
 
-    def wait_for_offer(self):
+    def wait_for_offer(self) -> None:
         eventually(lambda: self.healthy, what="the agent to offer its resource")
 
-    def bind(self, manifest, *cards):
+    def bind(self, manifest: Object, *cards: str) -> Object:
         """Put a pod on the node as the extender would. The kubelet has yet to see it."""
         kube, name = self.machine.plane.kube, manifest["metadata"]["name"]
         kube.create(manifest)
         kube.bind(name, self.machine.spec.name, annotations={names.CARDS: ",".join(cards)} if cards else {})
         return kube.get("Pod", name)
 
-    def allocate(self, pod, container="main", count=1, *, init=False):
+    def allocate(self, pod: Object, container: str = "main", count: int = 1, *, init: bool = False) -> Any:
         """List the pod and return the reply for one of its containers. Raises `grpc.RpcError`."""
         name, server = pod["metadata"]["name"], self.machine.kubelet
         server.pods.add(("default", name))
         slots = [f"slot-{number}" for number in range(count)]
         request = WIRE["Request"](containers=[{"ids": slots}]).SerializeToString()
-        answer = self._channel.unary_unary(f"/{SERVICE}/Allocate")(request, timeout=60)
+        assert self._channel is not None
+        answer: bytes = self._channel.unary_unary(f"/{SERVICE}/Allocate")(request, timeout=60)
         if not init:
             server.allocations += [Allocation("default", name, container, names.PLUGIN_GPU, s) for s in slots]
         [reply] = WIRE["Reply"].FromString(answer).containers
         return reply
 
-    def _register(self, request, _context):
+    def _register(self, request: bytes, _context: grpc.ServicerContext) -> bytes:
         asked = WIRE["Register"].FromString(request)
         assert (asked.version, asked.resource_name) == ("v1beta1", names.PLUGIN_GPU)
         options = [("grpc.use_local_subchannel_pool", 1)]
@@ -110,46 +120,24 @@ class Kubelet:
         threading.Thread(target=self._follow, args=[channel], daemon=True).start()
         return b""
 
-    def _follow(self, channel):
+    def _follow(self, channel: grpc.Channel) -> None:
         with suppress(grpc.RpcError):
-            for message in channel.unary_stream(f"/{SERVICE}/ListAndWatch")(b""):
+            messages: Iterator[bytes] = channel.unary_stream(f"/{SERVICE}/ListAndWatch")(b"")
+            for message in messages:
                 devices = WIRE["Devices"].FromString(message).devices
-                self.healthy = sum(each.health == "Healthy" for each in devices)
+                ids = [each.ID for each in devices if each.health == "Healthy"]
+                self.machine.kubelet.offered[names.PLUGIN_GPU], self.healthy = ids, len(ids)
         if channel is self._channel:
             self.healthy = 0
 
 
 @contextmanager
-def attached(
-    node,
-    *,
-    socket="nvidia-gpu.sock",
-    memory_limit="none",
-    limiting_driver=False,
-    cgroup_v2=False,
-    offered=True,
-):
-    """Start a machine's agent under `pinning: plugin`, and give its kubelet and its stock plugin."""
-    node.settings = {"pinning": "plugin", "memoryLimit": memory_limit}
-    node.nvml.install(memory_limits=limiting_driver)
-    node.cgroup_root.mkdir()
-    if cgroup_v2:
-        (node.cgroup_root / "cgroup.controllers").touch()
-    kubelet = Kubelet(node)
+def peers(machine: Machine, socket: str = "nvidia-gpu.sock") -> Iterator[tuple[Kubelet, StockPlugin]]:
+    """Run both beside a machine. Its agent needs `pinning: plugin` to use them."""
+    kubelet = Kubelet(machine)
     stock = StockPlugin(kubelet.folder / socket)
     try:
-        node.start(**QUICK, driver=False)
-        if offered:
-            kubelet.wait_for_offer()
         yield kubelet, stock
     finally:
         stock.stop()
         kubelet.stop()
-
-
-def variables(reply):
-    return {each.key: each.value for each in reply.envs}
-
-
-def cards_in(reply):
-    return variables(reply)["NVIDIA_VISIBLE_DEVICES"].split(",")
