@@ -28,6 +28,10 @@ SERVICE_RANGE = "127.96.0.0/16"
 
 _TOKEN_SECONDS = 30 * 24 * 3600
 
+# Its kube-scheduler has no /readyz. It also needs a feature gate for the simulated agents' tokens, which are
+# bound to a Node; a real agent's is bound to its pod.
+_IS_1_30 = tools.KUBERNETES_VERSION.startswith("1.30.")
+
 
 class ControlPlane:
     """etcd and an API server with RBAC and the GpuNode CRD. Use it as a context manager."""
@@ -151,6 +155,7 @@ class ControlPlane:
             "--disable-admission-plugins=TaintNodesByCondition",
             "--allow-privileged",
             "--profiling=false",
+            *(["--feature-gates=ServiceAccountTokenNodeBinding=true"] if _IS_1_30 else []),
             *extra_flags,
         ]
         self.api_server = sandbox.spawn("kube-apiserver", [tools.binary("kube-apiserver"), *flags])
@@ -205,9 +210,7 @@ class ControlPlane:
             "--authorization-always-allow-paths=/healthz,/readyz,/metrics",
         ]
         process = self.sandbox.spawn(program, [tools.binary(program), *common, *flags])
-        # Only the scheduler has /readyz, and only since 1.31.
-        has_readyz = program == "kube-scheduler" and not tools.KUBERNETES_VERSION.startswith("1.30.")
-        path = "readyz" if has_readyz else "healthz"
+        path = "readyz" if program == "kube-scheduler" and not _IS_1_30 else "healthz"
         process.wait_until(lambda: probe(f"https://{LOOPBACK}:{port}/{path}"))
         return process
 
