@@ -54,13 +54,15 @@ def _discrete_fields(status: GpuNodeStatus) -> object:
 
 
 def _booked_increases(old: Device, new: Device) -> Iterator[int]:
-    yield _stray_mib(new) - _stray_mib(old)
+    yield _unattributed_mib(new) - _unattributed_mib(old)
     for before, after in zip(old.pods, new.pods, strict=True):
         yield (after.peak_mib or 0) - (before.peak_mib or 0)
 
 
-def _stray_mib(device: Device) -> int:
-    return (device.used_mib or 0) - sum(pod.used_mib or 0 for pod in device.pods)
+def _unattributed_mib(device: Device) -> int:
+    """Return the stray MiB or, where the pods' part can't be told apart, all that is in use."""
+    stray = device.stray_mib
+    return (device.used_mib or 0) if stray is None else stray
 
 
 def _difference(old: int | None, new: int | None) -> int:

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from agent.sources import Allocation
 from cluster import names
-from cluster.objects import Json, Model, Pod, PodStatus
+from cluster.objects import ContainerStatus, Pod, PodStatus
 from cluster.policy import Policy
 from cluster.quantity import to_count
 from cluster.request import amount, gpu_request
@@ -18,12 +18,6 @@ from cluster.watch import Ref
 
 HANDOVER = 5.0  # seconds that the kubelet may go on listing a pod that was deleted by force
 _MIRROR = "kubernetes.io/config.mirror"  # a static pod's UID on the node, which its cgroup has
-
-
-class ContainerStatus(Model):
-    name: str = ""
-    container_id: str = Field(default="", alias="containerID")
-    state: Json = Field(default_factory=dict)  # one key: waiting, running or terminated
 
 
 class NodePodStatus(PodStatus):

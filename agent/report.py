@@ -7,7 +7,7 @@ from agent._limits import Limit
 from agent.offers import Offer
 from agent.pods import PodInfo
 from agent.sources import MIB, Gpu
-from cluster.gpunode import Device, PodUse
+from cluster.gpunode import Device, PodUse, stray_memory
 
 
 @dataclass(slots=True)
@@ -59,9 +59,8 @@ class DeviceReport:
     @property
     def stray_bytes(self) -> int | None:
         """The bytes in use outside any pod, or None if unknown."""
-        if self.unmatched or self.gpu.used_bytes is None:
-            return None
-        return max(0, self.gpu.used_bytes - sum(pod.used_bytes or 0 for pod in self.pods))
+        used_by_pods = (pod.used_bytes for pod in self.pods)
+        return stray_memory(self.gpu.used_bytes, used_by_pods, unmatched=self.unmatched)
 
     def published(self) -> Device:
         gpu = self.gpu

@@ -3,6 +3,7 @@
 The schema is also in deploy/chart/crds/. Stored objects must stay readable, so a new field is optional.
 """
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 from pydantic import Field
@@ -28,6 +29,17 @@ class LimitedBy(StrEnum):
     DRIVER = "driver"  # a cgroup limit that the agent has read back from NVML
     MPS = "mps"  # each process gets one replica's share of the card
     MIG = "mig"  # the slice's memory
+
+
+def stray_memory(used: int | None, used_by_pods: Iterable[int | None], *, unmatched: bool) -> int | None:
+    """Return a device's memory in use outside any pod, in the arguments' unit. None if any is unknown."""
+    if used is None or unmatched:
+        return None
+    for by_pod in used_by_pods:
+        if by_pod is None:
+            return None
+        used -= by_pod
+    return max(used, 0)
 
 
 class PodUse(Model):
@@ -64,6 +76,11 @@ class Device(Model):
     utilization: int | None = None  # smoothed, in percent
     unmatched: bool = False  # its processes can't be matched to pods
     pods: list[PodUse] = Field(default_factory=list)
+
+    @property
+    def stray_mib(self) -> int | None:
+        """Return the MiB in use outside any pod, or None if that is unknown."""
+        return stray_memory(self.used_mib, (use.used_mib for use in self.pods), unmatched=self.unmatched)
 
 
 class GpuNodeStatus(Model):

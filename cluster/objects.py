@@ -99,6 +99,25 @@ class Condition(Model):
     message: str = ""
 
 
+class Cause(Model):
+    reason: str = ""
+    message: str = ""
+
+
+class ContainerState(Model):
+    """At most one of the three is set."""
+
+    waiting: Cause | None = None
+    terminated: Cause | None = None
+    running: Json | None = None
+
+
+class ContainerStatus(Model):
+    name: str = ""
+    container_id: str = Field(default="", alias="containerID")
+    state: ContainerState = Field(default_factory=ContainerState)
+
+
 class PodStatus(Model):
     phase: str = "Pending"
     reason: str = ""

@@ -51,7 +51,7 @@ class BoundPod:
         if status.admitted:
             # A kubelet that has lost its checkpoint allocates again, when it restarts a container.
             statuses = (*status.init_container_statuses, *status.container_statuses)
-            running = {each.name for each in statuses if "running" in each.state}
+            running = {each.name for each in statuses if each.state.running is not None}
             containers = tuple(each for each in containers if each.long_running and each.name not in running)
         policy = Policy.parse(meta.annotations, lenient=True)
         return cls(

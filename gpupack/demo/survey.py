@@ -26,7 +26,7 @@ class Card:
 
     @property
     def stray_mib(self) -> int:
-        return (self.device.used_mib or 0) - sum(pod.used_mib or 0 for pod in self.device.pods)
+        return self.device.stray_mib or 0
 
     @property
     def needed_mib(self) -> int:
@@ -38,7 +38,7 @@ class Card:
 
     @property
     def settled(self) -> bool:
-        """Whether the agent has seen its pods take all that they need, or all that there is."""
+        """Return whether the agent has seen its pods take all the memory they need, or all there is."""
         return self.device.used_mib == min(self.needed_mib, self.memory_mib)
 
 
@@ -78,18 +78,18 @@ class Survey:
 
     @property
     def endangered(self) -> set[str]:
-        """The pods on over-committed cards."""
+        """Return the names of the pods on over-committed cards."""
         return {name for card in self.over_committed for name in card.needs}
 
     @property
     def settled(self) -> bool:
-        """Whether every pod runs or has been turned down, and the readings have caught up."""
+        """Return whether every pod is running or unschedulable, and the readings have caught up."""
         reported = {name for card in self.cards for name in card.needs}
         decided = all(name in self.running or self.why_waiting(name) for name in self.pods)
         return decided and reported == self.running and all(card.settled for card in self.cards)
 
     def why_waiting(self, name: str) -> str:
-        """The scheduler's message, less its remarks on preemption; "" if it hasn't turned the pod down."""
+        """Return the first sentence of the scheduler's message, or "" if the pod isn't unschedulable."""
         for condition in self.pods[name]["status"].get("conditions", []):
             if condition.get("reason") == "Unschedulable":
                 return str(condition["message"]).partition(". ")[0] + "."

@@ -4,10 +4,11 @@ from pydantic import Field
 
 from cluster import objects
 from cluster.matching import Constraints, Selector
-from cluster.objects import Condition, Json, Metadata, Model, Object, Time
+from cluster.objects import Cause, Condition, ContainerState, Json, Metadata, Model, Object, Time
 
 # A container waits with these reasons in the ordinary course of starting.
 _STARTING = ("", "ContainerCreating", "PodInitializing")
+_REPLICA_SET_OWNERS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
 
 
 class Named(Model):
@@ -18,25 +19,13 @@ class PodSpec(objects.PodSpec, Constraints):
     scheduling_gates: list[Named] = Field(default_factory=list)
 
 
-class Cause(Model):
-    reason: str = ""
-    message: str = ""
-
-
-class ContainerState(Model):
-    waiting: Cause | None = None
-    terminated: Cause | None = None
-
-
-class ContainerStatus(Model):
-    name: str = ""
-    state: ContainerState = Field(default_factory=ContainerState)
+class ContainerStatus(objects.ContainerStatus):
     last_state: ContainerState = Field(default_factory=ContainerState)
 
     @property
     def trouble(self) -> str:
-        """Why it isn't running, with its last words, or "" if all is well."""
-        now = self.state.waiting or self.state.terminated
+        """Return why the container isn't running, with the end of its message, or "" if all is well."""
+        now: Cause | None = self.state.waiting or self.state.terminated
         if now is None or now.reason in (*_STARTING, "Completed"):
             return ""
         last = self.last_state.terminated if now.reason == "CrashLoopBackOff" else now
@@ -58,8 +47,22 @@ class Pod(objects.Pod):
         return not (self.spec.node_name or self.finished or self.metadata.deletion_timestamp)
 
     @property
+    def workload(self) -> str:
+        """Return `Kind/name` of the pod's controller, or of the pod itself if it has none.
+
+        A Deployment names each ReplicaSet after itself and the template's hash, so none need be read.
+        """
+        owner, labels = self.metadata.controller, self.metadata.labels
+        if owner is None:
+            return f"Pod/{self.metadata.name}"
+        for label, kind in _REPLICA_SET_OWNERS.items():
+            if owner.kind == "ReplicaSet" and owner.name.endswith(suffix := f"-{labels.get(label)}"):
+                return f"{kind}/{owner.name.removesuffix(suffix)}"
+        return f"{owner.kind}/{owner.name}"
+
+    @property
     def troubled(self) -> ContainerStatus | None:
-        """The first container that can't start or keeps crashing."""
+        """Return the first container that can't start or keeps crashing."""
         statuses = (*self.status.init_container_statuses, *self.status.container_statuses)
         return next((status for status in statuses if status.trouble), None)
 
@@ -91,7 +94,7 @@ class Node(objects.Node):
         return all(each.status == "True" for each in self.status.conditions if each.type == "Ready")
 
     def labelled_by(self, label: str) -> float | None:
-        """A time by which a label already had its value: the last write of whoever set it."""
+        """Return a time by which a label already had its value: the last write of whoever set it."""
         times = [
             entry.time.timestamp()
             for entry in self.metadata.managed_fields
