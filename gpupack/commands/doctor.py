@@ -20,7 +20,7 @@ def doctor(
     kubeconfig: Kubeconfig = None,
     context: session.Context = None,
 ) -> None:
-    """Check a cluster, before or after the install, and say how to mend what is broken.
+    """Check a cluster, before or after the install, and say how to fix what is broken.
 
     It changes nothing, and exits 1 on a fault. It checks the pods of every namespace, unless you pass -n.
     """

@@ -35,7 +35,16 @@ def fall_back_to_ascii(stream: TextIO) -> None:
 
 
 def legend() -> Text:
-    parts = (*_POD_CELLS, " pods   ", _STRAY, " no pod's   ", _FREE, " free   ", _OVERFLOW, " out of memory")
+    parts = (
+        *_POD_CELLS,
+        " pods   ",
+        _STRAY,
+        " outside pods   ",
+        _FREE,
+        " free   ",
+        _OVERFLOW,
+        " out of memory",
+    )
     return Text.assemble(*parts)
 
 
@@ -51,7 +60,7 @@ def cards(shown: Iterable[Card]) -> Table:
         for place, card in enumerate(its_cards):
             style = "bold red" if card.over_committed else ""
             figures = Text(f"{card.needed_mib / 1024:.0f} / {card.memory_mib / 1024:.0f}", style)
-            table.add_row("" if place else node, _kind(card), _bar(card), figures, _tenants(card))
+            table.add_row("" if place else node, _kind(card), _bar(card), figures, _pod_names(card))
     return table
 
 
@@ -95,7 +104,7 @@ def _kind(card: Card) -> str:
     return f"{model} x{device.replicas}" if device.replicas > 1 else f"{model} #{device.index}"
 
 
-def _tenants(card: Card) -> Text:
+def _pod_names(card: Card) -> Text:
     return Text(" ".join(sorted(card.needs))).append(" +holder" if card.held else "", "dim")
 
 

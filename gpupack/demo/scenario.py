@@ -20,7 +20,7 @@ CHART_VALUES = {"settings": {"pinning": "env"}}
 
 
 def workload() -> list[Object]:
-    """Pods that all fit, if they are put in the right places."""
+    """Return pods that all fit, if they are put on the right cards."""
     return [
         *(_sized(f"llm-{n}", SHARED, 10) for n in (1, 2, 3, 4)),
         *(_sized(f"speech-{n}", SHARED, 3) for n in (1, 2)),
@@ -31,7 +31,7 @@ def workload() -> list[Object]:
 
 
 def latecomer() -> Object:
-    """A pod that fits only once the stray process has ended."""
+    """Return a pod that fits only once the stray process has ended."""
     return _sized("vision", SHARED, 8)
 
 

@@ -1,4 +1,4 @@
-"""The demo, from the first line to the last."""
+"""The demo's steps, in order."""
 
 import shlex
 import sys
@@ -66,7 +66,7 @@ class Story:
                 self._stay_up()
 
     def _build_cluster(self, fleet: Fleet) -> int:
-        """Returns the PID of the stray process."""
+        """Start the nodes and a host process on one of their cards, and return its PID."""
         with self._console.status("Starting the nodes and their agents"):
             fleet.add_all(scenario.NODES)
             pid = fleet[scenario.STRAY_NODE].start_stray(scenario.STRAY_MIB)

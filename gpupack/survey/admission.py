@@ -12,6 +12,7 @@ Admission = Literal["admitted", "ignored", "no webhook", "excluded", "audited", 
 
 
 def admission(pod: Pod, survey: Survey) -> Admission:
+    """Return "admitted", or why the webhook left a pod unchanged. Only "missed" is a fault."""
     meta, registration = pod.metadata, survey.install.registration
     if names.ADMITTED in meta.annotations:
         return "admitted"

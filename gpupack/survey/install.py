@@ -28,7 +28,7 @@ Scheduler = Literal["running", "stopped", "absent", "own", "unknown"]
 
 @dataclass(frozen=True)
 class Registration:
-    """How the API server knows of our webhook."""
+    """gpupack's entry in a MutatingWebhookConfiguration."""
 
     name: str
     since: float
@@ -44,6 +44,7 @@ class Install:
 
 
 async def find_install(client: Client, gaps: Gaps, config: Path | None, *, has_crd: bool) -> Install:
+    """Return the webhook's registration, the scheduler's state, and the settings: `config`, if given."""
     configurations = await gaps.read(WEBHOOKS, client.list(WebhookConfiguration))
     registration = _ours(configurations or (), has_crd)
     if config is not None:
@@ -54,7 +55,10 @@ async def find_install(client: Client, gaps: Gaps, config: Path | None, *, has_c
 
 
 def _ours(configurations: Iterable[WebhookConfiguration], has_crd: bool) -> Registration | None:
-    """Without the chart it can go by any name. Beside our CRD, a URL that ends like ours will do."""
+    """Return gpupack's webhook: one with gpupack in its name or, if the CRD exists, a URL ending in /mutate.
+
+    Without the chart it can have any name.
+    """
     found = [
         Registration(meta.name, meta.creation_timestamp.timestamp() if meta.creation_timestamp else 0, hook)
         for configuration in configurations
@@ -80,7 +84,7 @@ async def _installed_settings(
     namespace = service.namespace if service else Settings().namespace
     found = await gaps.read(SETTINGS, client.get(ConfigMap, _CONFIG_MAP, namespace=namespace))
     if found is None and service is None:
-        # Any tenant can make a ConfigMap of this name, so the search comes last, and takes the oldest.
+        # Any team can make a ConfigMap of this name, so the search comes last, and takes the oldest.
         search = client.list(ConfigMap, params={"fieldSelector": f"metadata.name={_CONFIG_MAP}"})
         others = await gaps.read(SETTINGS, search) or ()
         found = min(others, key=lambda each: str(each.metadata.creation_timestamp), default=None)

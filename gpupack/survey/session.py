@@ -19,7 +19,7 @@ Format = Literal["text", "json", "yaml"]
 
 
 def check_name(name: str | None) -> str | None:
-    """Names go into URLs."""
+    """Return a name unchanged, or raise BadParameter if it is invalid: it becomes part of a URL."""
     if name and not re.fullmatch(OBJECT_NAME, name):
         raise BadParameter(f"{name!r} is not a Kubernetes name: use lower-case letters, digits, - and .")
     return name
@@ -37,6 +37,8 @@ SettingsFile = Annotated[
 
 
 def run(work: Callable[[Client], Awaitable[R]], kubeconfig: Path | None, context: str | None) -> R:
+    """Connect to the API server and return `work`'s result. Any error's text is made safe to print."""
+
     async def connected() -> R:
         async with Client.connect(kubeconfig, context) as client:
             await client.greet()

@@ -78,7 +78,7 @@ def test_bars_keep_their_meaning_in_a_terminal_without_unicode():
     stream = io.TextIOWrapper(io.BytesIO(), encoding="ascii", write_through=True)
     display.fall_back_to_ascii(stream)
     stream.write(display.legend().plain)
-    assert stream.buffer.getvalue() == b"#= pods   ~ no pod's   . free   ! out of memory"
+    assert stream.buffer.getvalue() == b"#= pods   ~ outside pods   . free   ! out of memory"
 
 
 def test_a_patch_is_shown_as_the_paths_that_differ():
