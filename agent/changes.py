@@ -54,15 +54,9 @@ def _discrete_fields(status: GpuNodeStatus) -> object:
 
 
 def _booked_increases(old: Device, new: Device) -> Iterator[int]:
-    yield _unattributed_mib(new) - _unattributed_mib(old)
+    yield new.unattributed_mib - old.unattributed_mib
     for before, after in zip(old.pods, new.pods, strict=True):
         yield (after.peak_mib or 0) - (before.peak_mib or 0)
-
-
-def _unattributed_mib(device: Device) -> int:
-    """Return the stray MiB or, where the pods' part can't be told apart, all that is in use."""
-    stray = device.stray_mib
-    return (device.used_mib or 0) if stray is None else stray
 
 
 def _difference(old: int | None, new: int | None) -> int:

@@ -82,6 +82,11 @@ class Device(Model):
         """Return the MiB in use outside any pod, or None if that is unknown."""
         return stray_memory(self.used_mib, (use.used_mib for use in self.pods), unmatched=self.unmatched)
 
+    @property
+    def unattributed_mib(self) -> int:
+        """Return the MiB in use less the pods' known use. Unlike `stray_mib`, two can always be compared."""
+        return (self.used_mib or 0) - sum(use.used_mib or 0 for use in self.pods)
+
 
 class GpuNodeStatus(Model):
     observed_at: Time | None = None
