@@ -34,19 +34,20 @@ MODULES: dict[str, str] = {
 
 NAMES = {
     "extender.fit": {
-        "Option": "extender.fit._node_rules:Option",
-        "Verdict": "extender.fit._node_rules:Verdict",
-        "fit": "extender.fit._node_rules:fit",
-        "not_full": "extender.fit._node_rules:not_full",
+        "Option": "extender.fit._room:Option",
+        "Verdict": "extender.fit._room:Verdict",
+        "fit": "extender._retired:fit",
+        "not_full": "extender.fit._cards:not_full",
     },
     "extender.fit._cache": {
         "Sieve": "FitCache",
         "FitCache.fitting(ask)": "request",
         "FitCache.refusals(ask)": "request",
-        "FitCache.verdict(ask)": "request",
+        "FitCache.verdict": "extender._retired:verdict",
     },
-    "extender.fit._node_rules": {
-        "fit(ask)": "request",
+    "extender.fit._nominees": {
+        "ahead_of": "extender._retired:ahead_of",
+        "kept_from": "extender._retired:kept_from",
     },
     "extender.fit._plugin_choice": {
         "Rule": "AllocationPolicy",
@@ -71,14 +72,16 @@ NAMES = {
     "extender.ledger._account": {
         "Informed": "RequestWithPeaks",
         "Facts": "NodeFacts",
+        "account(informed)": "request_with_peaks",
+        "demands": "replica_loads",
+        "demands(ask)": "request",
+    },
+    "extender.ledger._facts": {
         "NodeFacts.adrift": "uncertain",
         "NodeFacts.cpu": "requested_cpu",
         "NodeFacts.memory": "requested_ram_mib",
         "NodeFacts.tenant": "pod",
         "NodeFacts.tenants": "pods",
-        "account(informed)": "request_with_peaks",
-        "demands": "replica_loads",
-        "demands(ask)": "request",
     },
     "extender.ledger._host": {
         "Host.memory": "ram_mib",
@@ -93,6 +96,7 @@ NAMES = {
         "Ledger.put_tenant(tenant)": "pod",
         "Ledger.reserve(tenant)": "pod",
         "Ledger.tenants": "pods",
+        "Ledger.without": "extender._retired:without",
     },
     "extender.ledger._pod": {
         "Ask": "PodRequest",
@@ -100,8 +104,7 @@ NAMES = {
         "Tenant": "PodInfo",
         "PodInfo.ask": "request",
         "PodInfo.awaits": "awaited_holder",
-        "Pending.of(tenant)": "info",
-        "Pending.tenant": "pod",
+        "Pending": "extender._retired:Pending",
         "has_opinion": "is_checked",
         "has_opinion(ask)": "request",
     },
@@ -123,28 +126,36 @@ NAMES = {
         "Mix.see(tenant)": "pod",
     },
     "extender.scoring._placer": {
+        "FORESIGHT_SECONDS": "extender.ledger._expected:BIND_SECONDS",
         "Placer.best(ask)": "request",
-        "Placer.foresee(tenant)": "pod",
+        "Placer.foresee": "extender._retired:expect_bind",
         "Placer.rank(ask)": "request",
         "Placer.scores(ask)": "request",
         "Placer.short_list(ask)": "request",
-        "Placer.sift(ask)": "request",
-        "Placer.verdict(ask)": "request",
+        "Placer.sift": "extender._retired:sift",
+        "Placer.verdict": "extender._retired:verdict",
     },
     "extender.server._booking": {
         "Booking.tenant": "pod",
         "book(tenant)": "pod",
         "pin(tenant)": "pod",
+        "reserve_holder": "extender.holders._planner:reserve_holder",
+    },
+    "extender.server._mirror": {
+        "Mirror.nominees": "extender._retired:mirror_nominees",
+        "Mirror.pending": "extender._retired:mirror_pending",
     },
     "extender.server._preemption": {
-        "Preemption.expect_bind(tenant)": "pod",
+        "Preemption.expect_bind": "extender._retired:expect_bind",
+        "Preemption.forget": "extender._retired:forget",
+        "Preemption.worthwhile": "extender._retired:worthwhile",
     },
     "extender.server._rationale": {
         "rationale(ask)": "request",
     },
     "extender.server._retry": {
-        "Retrier.passed(tenant)": "pod",
-        "Retrier.refused(tenant)": "pod",
+        "Retrier.passed": "extender._retired:passed",
+        "Retrier.refused": "extender._retired:refused",
     },
     "extender.server._wire": {
         "Candidates.in_earnest": "pod_is_stored",

@@ -12,6 +12,7 @@ NAMES = {
     },
     "gpupack.survey.survey": {
         "Seat.use(tenant)": "pod",
+        "Survey.nominees": "gpupack._retired:survey_nominees",
         "key_of(tenant)": "pod",
     },
 }

@@ -1,38 +1,44 @@
-"""Pods that have preempted others, and wait for them to go. Pure.
+"""The rule that keeps GPU memory for a pod that has preempted others, and waits for them to end.
 
 kube-scheduler keeps the freed replicas for such a pod, but it knows nothing of memory. If another pod took
-that meanwhile, the victims would have been evicted for nothing.
+the memory meanwhile, the victims would have been evicted for nothing.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable
 
-from extender.fit._node_rules import fit
+from extender.fit._question import NodeTest, Question
 from extender.fit._reasons import Reason
+from extender.ledger._expected import Why
 from extender.ledger._ledger import Ledger
-from extender.ledger._pod import Pending, PodInfo
+from extender.ledger._pod import PodInfo
 
 
-def ahead_of(pod: Pending, nominees: Iterable[Pending]) -> dict[str, list[PodInfo]]:
-    """By node: the pods that have first claim to it, by kube-scheduler's own rule."""
+def nominees(ledger: Ledger) -> list[PodInfo]:
+    return [entry.pod for entry in ledger.expected.of(Why.NOMINATED)]
+
+
+def nominated_ahead_of(pod: PodInfo, others: Iterable[PodInfo]) -> dict[str, list[PodInfo]]:
+    """Return, by node, the nominated pods of no lower priority. That is kube-scheduler's own rule."""
     ahead = defaultdict(list)
-    for each in nominees:
-        if each.nominated and each.priority >= pod.priority and each.pod.uid != pod.pod.uid:
-            ahead[each.nominated].append(each.pod)
+    for other in others:
+        if other.nominated_node and other.priority >= pod.priority and other.uid != pod.uid:
+            ahead[other.nominated_node].append(other)
     return ahead
 
 
-def kept_from(
-    pod: Pending, nominees: Iterable[Pending], ledger: Ledger, now: float
-) -> dict[str, list[PodInfo]]:
-    """The nodes where the pod fits only by taking the room of such pods, and which pods those are."""
-    request, settings = ledger.request_with_peaks(pod.pod), ledger.settings
+def must_leave_room_for(pod: PodInfo, others: Iterable[PodInfo]) -> dict[str, list[PodInfo]]:
+    """Return, by node, the nominated pods whose room this pod may not take."""
     # Two equals that wait for one node must not each give way to the other.
-    others = (each for each in nominees if (each.nominated, each.priority) != (pod.nominated, pod.priority))
-    return {
-        node: ahead
-        for node, ahead in ahead_of(pod, others).items()
-        if node in ledger.states
-        and not isinstance(fit(request, ledger.states[node], settings), Reason)
-        and isinstance(fit(request, ledger.without(node, (), now, beside=ahead), settings), Reason)
-    }
+    own = pod.nominated_node, pod.priority
+    return nominated_ahead_of(pod, (each for each in others if (each.nominated_node, each.priority) != own))
+
+
+def leaves_room_for_nominees(question: Question) -> NodeTest | None:
+    ahead = must_leave_room_for(question.pod, nominees(question.ledger))
+
+    def test(node: str) -> Reason | None:
+        takes_their_room = node in ahead and isinstance(question.by_node_rules(node, ahead[node]), Reason)
+        return Reason.KEPT if takes_their_room else None
+
+    return test if ahead else None

@@ -25,9 +25,9 @@ class _Counts(NamedTuple):
 def max_replicas_per_card(
     cards: Sequence[Card], rule: AllocationPolicy, wanted: int, uncertain: int
 ) -> list[int]:
-    """For each card, the most that it can get of the next `wanted` replicas.
+    """Return, for each card, the most that it can get of the next `wanted` replicas.
 
-    `adrift` more replicas may be in use already, on whichever cards would be the worst for the answer.
+    `uncertain` more replicas may be in use already, on whichever cards would be the worst for the answer.
     """
     counts = [(c.fewest_in_use, c.most_in_use, c.replicas) if c.offered else None for c in cards]
     return list(_max_replicas(tuple(counts), rule, wanted, uncertain))
@@ -48,7 +48,7 @@ def _max_replicas(
 
 
 def _distributed(card: _Counts, others: list[_Counts], wanted: int, uncertain: int) -> int:
-    """A card's turn comes when every other card has as many in use, or is full."""
+    """Return the most for one card, which is picked once every other has as many in use, or is full."""
     got = 0
     while got < wanted and (level := card.fewest_in_use + got) < card.replicas:
         ahead = sum(max(min(level, other.replicas) - other.most_in_use, 0) for other in others)
@@ -59,7 +59,7 @@ def _distributed(card: _Counts, others: list[_Counts], wanted: int, uncertain: i
 
 
 def _packed(card: _Counts, others: list[_Counts], wanted: int, uncertain: int) -> int:
-    """A card's turn comes when every fuller card is full, and lasts until it is full itself."""
+    """Return the most for one card, which is picked once every fuller one is full, until it is full too."""
     level = card.most_in_use + uncertain
     ahead = sum(max(other.replicas - other.most_in_use, 0) for other in others if other.fewest_in_use > level)
     return max(min(wanted - max(ahead - uncertain, 0), card.replicas - card.fewest_in_use), 0)

@@ -1,4 +1,4 @@
-"""Why a node is refused.
+"""Every reason for which filter refuses a node.
 
 The scheduler counts equal sentences together ("0/9 nodes are available: 7 node(s) had ..."), so they hold
 no figures; `gpupack explain` has those. It also takes them for format strings, so they hold no percent sign.

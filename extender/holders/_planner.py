@@ -4,22 +4,29 @@ It works from the ledger's states alone, never from what it did earlier, so what
 killed has left behind is dealt with like anything else. Its own memory is only of how long things have been.
 """
 
+import secrets
 from dataclasses import dataclass, field
 
 from cluster import names
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo
 from extender.ledger._state import NodeState
-from extender.server._booking import reserve_holder
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 300.0
-_FORGIVEN_AFTER = 600.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 300.0  # seconds
+_FAILURE_MEMORY_SECONDS = 600.0  # after a pause, how long a new failure still doubles the next one
 
 
 @dataclass(slots=True)
 class HolderPlan:
     start: list[PodInfo] = field(default_factory=list)  # reserved already
     delete: list[PodInfo] = field(default_factory=list)  # retired already; repeated until they are gone
+
+
+def reserve_holder(ledger: Ledger, node: str) -> PodInfo:
+    """Reserve a card on a node for a new holder, and return the holder for the caller to create."""
+    holder = PodInfo.holder(f"gpupack-holder-{secrets.token_hex(6)}", node, ledger.settings)
+    ledger.reserve(holder)
+    return holder
 
 
 class HolderPlanner:
@@ -32,7 +39,7 @@ class HolderPlanner:
         ledger.observers.append(self._nodes.add)
 
     def failed(self, node: str, now: float) -> None:
-        """Starts no holder on a node for a while: twice as long each time, so that nothing loops."""
+        """Start no holder on a node for a while: twice as long each time, so that nothing loops."""
         until, pause = self._pauses.get(node, (0.0, _FIRST_PAUSE / 2))
         if now >= until:
             pause = min(2 * pause, _LONGEST_PAUSE)
@@ -40,9 +47,11 @@ class HolderPlanner:
             self._ledger.set_holder_failed(node, True)
 
     def review(self, now: float) -> HolderPlan:
+        """Return the holders to create and to delete now."""
         self._end_pauses(now)
         self._ledger.refresh(now)
-        plan, since = HolderPlan(), dict[tuple[str, str], float]()
+        plan = HolderPlan()
+        since: dict[tuple[str, str], float] = {}
         for node in sorted(self._nodes):
             state = self._ledger.states.get(node)
             if state is None or not (state.unheld or any(t.is_holder for t in self._ledger.pods(node))):
@@ -76,15 +85,15 @@ class HolderPlanner:
     def _end_pauses(self, now: float) -> None:
         for node, (until, _) in list(self._pauses.items()):
             state = self._ledger.states.get(node)
-            forgiven = now >= until + _FORGIVEN_AFTER
-            if forgiven or (now >= until and state is not None and state.holder_failed):
+            forgotten = now >= until + _FAILURE_MEMORY_SECONDS
+            if forgotten or (now >= until and state is not None and state.holder_failed):
                 self._ledger.set_holder_failed(node, False)
-            if forgiven:
+            if forgotten:
                 del self._pauses[node]
 
 
 def _may_be_recovered(state: NodeState) -> bool:
-    """Whether a card that lost its holder may be free, or held by a holder that the agent has yet to report.
+    """Return whether a card that lost its holder may be free, or taken by a holder not yet reported.
 
     Until that is settled every holder stays, because letting a wrong card go would only get it back.
     """
@@ -97,7 +106,7 @@ def _may_be_recovered(state: NodeState) -> bool:
 
 
 def _cards_to_take(state: NodeState) -> int:
-    """All the free ones: the plugin picks at random, so nothing less is sure to get the right one."""
+    """Return how many holders to start: one for each free card, since the plugin picks cards at random."""
     pool = state.pools.get(names.GPU)
     host = state.host
     if pool is None or state.stale or state.holder_failed or host.cordoned or host.maintenance:

@@ -14,11 +14,10 @@ from cluster.events import Recorder
 from cluster.objects import ConfigMap, Json, Node, Pod
 from cluster.settings import Settings
 from extender import metrics
+from extender._interfaces import Clock, Leader, Watches
 from extender.holders._planner import HolderPlanner
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo
-from extender.server._leadership import Leadership
-from extender.server._mirror import Mirror
 
 log = logging.getLogger(__name__)
 
@@ -71,16 +70,22 @@ def manifest(holder: PodInfo, owner: Json, settings: Settings) -> Json:
 
 class HolderWriter:
     def __init__(
-        self, api: Api, ledger: Ledger, mirror: Mirror, leadership: Leadership, events: Recorder
+        self,
+        api: Api,
+        ledger: Ledger,
+        mirror: Watches,
+        leadership: Leader,
+        events: Recorder,
+        clock: Clock = time.time,
     ) -> None:
         self._api, self._ledger, self._mirror = api, ledger, mirror
-        self._leadership, self._events = leadership, events
+        self._leadership, self._events, self._clock = leadership, events, clock
         self._settings = ledger.settings
         self._planner = HolderPlanner(ledger)
         self._deleted: dict[str, float] = {}  # when each holder that is still there was last deleted
 
     async def create(self, holder: PodInfo) -> None:
-        """Creates a holder that the ledger has reserved. Raises ApiError."""
+        """Create a holder that the ledger has reserved. Raises ApiError."""
         try:
             await self._post(manifest(holder, await self._owner(holder.node), self._settings))
         except ApiError as error:
@@ -96,7 +101,7 @@ class HolderWriter:
         while True:
             await asyncio.sleep(_REVIEW_SECONDS)
             if self._leadership.active:
-                await self._review(time.time())
+                await self._review(self._clock())
 
     async def _review(self, now: float) -> None:
         for name, pod in self._mirror.dead_holders.items():
@@ -105,15 +110,15 @@ class HolderWriter:
                     pod.spec.node_name, f"Holder pod {name} failed: {pod.status.reason} {pod.status.message}"
                 )
         plan = self._planner.review(now)
-        doomed = {*self._mirror.dead_holders, *(holder.name for holder in plan.delete)}
-        self._deleted = {name: self._deleted[name] for name in doomed & self._deleted.keys()}
-        due = [name for name in doomed if now - self._deleted.get(name, 0) >= _DELETE_AGAIN_SECONDS]
+        unwanted = {*self._mirror.dead_holders, *(holder.name for holder in plan.delete)}
+        self._deleted = {name: self._deleted[name] for name in unwanted & self._deleted.keys()}
+        due = [name for name in unwanted if now - self._deleted.get(name, 0) >= _DELETE_AGAIN_SECONDS]
         self._deleted |= dict.fromkeys(due, now)
 
         writes = [*map(self.create, plan.start), *map(self._delete, due)]
         for outcome in await asyncio.gather(*writes, return_exceptions=True):
             if isinstance(outcome, ApiError):
-                log.warning("tending holder pods: %s", outcome)
+                log.warning("creating or deleting a holder pod: %s", outcome)
             elif outcome is not None:
                 raise outcome
 
@@ -132,7 +137,7 @@ class HolderWriter:
         await self._api.delete(Pod.path(name, namespace=self._settings.namespace))
 
     async def _owner(self, node: str) -> Json:
-        """The chart's ConfigMap, which goes with an uninstall. Without the chart, the node."""
+        """Return a holder's owner: the chart's ConfigMap, which an uninstall deletes, or else the node."""
         name = self._settings.holder.owner
         if found := await self._api.get(ConfigMap, name, namespace=self._settings.namespace):
             return {"kind": "ConfigMap", "name": name, "uid": found.metadata.uid}
@@ -142,6 +147,6 @@ class HolderWriter:
 
     def _failed(self, node: str, message: str) -> None:
         metrics.HOLDER_FAILURES.inc()
-        self._planner.failed(node, time.time())
+        self._planner.failed(node, self._clock())
         if self._leadership.active:
             self._events.node(node, "HolderFailed", message.strip(), warning=True)

@@ -1,61 +1,28 @@
-"""From a node's pods and readings to what is free on each of its cards. Pure.
+"""Works out what is free on each of a node's cards, from its pods and readings. Pure.
 
-free = usable memory - the sum of its pods' charges - use that belongs to no pod
+    free = usable memory - the sum of its pods' charges - stray memory
+
+A charge is the MiB counted for one pod on one card: see `_PoolBuilder._charge`. Stray memory is in use by
+no pod that we count, such as a host process.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from cluster.gpunode import Device, GpuNodeStatus, PodUse
 from cluster.settings import Placement
-from extender.ledger._host import Host, Offer, inventory
+from extender.ledger._facts import NodeFacts
+from extender.ledger._host import Offer, inventory
 from extender.ledger._pod import PodInfo, PodRequest
-from extender.ledger._state import Card, Charge, NodeState, Pool, StartingHolder
+from extender.ledger._state import Basis, Card, Charge, NodeState, Pool, StartingHolder
 
-RequestWithPeaks = Callable[[PodInfo], PodRequest]  # adds the known peaks of a pod's workload to its ask
-
-
-@dataclass(slots=True)
-class NodeFacts:
-    """All that is known about one node."""
-
-    host: Host
-    report: GpuNodeStatus | None = None
-    lapsed: bool = False  # the GpuNode has gone or has no readings, and `report` is the last that had any
-    orphaned: bool = False  # the Node has been deleted since `report`, so it may be another machine's
-    pods: dict[str, PodInfo] = field(default_factory=dict)  # its GPU pods, bound or being bound, by key
-    others: set[str] = field(default_factory=set)  # the UIDs of its other pods, which may yet use a card
-    requested_cpu: int = 0  # millicores, by all of its pods
-    requested_ram_mib: int = 0
-    ended: set[str] = field(default_factory=set)  # the UIDs of pods that have ended since the report
-    uncertain: set[str] = field(default_factory=set)  # pods that the plugin may have placed from other counts
-    holder_failed: bool = False
-
-    def fresh_until(self, rules: Placement) -> float:
-        if self.report is None or self.lapsed or self.report.error or self.report.observed_at is None:
-            return -math.inf
-        return self.report.observed_at.timestamp() + rules.stale_after_seconds
-
-    def pod(self, use: PodUse) -> PodInfo | None:
-        """The live pod behind a line of the report."""
-        if (known := self.pods.get(use.uid)) is not None:
-            return known
-        # The kubelet names pods without their UID, and a holder has none until it is created.
-        for pod in self.pods.values():
-            if (pod.is_holder or not use.uid) and (pod.name, pod.namespace) == (
-                use.name,
-                use.namespace,
-            ):
-                return pod
-        return None
+RequestWithPeaks = Callable[[PodInfo], PodRequest]  # `Ledger.request_with_peaks`
 
 
 @dataclass(slots=True)
 class _PodOnDevice:
-    """One pod on one device."""
-
     pod: PodInfo
     replicas: int
     use: PodUse | None  # None until the agent lists it
@@ -64,16 +31,17 @@ class _PodOnDevice:
 def account(
     facts: NodeFacts, request_with_peaks: RequestWithPeaks, rules: Placement, now: float
 ) -> NodeState:
+    """Return a node's state at the time `now`."""
     stale = now > facts.fresh_until(rules)
-    books = _PoolBuilder(facts, request_with_peaks, rules, stale)
+    builder = _PoolBuilder(facts, request_with_peaks, rules, stale)
     offered = inventory(facts.host, facts.report, stale=stale)
-    pools = {name: books.pool(name, devices) for name, devices in offered.items()}
+    pools = {name: builder.pool(name, devices) for name, devices in offered.items()}
 
     pods = facts.pods.values()
     held = {card.holder: card.uuid for pool in pools.values() for card in pool.cards if card.holder}
     starting_holders = (
         StartingHolder(holder.name, _in_order([pod for pod in pods if pod.awaited_holder == holder.name]))
-        for holder in _in_order([t for t in pods if t.is_holder and not t.leaving and t.name not in held])
+        for holder in _in_order([p for p in pods if p.is_holder and not p.leaving and p.name not in held])
     )
     return NodeState(
         host=facts.host,
@@ -88,7 +56,7 @@ def account(
 
 
 def proven_peaks(facts: NodeFacts, rules: Placement) -> dict[tuple[str, str], int]:
-    """By workload and model, the highest peak among this node's warmed-up pods on shared cards.
+    """Return the highest peak MiB of this node's warmed-up pods on shared cards, by workload and model.
 
     A pod with a card to itself proves nothing, because many programs take all the memory that they find.
     """
@@ -107,7 +75,7 @@ def proven_peaks(facts: NodeFacts, rules: Placement) -> dict[tuple[str, str], in
 def replica_loads(
     request: PodRequest, count: int, model: str, memory: int | None, replicas: int
 ) -> list[float]:
-    """What each of a pod's `count` replicas would add to such a card. A size counts once on a card."""
+    """Return the MiB that each of a pod's `count` replicas would add to a card. A size counts only once."""
     expected = request.expected(model, memory or 0)
     return [(memory or 0) / replicas] * min(count, replicas) if expected is None else [expected]
 
@@ -132,32 +100,33 @@ class _PoolBuilder:
         # The plugin withdraws a whole unhealthy card, but only one replica of a shared one.
         withdrawn = max(sum(device.replicas for device in devices) - offer.allocatable, 0)
         unhealthy = sum(device.replicas for device in devices if not device.healthy)
-        out_of_reach = unhealthy if withdrawn >= unhealthy else 0
+        withdrawn_whole = unhealthy if withdrawn >= unhealthy else 0
 
         # A terminating pod may never take its replicas, so the plugin's rule says nothing certain of it.
         pending = _in_order([self.facts.pods[key] for key in unreported])
-        uncertain = [(t, unreported[t.key]) for t in pending if t.leaving or t.key in self.facts.uncertain]
-        incoming = [
-            (t, unreported[t.key]) for t in pending if not (t.leaving or t.key in self.facts.uncertain)
-        ]
+        uncertain: list[tuple[PodInfo, int]] = []
+        incoming: list[tuple[PodInfo, int]] = []
+        for pod in pending:
+            on_any_card = pod.leaving or pod.key in self.facts.uncertain
+            (uncertain if on_any_card else incoming).append((pod, unreported[pod.key]))
         return Pool(
             resource=resource,
             cards=tuple(
                 self._card(
-                    device, offer, here, incoming, uncertain, offered=device.healthy or not out_of_reach
+                    device, offer, here, incoming, uncertain, offered=device.healthy or not withdrawn_whole
                 )
                 for device, here in zip(devices, placed_pods, strict=True)
             ),
             vacant=offer.allocatable - sum(counts.values()),
             unreported=pending,
             incoming=sum(count for _, count in incoming),
-            uncertain=sum(count for _, count in uncertain) + withdrawn - out_of_reach,
+            uncertain=sum(count for _, count in uncertain) + withdrawn - withdrawn_whole,
         )
 
     def _locate(
         self, devices: list[Device], counts: dict[str, int]
     ) -> tuple[list[list[_PodOnDevice]], dict[str, int]]:
-        """Who is on each device, and how many replicas of each pod are not known to be on any."""
+        """Return the pods on each device, and for each pod the replicas that are not known to be on any."""
         listed: dict[str, dict[int, PodUse]] = defaultdict(dict)
         for index, device in enumerate(devices):
             for use in device.pods:
@@ -202,13 +171,14 @@ class _PoolBuilder:
         unknown_pods = [use for use in device.pods if self.facts.pod(use) is None]
         stray = self._stray(device, placed_pods, charges, unknown_pods)
 
-        def would_add(pods: list[tuple[PodInfo, int]]) -> tuple[float, ...]:
+        def loads_of(pods: list[tuple[PodInfo, int]]) -> tuple[float, ...]:
             each = (
-                replica_loads(self.request_with_peaks(t), count, device.model, memory, replicas)
-                for t, count in pods
+                replica_loads(self.request_with_peaks(pod), count, device.model, memory, replicas)
+                for pod, count in pods
             )
             return tuple(sorted((mib for loads in each for mib in loads), reverse=True))
 
+        busy = device.utilization
         return Card(
             uuid=device.uuid,
             model=device.model or offer.labels.model,
@@ -218,9 +188,7 @@ class _PoolBuilder:
             offered=offered,
             memory=memory,
             measured=device.used_mib is not None and device.memory_mib is not None,
-            load=None
-            if device.utilization is None
-            else device.utilization + sum(_unseen_compute(placed_pods)),
+            load=None if busy is None else busy + sum(_unseen_compute(placed_pods)),
             charges=charges,
             stray=stray,
             free=(memory or 0) - sum(charge.mib for charge in charges) - stray,
@@ -228,26 +196,31 @@ class _PoolBuilder:
             taken=sum(placed.replicas for placed in placed_pods),
             leaving=sum(placed.replicas for placed in placed_pods if placed.pod.leaving),
             unknown_pods=sum(use.replicas for use in unknown_pods if use.uid not in self.facts.ended),
-            incoming=would_add(incoming) if incoming else (),
-            uncertain=would_add(uncertain) if uncertain else (),
+            incoming=loads_of(incoming) if incoming else (),
+            uncertain=loads_of(uncertain) if uncertain else (),
         )
 
     def _charge(self, placed: _PodOnDevice, model: str, memory: int, replicas: int) -> Charge:
+        """Return the MiB to count for a pod on a card, with its readings there."""
         pod, use, report = placed.pod, placed.use, self.facts.report
-        if pod.is_holder:
-            return Charge(pod, placed.replicas, 0, "size")
         peak = _peak(use) if use else 0
-        if (size := pod.request.policy.size_on(memory)) is not None:
-            return Charge(pod, placed.replicas, max(size, peak), "size" if size >= peak else "peak")
-        if replicas == 1:
-            return Charge(pod, placed.replicas, memory, "share")
-        if use and report and _warmed_up(pod, use, report, self.rules):
-            return Charge(pod, placed.replicas, peak + math.ceil(peak * self.rules.peak_margin), "peak")
-        known = self.request_with_peaks(pod).expected(model, memory)
-        expected = memory * min(placed.replicas, replicas) // replicas if known is None else known
-        if peak > expected:
-            return Charge(pod, placed.replicas, peak, "peak")
-        return Charge(pod, placed.replicas, expected, "share" if known is None else "workload's peak")
+        warmed_up = bool(use and report and _warmed_up(pod, use, report, self.rules))
+        basis: Basis
+        if pod.is_holder:
+            mib, basis = 0, "size"
+        elif (size := pod.request.policy.size_on(memory)) is not None:
+            mib, basis = max(size, peak), "size" if size >= peak else "peak"
+        elif replicas == 1:
+            mib, basis = memory, "share"
+        elif warmed_up:
+            mib, basis = peak + math.ceil(peak * self.rules.peak_margin), "peak"
+        else:
+            known = self.request_with_peaks(pod).expected(model, memory)
+            mib = memory * min(placed.replicas, replicas) // replicas if known is None else known
+            basis = "share" if known is None else "workload's peak"
+            if peak > mib:
+                mib, basis = peak, "peak"
+        return Charge(pod, placed.replicas, mib, basis, use, warmed_up)
 
     def _stray(
         self,
@@ -256,7 +229,7 @@ class _PoolBuilder:
         charges: tuple[Charge, ...],
         unknown_pods: list[PodUse],
     ) -> int:
-        """The latest reading, less all that is already paid for or has since been freed."""
+        """Return the MiB in use that no charge covers and no ended pod has freed, less the allowance."""
         used = sum(use.used_mib or 0 for use in device.pods) if device.used_mib is None else device.used_mib
         explained = 0
         for placed, charge in zip(placed_pods, charges, strict=True):
@@ -276,7 +249,10 @@ def _peak(use: PodUse) -> int:
 
 
 def _warmed_up(pod: PodInfo, use: PodUse, report: GpuNodeStatus, rules: Placement) -> bool:
-    """Judged at the time of the reading, so that a pod can't warm up while nobody is watching."""
+    """Return whether a pod has used the card for long enough that its peak can be trusted.
+
+    That is judged at the time of the reading, so that a pod can't warm up while the agent is down.
+    """
     since = use.first_used_at.timestamp() if use.first_used_at else pod.started
     if since is None or report.observed_at is None or not _peak(use):
         return False
@@ -286,11 +262,12 @@ def _warmed_up(pod: PodInfo, use: PodUse, report: GpuNodeStatus, rules: Placemen
 
 
 def _unseen_compute(placed_pods: list[_PodOnDevice]) -> Iterator[int]:
+    """Yield, for each pod, the percent of its declared `compute` that its utilization doesn't show yet."""
     for placed in placed_pods:
         shown = (placed.use.utilization or 0) if placed.use else 0
         yield max((placed.pod.request.policy.compute or 0) - shown, 0)
 
 
 def _in_order(pods: list[PodInfo]) -> tuple[PodInfo, ...]:
-    """So that equal facts give equal states, in whatever order they were learned."""
+    """Sort pods by key, so that equal facts give equal states in whatever order they were learned."""
     return tuple(sorted(pods, key=lambda pod: pod.key))

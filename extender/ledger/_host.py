@@ -6,7 +6,7 @@ from typing import Self
 from cluster.gpunode import Device, GpuNodeStatus
 from cluster.hardware import Labelled, labelled, maintenance
 from cluster.objects import Node
-from cluster.quantity import to_mib, to_milli
+from cluster.quantity import to_mib, to_millicores
 from cluster.request import offered
 from cluster.settings import Settings
 
@@ -30,7 +30,7 @@ class Host:
     ram_mib: int = 0  # allocatable
     cordoned: bool = False
     maintenance: str = ""
-    prefer_no_schedule: bool = False  # it has a PreferNoSchedule taint
+    prefer_no_schedule: bool = False  # it has a taint with this effect
 
     @classmethod
     def of(cls, node: Node, settings: Settings) -> Self:
@@ -43,7 +43,7 @@ class Host:
                 resource: Offer(allocatable.get(resource, 0), count, labelled(labels, resource))
                 for resource, count in capacity.items()
             },
-            cpu=to_milli(status.allocatable.get("cpu", "0")),
+            cpu=to_millicores(status.allocatable.get("cpu", "0")),
             ram_mib=to_mib(status.allocatable.get("memory", "0")),
             cordoned=node.spec.unschedulable,
             maintenance=maintenance(labels),
@@ -52,7 +52,7 @@ class Host:
 
 
 def inventory(host: Host, report: GpuNodeStatus | None, *, stale: bool) -> dict[str, list[Device]]:
-    """The devices behind each resource on offer: the agent's or, failing that, what the labels describe."""
+    """Return the devices behind each resource: the agent's or, failing that, those that labels describe."""
     reported = report.devices if report else []
     found = {}
     for resource, offer in host.offers.items():
@@ -62,13 +62,13 @@ def inventory(host: Host, report: GpuNodeStatus | None, *, stale: bool) -> dict[
 
 
 def _renamed(reported: list[Device], host: Host, offer: Offer) -> list[Device]:
-    """A node's only resource stands for its cards, whatever the plugin called them when they were read."""
+    """Return all reported cards if the node has one resource, whose name may have changed since."""
     whole_cards = not offer.labels.mig and not any(device.parent for device in reported)
     return reported if whole_cards and len(host.offers) == 1 else []
 
 
 def _recounted(devices: list[Device], offer: Offer, stale: bool) -> list[Device]:
-    """When the replica count changes, the Node can show it before the agent says so."""
+    """Return the devices with the Node's replica count, which can change before the agent says so."""
     replicas = offer.labels.replicas
     vouched = not stale and all("replicas" in device.model_fields_set for device in devices)
     # An unhealthy card may have dropped out of the capacity.
@@ -80,7 +80,7 @@ def _recounted(devices: list[Device], offer: Offer, stale: bool) -> list[Device]
 
 
 def _from_labels(resource: str, offer: Offer) -> list[Device]:
-    """Devices with no UUID and no readings. With no labels at all, each unit is taken for a card."""
+    """Return devices with no UUID and no readings. With no labels, each unit counts as a card."""
     labels = offer.labels
     count = min(labels.count or max(offer.capacity // (labels.replicas or 1), 1), _MOST_DEVICES)
     replicas = -(-offer.capacity // count)

@@ -1,28 +1,37 @@
 """The one owner of the extender's state. It does no I/O and never waits, so each call is atomic.
 
-It is only a cache: fed the same pods, nodes and GpuNodes in any order, it gives the same states. Two things
-are its own. A reservation books a pod from the moment that bind accepts it until the watch shows it bound.
-And it remembers what has changed on a node since the agent's last report.
+It is mostly a cache: fed the same pods, nodes and GpuNodes in any order, it gives the same states. It adds
+three things of its own:
+
+- reservations, which count a pod from the moment that bind accepts it until the watch shows it bound;
+- the pods that are expected on a node before that;
+- what has changed on each node since the agent's last report.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from cluster.gpunode import GpuNodeStatus
 from cluster.objects import Node, Pod
 from cluster.settings import Settings
-from extender.ledger._account import NodeFacts, account, proven_peaks
+from extender.ledger._account import account, proven_peaks
+from extender.ledger._expected import ExpectedPods, Why
+from extender.ledger._facts import NodeFacts
 from extender.ledger._host import Host
+from extender.ledger._peaks import WorkloadPeaks
 from extender.ledger._pod import PodInfo, PodRequest
 from extender.ledger._state import NodeState
+from extender.ledger._usage import NamespaceTotals, Usage, by_namespace, usage_by_pod
+from extender.ledger._what_if import WhatIf
 
 
 class Ledger:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.states: dict[str, NodeState] = {}  # by node, as of the last `refresh`
+        self.pending: dict[str, PodInfo] = {}  # pods with no node yet, by UID
+        self.expected = ExpectedPods()
         self.observers: list[Callable[[str], object]] = []  # told the name of each node whose state changes
         self.departures = 0  # GPU pods that have ended, ever
         self.on_edit: Callable[[], object] = lambda: None  # told when `refresh` comes to have work to do
@@ -33,24 +42,23 @@ class Ledger:
         # By key, then node. A pod has several only if it is retried while an earlier bind's fate is unknown.
         self._reserved: dict[str, dict[str, PodInfo]] = {}
         self._retired: set[str] = set()  # holders that we have decided to delete
+        self._peaks = WorkloadPeaks()
+        self._totals = NamespaceTotals()
 
-        self._proven: dict[str, dict[tuple[str, str], int]] = {}  # by node, then workload and model
-        self._members: dict[str, dict[str, str]] = defaultdict(dict)  # by workload: each pod's node, by key
-        self._peaks: dict[str, tuple[tuple[str, int], ...]] = {}  # by workload
-
-        self._dirty: set[str] = set()
+        self._dirty: set[str] = set()  # nodes whose state is out of date
+        self._untotalled: set[str] = set()  # nodes whose part of `_totals` is
         self._next_to_go_stale = math.inf
 
     @classmethod
     def of(
         cls, settings: Settings, nodes: Iterable[Node], pods: Iterable[Pod], reports: dict[str, GpuNodeStatus]
     ) -> "Ledger":
-        """A ledger built from nothing but the cluster's objects. Call `refresh` before reading it."""
+        """Return a ledger built from the cluster's objects alone. Call `refresh` before reading it."""
         ledger = cls(settings)
         for node in nodes:
             ledger.put_host(Host.of(node, settings))
         for pod in pods:
-            if pod.spec.node_name and not pod.finished:
+            if not pod.finished:
                 ledger.put_pod(PodInfo.of(pod, settings))
         for name, report in reports.items():
             ledger.put_report(name, report)
@@ -80,38 +88,40 @@ class Ledger:
             facts.ended.clear()
 
     def drop_report(self, node: str) -> None:
-        """The last readings stay, as stale ones: they are a better guess than an empty card."""
+        """Mark a node's readings as stale. They are kept, being a better guess than an empty card."""
         facts = self._edit(node)
         facts.lapsed = True
         if facts.orphaned or node not in self._hosts:
             facts.report = None
 
     def put_pod(self, pod: PodInfo) -> None:
-        """A pod that has a node."""
-        if self._bound.get(pod.key) == pod:
-            return
-        earlier = self._take(pod.key)
-        self._bound[pod.key] = pod
-        if earlier != [pod]:  # usually it is just as it was reserved, and its node's state stands
-            for booked in earlier:
-                self._leave(booked, for_good=booked.node != pod.node)
-            self._enter(pod)
+        """Add or update a pod that has not finished, whether or not it has a node."""
+        if not pod.node:
+            self._put_pending(pod)
+        elif self._bound.get(pod.key) != pod:
+            earlier = self._take(pod.key)
+            self._bound[pod.key] = pod
+            if earlier != [pod]:  # usually it is just as it was reserved, and its node's state stands
+                for booked in earlier:
+                    self._leave(booked, for_good=booked.node != pod.node)
+                self._enter(pod)
 
     def drop_pod(self, key: str) -> None:
-        """A pod that has finished or is gone."""
+        """Remove a pod that has finished or is gone."""
         self._retired.discard(key)
         for booked in self._take(key):
             self._leave(booked, for_good=True)
             self.departures += bool(booked.request.gpus) and not booked.is_holder
-            if self._lists(booked):
-                self._facts[booked.node].ended.add(booked.uid)
+            if (facts := self._facts[booked.node]).report_lists(booked):
+                facts.ended.add(booked.uid)
 
     # What the extender decides.
 
     def reserve(self, pod: PodInfo) -> None:
-        """Books a pod on `tenant.node`, in place of any reservation that it has there."""
+        """Count a pod on `pod.node`, in place of any reservation that it has there."""
         if pod.key in self._bound:
             return
+        self.expected.remove(pod.key, Why.CHOSEN)
         reservations = self._reserved.setdefault(pod.key, {})
         if (earlier := reservations.get(pod.node)) is not None:
             self._leave(earlier, for_good=False)
@@ -119,20 +129,25 @@ class Ledger:
         self._enter(pod)
 
     def release(self, key: str, node: str) -> None:
-        """Ends a reservation, if it still stands."""
+        """End a reservation, if it still stands."""
         if (pod := self._reserved.get(key, {}).pop(node, None)) is not None:
             self._leave(pod, for_good=True)
             if not self._reserved[key]:
                 del self._reserved[key]
                 self._retired.discard(key)
 
+    def expect_bind(self, pod: PodInfo, node: str, now: float) -> None:
+        """Note that the scheduler has chosen a node for a pod, so that the next pods allow for it."""
+        if not self._places_of(pod.key):
+            self.expected.add(pod, node, Why.CHOSEN, now)
+
     def retire(self, holder: str) -> None:
-        """Keeps new pods off a holder's card from now on, so that it can be deleted."""
+        """Keep new pods off a holder's card from now on, so that the holder can be deleted."""
         self._retired.add(holder)
         self._enter_again(holder)
 
     def reinstate_holders(self) -> None:
-        """For a new term as leader: another may have given pods to a holder that we failed to delete."""
+        """Undo every `retire`. Another leader may have given pods to a holder that we failed to delete."""
         while self._retired:
             self._enter_again(self._retired.pop())
 
@@ -140,7 +155,10 @@ class Ledger:
         self._edit(node).holder_failed = failed
 
     def mark_unreported_uncertain(self) -> None:
-        """For after a list, which doesn't show who came and went while unreported pods were being placed."""
+        """Assume that each pod that the agent has yet to report may be on any card.
+
+        Call this after a relist: we may have missed events that changed the device plugin's choice.
+        """
         for name, facts in self._facts.items():
             facts.uncertain = set(facts.pods)
             if name in self.states and any(pool.unreported for pool in self.states[name].pools.values()):
@@ -149,8 +167,9 @@ class Ledger:
     # Reading.
 
     def refresh(self, now: float) -> None:
-        """Brings `states` up to date."""
+        """Bring `states` and `expected` up to date."""
         rules = self.settings.placement
+        self.expected.expire(now)
         if now > self._next_to_go_stale:
             fresh = {
                 name: self._facts[name].fresh_until(rules) for name, s in self.states.items() if not s.stale
@@ -159,24 +178,45 @@ class Ledger:
             self._next_to_go_stale = min(
                 (until for until in fresh.values() if now <= until), default=math.inf
             )
-        self._learn_peaks()
+        if self._dirty:  # peaks come first, as a peak on one node is an estimate on others
+            peaks = {node: proven_peaks(self._facts[node], rules) for node in self._dirty}
+            self._dirty |= self._peaks.update(peaks)
         while self._dirty:
             self._restate(self._dirty.pop(), now)
 
     def request_with_peaks(self, pod: PodInfo) -> PodRequest:
-        """A pod's ask, with what is known of its workload."""
-        peaks = self._peaks.get(pod.workload)
+        """Return a pod's request, with its workload's known peaks filled in."""
+        peaks = self._peaks.of(pod.workload)
         return replace(pod.request, peaks=peaks) if peaks else pod.request
 
-    def without(
-        self, node: str, keys: Collection[str], now: float, beside: Iterable[PodInfo] = ()
-    ) -> NodeState:
-        """What a node's state would be once these pods were gone, and those `beside` had come."""
-        facts = self._facts[node]
-        staying = {pod.key: pod for pod in beside if pod.request.gpus}
-        staying |= {key: pod for key, pod in facts.pods.items() if key not in keys}
-        imagined = replace(facts, pods=staying, ended={*facts.ended, *keys}, uncertain=set(staying))
-        return account(imagined, self.request_with_peaks, self.settings.placement, now)
+    def state_if(self, what_if: WhatIf, node: str, now: float) -> NodeState:
+        """Return the state that a node would have after a change, free CPU and RAM included."""
+        if (facts := self._facts_if(what_if, node)) is None:
+            return self.states[node]
+        return account(facts, self.request_with_peaks, self.settings.placement, now)
+
+    def usage_on(self, node: str) -> list[tuple[PodInfo, Usage]]:
+        """Return the GPU memory that each of a node's pods reserves and uses."""
+        state = self.states.get(node)
+        return usage_by_pod(state, self.pods(node), self.request_with_peaks) if state else []
+
+    def usage(self) -> Mapping[str, Usage]:
+        """Return the GPU memory that each namespace reserves and uses, reservations included."""
+        while self._untotalled:
+            node = self._untotalled.pop()
+            self._totals.put(node, by_namespace(self.usage_on(node)))
+        return self._totals.totals
+
+    def usage_if(self, what_if: WhatIf, namespace: str, now: float) -> Usage:
+        """Return the GPU memory that a namespace would reserve and use after a change."""
+        total = self.usage().get(namespace, Usage())
+        removed = (pod for key in what_if.removed for pod in self._places_of(key))
+        for node in {pod.node for pod in (*removed, *what_if.added) if pod.namespace == namespace}:
+            if (facts := self._facts_if(what_if, node)) is not None:
+                state = account(facts, self.request_with_peaks, self.settings.placement, now)
+                after = by_namespace(usage_by_pod(state, facts.pods.values(), self.request_with_peaks))
+                total += after.get(namespace, Usage()) - self._totals.on_node(node, namespace)
+        return total
 
     def has_host(self, name: str) -> bool:
         return name in self._hosts
@@ -188,16 +228,18 @@ class Ledger:
         return self._reserved.get(key, {}).get(node)
 
     def reserved_on(self, key: str) -> Collection[str]:
+        """Return the nodes where a pod has a reservation."""
         return self._reserved.get(key, {}).keys()
 
     def reservations(self) -> Iterator[PodInfo]:
         return (pod for by_node in self._reserved.values() for pod in by_node.values())
 
     def pods(self, node: str) -> Collection[PodInfo]:
-        """A node's GPU pods, reserved ones included."""
+        """Return a node's GPU pods, reserved ones included."""
         return self._facts[node].pods.values() if node in self._facts else ()
 
     def _edit(self, node: str) -> NodeFacts:
+        """Return a node's facts for changing, and mark its state as out of date."""
         if not self._dirty:
             self.on_edit()
         self._dirty.add(node)
@@ -205,70 +247,61 @@ class Ledger:
             self._facts[node] = NodeFacts(Host(node))
         return self._facts[node]
 
+    def _facts_if(self, what_if: WhatIf, node: str) -> NodeFacts | None:
+        """Return a node's facts after a change, or None if the change doesn't touch the node."""
+        removed = {key: pod for key in what_if.removed if (pod := self._place_on(key, node))}
+        added = {
+            pod.key: pod
+            for pod in what_if.added
+            if pod.node == node and (pod.key in removed or not self._place_on(pod.key, node))
+        }
+        return self._facts[node].changed(removed.values(), added.values()) if removed or added else None
+
+    def _places_of(self, key: str) -> list[PodInfo]:
+        """Return a pod as it is bound, or else once for each node where it is reserved."""
+        bound = self._bound.get(key)
+        return [bound] if bound else list(self._reserved.get(key, {}).values())
+
+    def _place_on(self, key: str, node: str) -> PodInfo | None:
+        return next((pod for pod in self._places_of(key) if pod.node == node), None)
+
+    def _put_pending(self, pod: PodInfo) -> None:
+        self.pending[pod.uid] = pod
+        if pod.nominated_node and pod.request.gpus:
+            self.expected.add(pod, pod.nominated_node, Why.NOMINATED)
+        else:
+            self.expected.remove(pod.key, Why.NOMINATED)
+
     def _take(self, key: str) -> list[PodInfo]:
-        bound = self._bound.pop(key, None)
-        return [*self._reserved.pop(key, {}).values(), *([bound] if bound else [])]
+        """Remove a pod from every index, and return its places. They still count on their nodes."""
+        places = self._places_of(key)
+        for index in (self.pending, self._reserved, self._bound):
+            index.pop(key, None)
+        self.expected.remove(key)
+        return places
 
     def _enter(self, pod: PodInfo) -> None:
-        facts = self._edit(pod.node)
-        facts.requested_cpu += pod.request.cpu
-        facts.requested_ram_mib += pod.request.ram_mib
-        if pod.request.gpus:
-            facts.pods[pod.key] = replace(pod, leaving=True) if pod.key in self._retired else pod
-        else:
-            facts.others.add(pod.uid)
-        if pod.workload:
-            self._members[pod.workload][f"{pod.key}@{pod.node}"] = pod.node
+        self._edit(pod.node).add(replace(pod, leaving=True) if pod.key in self._retired else pod)
+        self._peaks.add(pod)
 
     def _enter_again(self, key: str) -> None:
-        for pod in filter(None, (self._bound.get(key), *self._reserved.get(key, {}).values())):
+        for pod in self._places_of(key):
             self._leave(pod, for_good=False)
             self._enter(pod)
 
     def _leave(self, pod: PodInfo, *, for_good: bool) -> None:
         facts = self._edit(pod.node)
-        facts.requested_cpu -= pod.request.cpu
-        facts.requested_ram_mib -= pod.request.ram_mib
-        facts.pods.pop(pod.key, None)
-        facts.others.discard(pod.uid)
-        if pod.workload:
-            del self._members[pod.workload][f"{pod.key}@{pod.node}"]
-            if not self._members[pod.workload]:
-                del self._members[pod.workload]
+        facts.remove(pod)
+        self._peaks.remove(pod)
         if for_good and pod.request.gpus.resources:
             # Its replicas came free before or after the plugin placed the unreported pods. We can't tell.
             facts.uncertain = set(facts.pods)
 
-    def _lists(self, pod: PodInfo) -> bool:
-        report = self._facts[pod.node].report
-        return report is not None and any(use.uid == pod.uid for d in report.devices for use in d.pods)
-
-    def _learn_peaks(self) -> None:
-        """A workload's peak on one node is a charge on others, so this goes before any state is rebuilt."""
-        changed = set[str]()
-        for node in self._dirty:
-            proven, before = (
-                proven_peaks(self._facts[node], self.settings.placement),
-                self._proven.pop(node, {}),
-            )
-            changed.update(workload for (workload, _), _ in proven.items() ^ before.items())
-            if proven:
-                self._proven[node] = proven
-        for workload in changed:
-            nodes, by_model = set(self._members.get(workload, {}).values()), dict[str, int]()
-            for node in nodes:
-                for (owner, model), peak in self._proven.get(node, {}).items():
-                    if owner == workload:
-                        by_model[model] = max(by_model.get(model, 0), peak)
-            peaks = tuple(sorted(by_model.items()))
-            if peaks != self._peaks.pop(workload, ()):
-                self._dirty |= nodes
-            if peaks:
-                self._peaks[workload] = peaks
-
     def _restate(self, node: str, now: float) -> None:
+        """Work out a node's state again, and tell the observers if it has changed."""
         facts, rules = self._facts[node], self.settings.placement
         if node in self._hosts or facts.pods:
+            self._untotalled.add(node)
             state = account(facts, self.request_with_peaks, rules, now)
             if not state.stale:
                 self._next_to_go_stale = min(self._next_to_go_stale, facts.fresh_until(rules))
@@ -276,6 +309,8 @@ class Ledger:
                 return
             self.states[node] = state
         else:
+            self._untotalled.discard(node)
+            self._totals.put(node, {})
             if facts.report is None and not facts.others:
                 del self._facts[node]
             if self.states.pop(node, None) is None:

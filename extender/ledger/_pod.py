@@ -9,24 +9,23 @@ from cluster.objects import Pod
 from cluster.policy import Policy, PolicyError
 from cluster.request import GpuRequest, ResourceCount, gpu_request, host_request
 from cluster.settings import Settings
-from extender.fit._reasons import Reason
 
 _NO_POLICY = Policy()
 
 
 @dataclass(frozen=True, slots=True)
 class PodRequest:
-    """What a pod asks for. Pods with equal asks fit the same nodes and rank them alike."""
+    """What a pod asks for. Pods with equal requests pass the same node rules, and rank nodes alike."""
 
     gpus: GpuRequest
     policy: Policy = _NO_POLICY
     cpu: int = 0  # millicores
     ram_mib: int = 0
     malformed: bool = False  # part of its policy can't be read, so it can't have passed the webhook
-    peaks: tuple[tuple[str, int], ...] = ()  # its workload's known peak by model: see Ledger.informed
+    peaks: tuple[tuple[str, int], ...] = ()  # its workload's peak MiB by model: `Ledger.request_with_peaks`
 
     def expected(self, model: str, card_mib: int) -> int | None:
-        """Its size on such a card, else its workload's known peak there, else None."""
+        """Return its size in MiB on such a card, else its workload's known peak there, else None."""
         if (size := self.policy.size_on(card_mib)) is not None:
             return size
         return next((peak for known, peak in self.peaks if known == model), None)
@@ -44,11 +43,14 @@ class PodInfo:
     awaited_holder: str = ""  # until that is known, the holder whose card it will get
     is_holder: bool = False
     leaving: bool = False  # terminating: it holds its memory, but may let go at any moment
-    started: float | None = None
+    started: float | None = None  # when the kubelet accepted it or, before that, when it was created
+    priority: int = 0
+    nominated_node: str = ""  # where it has preempted pods, while it has no node
+    unschedulable: bool = False  # gpupack's scheduler has tried it, and found no node
 
     @property
     def key(self) -> str:
-        """A holder is booked before it is created, so it goes by its name, which is never used twice."""
+        """Return its UID or, for a holder, its unique name: a holder is reserved before it has a UID."""
         return self.name if self.is_holder else self.uid
 
     @classmethod
@@ -56,6 +58,8 @@ class PodInfo:
         meta, request = pod.metadata, _request(pod, settings)
         card = meta.annotations.get(names.CARDS, "") if request.gpus.pinned else ""
         started = pod.status.start_time or meta.creation_timestamp
+        scheduled = pod.status.condition("PodScheduled")
+        is_ours_to_place = not pod.spec.node_name and pod.spec.scheduler_name == settings.scheduler_name
         return cls(
             namespace=sys.intern(meta.namespace),
             name=meta.name,
@@ -67,11 +71,14 @@ class PodInfo:
             is_holder=is_holder(pod, settings),
             leaving=meta.deletion_timestamp is not None,
             started=started.timestamp() if started else None,
+            priority=pod.spec.priority,
+            nominated_node="" if pod.spec.node_name else pod.status.nominated_node_name,
+            unschedulable=is_ours_to_place and scheduled is not None and scheduled.reason == "Unschedulable",
         )
 
     @classmethod
     def holder(cls, name: str, node: str, settings: Settings) -> Self:
-        """A holder that is about to be created."""
+        """Return a holder pod that is about to be created."""
         return cls(
             settings.namespace,
             name,
@@ -82,24 +89,8 @@ class PodInfo:
         )
 
 
-@dataclass(frozen=True, slots=True)
-class Pending:
-    """A pod that has no node yet."""
-
-    pod: PodInfo
-    priority: int
-    turned_away: bool  # its condition says that an extender, perhaps an earlier one, refused it
-    nominated: str = ""  # the node where it has preempted pods
-
-    @classmethod
-    def of(cls, pod: Pod, info: PodInfo) -> Self:
-        scheduled = pod.status.condition("PodScheduled")
-        turned_away = scheduled is not None and any(reason.text in scheduled.message for reason in Reason)
-        return cls(info, pod.spec.priority, turned_away, pod.status.nominated_node_name)
-
-
 def is_checked(request: PodRequest) -> bool:
-    """The scheduler alone places CPU pods, and those that ask to be left alone."""
+    """Return whether gpupack has a say in placing a pod. It has none for CPU pods and ignored ones."""
     return bool(request.gpus) and (request.gpus.pinned or not request.policy.ignore)
 
 
@@ -109,20 +100,23 @@ def is_holder(pod: Pod, settings: Settings) -> bool:
 
 def _request(pod: Pod, settings: Settings) -> PodRequest:
     gpus = gpu_request(pod.spec, settings.resource_names)
-    cpu, memory = host_request(pod.spec)
+    cpu, ram_mib = host_request(pod.spec)
     if not gpus:
-        return PodRequest(gpus, _NO_POLICY, cpu, memory)
+        return PodRequest(gpus, _NO_POLICY, cpu, ram_mib)
     try:
-        return PodRequest(gpus, Policy.parse(pod.metadata.annotations), cpu, memory)
+        return PodRequest(gpus, Policy.parse(pod.metadata.annotations), cpu, ram_mib)
     except PolicyError:
         # It may be running already, and then whatever size can be read must still be charged.
         return PodRequest(
-            gpus, Policy.parse(pod.metadata.annotations, lenient=True), cpu, memory, malformed=True
+            gpus, Policy.parse(pod.metadata.annotations, lenient=True), cpu, ram_mib, malformed=True
         )
 
 
 def _workload(pod: Pod) -> str:
-    """One controller can own pods of several roles, so the images and GPU counts must match too."""
+    """Return a key shared by pods with the same controller, images and limits; "" with no controller.
+
+    The controller alone is not enough, since one can own pods of several roles.
+    """
     if (owner := pod.metadata.controller) is None:
         return ""
     roles = (f"{c.name}={c.image}{sorted(c.resources.limits.items())}" for c in pod.spec.containers)

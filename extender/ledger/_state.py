@@ -1,12 +1,13 @@
-"""One node's page of the ledger: immutable, and worked out afresh whenever anything on the node changes.
+"""What is free and taken on one node. Immutable, and worked out again whenever the node changes.
 
-Memory is in whole MiB throughout.
+`memory` is GPU memory, in whole MiB. The node's own memory is `ram`.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from cluster.gpunode import PodUse
 from cluster.policy import Sharing
 from extender.ledger._host import Host
 from extender.ledger._pod import PodInfo
@@ -16,12 +17,22 @@ Basis = Literal["size", "peak", "workload's peak", "share"]
 
 @dataclass(frozen=True, slots=True)
 class Charge:
-    """What one pod is taken to need on one card, and where that figure comes from."""
+    """The MiB counted for one pod on one card, and where that figure comes from."""
 
     pod: PodInfo
     replicas: int  # 0 for a pinned pod
     mib: int
     basis: Basis
+    reading: PodUse | None = None  # the agent's entry for the pod on this card, once it has one
+    warmed_up: bool = False  # it has used the card for long enough that its peak can be trusted
+
+    @property
+    def used_mib(self) -> int | None:
+        return self.reading.used_mib if self.reading else None
+
+    @property
+    def peak_mib(self) -> int | None:
+        return self.reading.peak_mib if self.reading else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +49,7 @@ class Card:
     measured: bool  # its memory in use is known
     load: int | None  # utilization, plus the `compute` that its pods have yet to show
     charges: tuple[Charge, ...]
-    stray: int  # use that belongs to no pod, less the allowance
+    stray: int  # MiB in use that no charge covers, less the allowance
     free: int  # negative if over-committed; means nothing if `memory` is unknown
     holder: str  # the holder pod that keeps it for pinned pods
 
@@ -47,7 +58,7 @@ class Card:
     leaving: int  # of those, by pods that are terminating
     unknown_pods: int  # by pods that the agent lists and we don't know
 
-    # What each replica of the pool's unreported pods would add if it were here, largest first.
+    # The MiB that each replica of the pool's unreported pods would add if it were here, largest first.
     incoming: tuple[float, ...]
     uncertain: tuple[float, ...]
 
@@ -61,8 +72,14 @@ class Card:
 
     @property
     def declared(self) -> int:
-        """The sum of its pods' sizes."""
+        """Return the sum of its pods' sizes, in MiB."""
         return sum(charge.pod.request.policy.size_on(self.memory or 0) or 0 for charge in self.charges)
+
+    @property
+    def overbooked(self) -> bool:
+        """Return whether its pods' sizes alone exceed its memory. `free` can be negative without that."""
+        # A charge is never below its size, so a card with memory free needs no adding up.
+        return self.memory is not None and self.free < 0 and self.declared > self.memory
 
     @property
     def pinned(self) -> tuple[PodInfo, ...]:
@@ -103,6 +120,11 @@ class NodeState:
     @property
     def name(self) -> str:
         return self.host.name
+
+    def is_contested(self, card: Card) -> bool:
+        """Return whether a card with pinned pods has lost its holder, and been given to another pod."""
+        taken = (charge.replicas and not charge.pod.is_holder for charge in card.charges)
+        return card.uuid in self.unheld and card.sharing == "none" and any(taken)
 
     @property
     def cards(self) -> Iterator[Card]:

@@ -5,8 +5,8 @@ has the last word on only as many nodes as the caller takes.
 """
 
 import heapq
-from collections.abc import Callable, Collection, Container, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice, repeat
 
@@ -15,10 +15,10 @@ import numpy as np
 from cluster.policy import Policy
 from cluster.request import GpuRequest
 from extender.fit._cache import FitCache
-from extender.fit._node_rules import Option, Verdict
-from extender.fit._reasons import Reason
+from extender.fit._room import Option
+from extender.ledger._expected import Expected, Why
 from extender.ledger._ledger import Ledger
-from extender.ledger._pod import PodInfo, PodRequest, is_checked
+from extender.ledger._pod import PodRequest, is_checked
 from extender.ledger._state import NodeState
 from extender.scoring._cost import BLIND, CROWDED, Hardware, costs
 from extender.scoring._demand import WINDOW, Mix
@@ -27,18 +27,12 @@ from extender.scoring._gap_value import Floats
 from extender.scoring._table import Ints, Stock
 from extender.scoring._weights import Prices, Take, price
 
-FORESIGHT_SECONDS = 5.0  # how long a bind may take to follow the scheduler's choice
-
 _GROWTH = 1.25  # the mix is priced again once it, or the cluster, has changed by this factor
 _LEADERS = (10, 9, 8, 7, 6)  # one node to a score, since the scheduler would break a tie at random
 _FIELD = ((11, 5), (48, 4), (192, 3), (768, 2), (None, 1))  # then so many nodes get each score
 
 
-@dataclass(frozen=True, slots=True)
-class _Forecast:
-    request: PodRequest
-    node: str
-    until: float
+NodeFilter = Callable[[Iterable[str]], Iterator[str]]  # such as `Check.passing`
 
 
 class Placer:
@@ -48,46 +42,46 @@ class Placer:
         self.mix = Mix()
         self.prices = price([], [], [])
         self._ledger = ledger
-        self._cache = FitCache(ledger)
+        self.fit_cache = FitCache(ledger)
         self._stock = Stock(ledger.settings.placement.allocation_policy)
         self._hardware = Hardware.of([])
         self._priced_for = 0, 0  # kinds and cards
         self._departed, self._turnover = ledger.departures, 0.0  # as of the last lesson
         self._take = lru_cache(maxsize=256)(self._take_of)
-        self._forecasts: dict[str, _Forecast] = {}  # by the pod's key
         self._last_order: tuple[object, tuple[Ints, Floats]] | None = None  # prioritize follows filter
         self._changed = set(ledger.states)
         ledger.observers.append(self._changed.add)
+        ledger.expected.observers.append(self._expectation_changed)
 
-    def verdict(self, request: PodRequest, node: str) -> Verdict:
-        return self._cache.verdict(request, node)
+    def rank(
+        self, request: PodRequest, among: Container[str], passing: NodeFilter | None = None
+    ) -> Iterator[str]:
+        """Yield the nodes that pass, best first. Take what is needed before the ledger next changes.
 
-    def sift(self, request: PodRequest, nodes: Sequence[str]) -> tuple[list[str], dict[str, Reason]]:
-        """The nodes that the pod fits, and why not for the rest."""
-        refused = self._cache.refusals(request, nodes)
-        return [node for node in nodes if node not in refused], refused
-
-    def rank(self, request: PodRequest, among: Container[str]) -> Iterator[str]:
-        """Every node that the pod fits, best first. Take what is needed before the ledger next changes."""
-        order, _ = self._order(request)
-        return self._cache.fitting(request, self._named(order, among))
-
-    def short_list(self, request: PodRequest, among: Container[str]) -> list[str]:
-        """The best node. If that has a PreferNoSchedule taint, then also the best one that hasn't.
-
-        The scheduler knows what the pod tolerates, so it chooses between those two. The list may be empty if
-        no node will have room once the foreseen pods have come: `sift` then has to try them all anyway.
+        By default a node passes if the pod fits it by the node rules alone.
         """
+        order, _ = self._order(request)
+        return (passing or partial(self.fit_cache.fitting, request))(self._named(order, among))
+
+    def short_list(
+        self, request: PodRequest, among: Container[str], passing: NodeFilter | None = None
+    ) -> list[str]:
+        """Return the best node that passes and, if it has a PreferNoSchedule taint, the best that hasn't.
+
+        The scheduler knows what the pod tolerates, so it chooses between those two. The list is empty if no
+        node will have room once the expected pods have come, although the pod may pass the check on some.
+        """
+        passing = passing or partial(self.fit_cache.fitting, request)
         order, cost = self._order(request)
         roomy = cost[(cost != CROWDED) & (cost != CROWDED + BLIND)]
         hopeful = order[: (cost <= roomy.max(initial=-np.inf)).sum()]
-        best = list(islice(self._cache.fitting(request, self._named(hopeful, among)), 1))
+        best = list(islice(passing(self._named(hopeful, among)), 1))
         if best and self._ledger.states[best[0]].host.prefer_no_schedule:
             states = self._ledger.states
             welcome = {
                 node for node, state in states.items() if node in among and not state.host.prefer_no_schedule
             }
-            best += islice(self.rank(request, welcome), 1)
+            best += islice(self.rank(request, welcome, passing), 1)
         return best
 
     def scores(self, request: PodRequest, nodes: Collection[str]) -> dict[str, int]:
@@ -99,7 +93,7 @@ class Placer:
         seen = int((cost < BLIND - CROWDED).sum())
         for tier in (order[:seen], order[seen:]):
             queue = self._named(tier, scores)
-            if leaders := list(islice(self._cache.fitting(request, queue), len(_LEADERS))):
+            if leaders := list(islice(self.fit_cache.fitting(request, queue), len(_LEADERS))):
                 scores.update(zip(leaders, _LEADERS, strict=False))
                 for count, score in _FIELD:
                     scores.update(zip(islice(queue, count), repeat(score)))
@@ -122,19 +116,10 @@ class Placer:
         cost = {found[place][1]: each for place, each in zip(*self._costs(request, table), strict=True)}
         return min(options, key=lambda option: (cost.get(option.holder, CROWDED), option.spare))
 
-    def foresee(self, pod: PodInfo, node: str, now: float) -> None:
-        """The scheduler goes on to the next pod before it binds this one. Rank as if it were there."""
-        self._forecasts[pod.key] = _Forecast(
-            self._ledger.request_with_peaks(pod), node, now + FORESIGHT_SECONDS
-        )
-        self._changed.add(node)
-
     def refresh(self, now: float, deciding: str = "") -> None:
-        """Brings the ledger and the ranking up to date. A pod that is being decided on is not foreseen."""
+        """Bring the ledger and the ranking up to date, without the pod whose key is `deciding`."""
+        self._ledger.expected.remove(deciding, Why.CHOSEN)
         self._ledger.refresh(now)
-        for key, forecast in list(self._forecasts.items()):
-            if key == deciding or now > forecast.until:
-                self._changed.add(self._forecasts.pop(key).node)
         self.restock()
 
     def restock(self) -> None:
@@ -142,11 +127,8 @@ class Placer:
         if not self._changed:
             return
         foreseen: dict[str, list[PodRequest]] = {}
-        for key, forecast in list(self._forecasts.items()):
-            if self._ledger.bound(key) or self._ledger.reserved_on(key):
-                self._changed.add(self._forecasts.pop(key).node)
-            else:
-                foreseen.setdefault(forecast.node, []).append(forecast.request)
+        for entry in self._ledger.expected.of(Why.CHOSEN):
+            foreseen.setdefault(entry.node, []).append(self._ledger.request_with_peaks(entry.pod))
         for node in sorted(self._changed):  # ties go to the lowest number, so number them in a fixed order
             if (state := self._ledger.states.get(node)) is None:
                 self._stock.drop(node)
@@ -174,6 +156,10 @@ class Placer:
             self._departed = self._ledger.departures
         counts = [supply[number] for number in range(len(kinds))]
         return partial(price, self.mix.summary(), kinds, counts, self._turnover)
+
+    def _expectation_changed(self, entry: Expected) -> None:
+        if entry.why is Why.CHOSEN:  # the ranking counts such pods as if they were there
+            self._changed.add(entry.node)
 
     def _named(self, numbers: Ints, among: Container[str]) -> Iterator[str]:
         return filter(among.__contains__, map(self._stock.names.__getitem__, numbers.tolist()))

@@ -11,6 +11,7 @@ from cluster import names
 from cluster.api import TIMEOUT, Api, ApiError
 from cluster.errors import GpupackError
 from cluster.objects import Pod
+from extender._interfaces import Clock
 from extender.fit._reasons import Reason
 from extender.holders._writer import HolderWriter
 from extender.ledger._ledger import Ledger
@@ -31,7 +32,7 @@ _SETTLED_SECONDS = TIMEOUT + 2  # by then a write that we gave up on has landed,
 
 
 class BindError(GpupackError):
-    """The scheduler shows it on the pod, and tries again after its back-off."""
+    """A bind that failed. The scheduler shows the message on the pod, and tries again after its back-off."""
 
 
 class NoLongerFitsError(BindError):
@@ -50,15 +51,17 @@ class Binder:
         leadership: Leadership,
         holders: HolderWriter,
         notices: Notices,
+        clock: Clock = time.time,
     ) -> None:
         self._api, self._ledger, self._placer, self._mirror = api, ledger, placer, mirror
         self._leadership, self._holders, self._notices = leadership, holders, notices
+        self._clock = clock
         self._busy: set[str] = set()  # the UIDs of the pods being bound just now
         self._doubtful: dict[tuple[str, str], Booking] = {}  # by key and node: binds that may yet land
         self._sweep_at: dict[tuple[str, str], float] = {}  # likewise: when to check each reservation
 
     async def bind(self, namespace: str, name: str, uid: str, node: str) -> None:
-        """Raises BindError or ApiError."""
+        """Bind a pod to a node, if it still fits there. Raises BindError or ApiError."""
         if not await self._leadership.confirm():
             raise BindError(
                 "this extender is standing by: its host doesn't hold the Lease, or is catching up"
@@ -81,7 +84,7 @@ class Binder:
             self._sweep_at.pop((pod.key, node), None)
 
     async def run(self) -> NoReturn:
-        """Ends the reservations that the watch will never settle: lost writes, and missed events."""
+        """Check old reservations against the API server, and release those whose pod was not bound."""
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             now, standing = time.monotonic(), {(t.key, t.node): t for t in self._ledger.reservations()}
@@ -102,9 +105,9 @@ class Binder:
             self._ledger.release(*place)
 
     async def _find(self, namespace: str, name: str, uid: str) -> PodInfo:
-        """Bind carries no pod, so it comes from the watch or, if that is behind, from the API server."""
-        if (pending := self._mirror.pending.get(uid)) is not None:
-            return pending.pod
+        """Return the pod that a bind names: from the watch or, if that is behind, from the API server."""
+        if (pending := self._ledger.pending.get(uid)) is not None:
+            return pending
         pod = await self._api.get(Pod, name, namespace=namespace)
         if pod is None or pod.finished or (uid and pod.metadata.uid != uid):
             raise BindError(f"pod {namespace}/{name} is gone")
@@ -143,7 +146,7 @@ class Binder:
         self._notices.placed(booking, message)
 
     async def _reserve(self, pod: PodInfo, node: str) -> tuple[Booking, PodInfo]:
-        booking = book(self._ledger, self._placer, pod, node, time.time())
+        booking = book(self._ledger, self._placer, pod, node, self._clock())
         if isinstance(booking, Reason):
             raise NoLongerFitsError(node, booking)
         if not pod.request.gpus.pinned:
@@ -160,7 +163,7 @@ class Binder:
             if booking.new_holder is not None:
                 await self._holders.create(booking.new_holder)
             async with asyncio.timeout(seconds):
-                while (pinned := pin(self._ledger, pod, time.time())) is None:  # noqa: ASYNC110
+                while (pinned := pin(self._ledger, pod, self._clock())) is None:  # noqa: ASYNC110
                     await asyncio.sleep(_POLL_SECONDS)
         except ApiError as error:
             raise BindError(f"can't create a holder pod on {pod.node}: {error}") from None
@@ -173,7 +176,7 @@ class Binder:
         return pinned
 
     async def _post(self, pod: PodInfo, node: str, annotations: dict[str, str]) -> None:
-        """Writes the node and the annotations at once. An ApiError that is `refused` means never bound."""
+        """Write the node and the annotations at once. An ApiError that is `refused` means never bound."""
         binding = {
             "apiVersion": "v1",
             "kind": "Binding",
@@ -191,7 +194,7 @@ class Binder:
                 raise
 
     async def _node_of(self, info: PodInfo) -> str:
-        """Where the API server has this pod running, or "" if nowhere."""
+        """Return the node that the API server has for this pod, or "" if it has none or has ended."""
         try:
             pod = await self._api.get(Pod, info.name, namespace=info.namespace)
         except ApiError as error:

@@ -1,11 +1,12 @@
 """Bind's decision: check that the pod still fits and reserve its place, in one step. No I/O."""
 
-import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from extender.fit._node_rules import Option
+from extender.fit._check import Check
 from extender.fit._reasons import Reason
+from extender.fit._room import Option
+from extender.holders._planner import reserve_holder
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo
 from extender.ledger._state import NodeState
@@ -21,9 +22,9 @@ class Booking:
 
 
 def book(ledger: Ledger, placer: Placer, pod: PodInfo, node: str, now: float) -> Reason | Booking:
-    ledger.refresh(now)
-    request = ledger.request_with_peaks(pod)
-    verdict = placer.verdict(request, node)
+    """Reserve a pod's place on a node if it still passes the check, or return the reason why not."""
+    check = Check(ledger, pod, now)
+    request, verdict = check.request, check.verdict(node)
     if isinstance(verdict, Reason):
         return verdict
     before = ledger.states[node]
@@ -34,13 +35,15 @@ def book(ledger: Ledger, placer: Placer, pod: PodInfo, node: str, now: float) ->
         holder = reserve_holder(ledger, node)
         awaited_holder = holder.name
     # Even a held card is booked by its holder's name, so that one path leads from holder to card.
-    pod = replace(pod, node=node, card="", awaited_holder=awaited_holder)
+    pod = replace(
+        pod, node=node, card="", awaited_holder=awaited_holder, nominated_node="", unschedulable=False
+    )
     ledger.reserve(pod)
     return Booking(pod, option, before, holder)
 
 
 def _without_needless_holder(options: Sequence[Option], node: NodeState) -> Sequence[Option]:
-    """A holder with no pods is as good as a new one, or a run of short jobs would hold every card."""
+    """Drop the option of a new holder if one has no pods, or a run of short jobs would hold every card."""
     idle = {card.holder for card in node.cards if card.holder and not card.pinned}
     idle.update(starting.holder for starting in node.starting_holders if not starting.pods)
     if any(option.holder in idle for option in options):
@@ -48,14 +51,8 @@ def _without_needless_holder(options: Sequence[Option], node: NodeState) -> Sequ
     return options
 
 
-def reserve_holder(ledger: Ledger, node: str) -> PodInfo:
-    holder = PodInfo.holder(f"gpupack-holder-{secrets.token_hex(6)}", node, ledger.settings)
-    ledger.reserve(holder)
-    return holder
-
-
 def pin(ledger: Ledger, pod: PodInfo, now: float) -> Reason | PodInfo | None:
-    """Moves a reservation from its holder to that holder's card. None while the card is not known."""
+    """Move a reservation from its holder to that holder's card. Return None while the card is not known."""
     ledger.refresh(now)
     if not ledger.has_host(pod.node):
         return Reason.UNKNOWN_NODE

@@ -17,6 +17,7 @@ from cluster.api import Api, ApiError
 from cluster.objects import Lease
 from cluster.serve import together
 from cluster.watch import Watch
+from extender._interfaces import Clock
 
 log = logging.getLogger(__name__)
 
@@ -28,12 +29,16 @@ Term = tuple[int, datetime | None]
 
 
 class Leadership:
-    """With no Lease to follow, it always leads."""
+    """Follows a Lease. With none to follow, this extender always leads."""
 
     def __init__(
-        self, api: Api, lease: tuple[str, str] | None, catch_up: Callable[[], Awaitable[None]]
+        self,
+        api: Api,
+        lease: tuple[str, str] | None,
+        catch_up: Callable[[], Awaitable[None]],
+        clock: Clock = time.time,
     ) -> None:
-        self._api, self._name, self._catch_up = api, lease, catch_up
+        self._api, self._name, self._catch_up, self._clock = api, lease, catch_up, clock
         self._host = socket.gethostname()
         self._lease = Lease()
         self._handovers = 0
@@ -41,11 +46,11 @@ class Leadership:
 
     @property
     def active(self) -> bool:
-        """Ask just before every write."""
+        """Return whether this extender may write. Ask just before every write."""
         return self._name is None or ((term := self._term()) is not None and term == self._caught_up_for)
 
     async def confirm(self) -> bool:
-        """Like `active`, but allows for a scheduler that has won the Lease a moment ago."""
+        """Return `active`, first waiting briefly in case our scheduler won the Lease a moment ago."""
         if self._name is None or self.active:
             return True
         namespace, name = self._name
@@ -74,7 +79,7 @@ class Leadership:
         self._lease = lease
 
     def _term(self) -> Term | None:
-        holder = self._lease.holder(time.time())
+        holder = self._lease.holder(self._clock())
         ours = self._host in (holder, holder.rpartition("_")[0])
         return (self._handovers, self._lease.spec.acquire_time) if ours else None
 

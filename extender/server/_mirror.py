@@ -1,4 +1,4 @@
-"""Feeds the ledger from the API server, and keeps the pods that have no node yet."""
+"""Feeds the ledger from watches of nodes, GpuNodes and pods."""
 
 import asyncio
 import time
@@ -10,20 +10,19 @@ from cluster.gpunode import GpuNode
 from cluster.objects import Node, Pod
 from cluster.serve import together
 from cluster.watch import Ref, Watch
+from extender._interfaces import Clock
 from extender.ledger._host import Host
 from extender.ledger._ledger import Ledger
-from extender.ledger._pod import Pending, PodInfo, is_holder
+from extender.ledger._pod import PodInfo, is_holder
 
 _REFRESH_SECONDS = 0.1  # readings go stale without any event
 
 
 class Mirror:
-    def __init__(self, api: Api, ledger: Ledger) -> None:
-        self.pending: dict[str, Pending] = {}  # by UID
-        self.nominees: dict[str, Pending] = {}  # those of them that have preempted others
+    def __init__(self, api: Api, ledger: Ledger, clock: Clock = time.time) -> None:
         self.dead_holders: dict[str, Pod] = {}  # by name: refused or evicted by the kubelet, not yet deleted
         self.synced = asyncio.Event()
-        self._ledger, self._settings = ledger, ledger.settings
+        self._ledger, self._settings, self._clock = ledger, ledger.settings, clock
         self._watches: dict[str, Watch[Any]] = {
             "nodes": Watch(api, Node, put=self._put_node, drop=lambda ref: ledger.drop_host(ref.name)),
             "GpuNodes": Watch(
@@ -33,6 +32,7 @@ class Mirror:
         }
 
     def unready(self) -> str:
+        """Return why the ledger can't be used yet, or "" once it can."""
         if self.synced.is_set():
             return ""
         behind = (
@@ -44,14 +44,14 @@ class Mirror:
         await together(*(watch.run() for watch in self._watches.values()), self._keep_fresh())
 
     async def catch_up(self) -> None:
-        """Returns once the ledger holds all that was stored before this call."""
+        """List everything again, so that the ledger holds all that was stored before this call."""
         await self.synced.wait()
         await asyncio.gather(*(watch.relist() for watch in self._watches.values()))
         self._ledger.mark_unreported_uncertain()
         self._ledger.reinstate_holders()
 
     async def pods_in_step(self) -> None:
-        """Waits while the pod watch is broken: the ledger may lack pods that others have placed meanwhile."""
+        """Wait while the pod watch is broken: the ledger may lack pods that others have placed meanwhile."""
         await self._watches["pods"].repaired()
 
     async def _keep_fresh(self) -> NoReturn:
@@ -66,7 +66,7 @@ class Mirror:
             await asyncio.sleep(_REFRESH_SECONDS)
 
     def _refresh(self) -> None:
-        self._ledger.refresh(time.time())
+        self._ledger.refresh(self._clock())
 
     def _put_node(self, node: Node) -> None:
         self._ledger.put_host(Host.of(node, self._settings))
@@ -76,25 +76,15 @@ class Mirror:
 
     def _put_pod(self, pod: Pod) -> None:
         info = PodInfo.of(pod, self._settings)
-        self._forget(info.uid)
         if pod.finished:
             self._ledger.drop_pod(info.key)
             if is_holder(pod, self._settings):
                 self.dead_holders[info.name] = pod
-        elif info.node:
-            self._ledger.put_pod(info)
         else:
-            self.pending[info.uid] = pending = Pending.of(pod, info)
-            if pending.nominated and info.request.gpus:
-                self.nominees[info.uid] = pending
+            self._ledger.put_pod(info)
 
     def _drop_pod(self, ref: Ref) -> None:
-        self._forget(ref.uid)
         self._ledger.drop_pod(ref.uid)
         if ref.namespace == self._settings.namespace:
             self._ledger.drop_pod(ref.name)  # it may be a holder
             self.dead_holders.pop(ref.name, None)
-
-    def _forget(self, uid: str) -> None:
-        self.pending.pop(uid, None)
-        self.nominees.pop(uid, None)

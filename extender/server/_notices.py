@@ -1,4 +1,4 @@
-"""Events and gauges for what the ledger shows: where pods really landed, and promises that didn't hold."""
+"""Events and gauges for what the ledger shows: which card a pod got, and cards that are in trouble."""
 
 from collections.abc import Callable
 
@@ -24,7 +24,7 @@ class Notices:
             return lambda: sum(map(count, ledger.states.values()))
 
         metrics.STALE_NODES.set_function(total(lambda node: node.stale and bool(node.pools)))
-        metrics.OVERBOOKED_CARDS.set_function(total(lambda node: sum(map(_overbooked, node.cards))))
+        metrics.OVERBOOKED_CARDS.set_function(total(lambda node: sum(card.overbooked for card in node.cards)))
         metrics.HELD_CARDS.set_function(total(lambda node: sum(bool(card.holder) for card in node.cards)))
         metrics.UNHELD_CARDS.set_function(total(lambda node: len(node.unheld)))
 
@@ -52,7 +52,7 @@ class Notices:
             self._told[node] = set(troubles)
 
     def _landed(self, key: str, state: NodeState) -> bool:
-        """Says which cards a pod got. False while the agent has yet to report them."""
+        """Write an Event with a pod's cards. Return False while the agent has yet to report them."""
         if any(pod.key == key for pool in state.pools.values() for pod in pool.unreported):
             return False
         placed_pods = [(card, c.pod) for card in state.cards for c in card.charges if c.pod.key == key]
@@ -101,14 +101,8 @@ class Notices:
             self._events.pod(pod.namespace, pod.name, pod.uid, reason, message, warning=warning)
 
 
-def _overbooked(card: Card) -> bool:
-    # A charge is never below its size, so a card with memory free needs no adding up.
-    return card.memory is not None and card.free < 0 and card.declared > card.memory
-
-
 def _troubles(card: Card, state: NodeState) -> list[str]:
-    troubles = ["GpuOverbooked"] if _overbooked(card) else []
+    troubles = ["GpuOverbooked"] if card.overbooked else []
     if card.uuid in state.unheld and card.sharing == "none":
-        taken = any(charge.replicas and not charge.pod.is_holder for charge in card.charges)
-        troubles.append("GpuContested" if taken else "HolderLost")
+        troubles.append("GpuContested" if state.is_contested(card) else "HolderLost")
     return troubles

@@ -10,7 +10,7 @@ _MOST_CARDS_NAMED = 4
 
 
 def describe(cards: Sequence[Card], joiner: str) -> str:
-    """`GPU-1111 or GPU-2222 (NVIDIA L4, time-slicing)`."""
+    """Return cards in words: `GPU-1111 or GPU-2222 (NVIDIA L4, time-slicing)`."""
     uuids = [card.uuid for card in cards if card.uuid]
     named = (
         f" {joiner} ".join(uuids) if 0 < len(uuids) <= _MOST_CARDS_NAMED else f"any of {len(cards)} card(s)"

@@ -1,8 +1,7 @@
-"""The scheduler's four calls."""
+"""Decodes the scheduler's four calls, and encodes the answers."""
 
 import logging
 import time
-from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
 from typing import TypeVar
 
@@ -15,13 +14,15 @@ from cluster.errors import GpupackError
 from cluster.objects import Json, Pod
 from cluster.serve import json_response, read_model
 from extender import metrics
-from extender.fit._nominees import kept_from
+from extender._interfaces import Clock
 from extender.fit._reasons import Reason
+from extender.ledger._expected import Why
 from extender.ledger._ledger import Ledger
-from extender.ledger._pod import Pending, PodInfo, is_checked
+from extender.ledger._pod import PodInfo
 from extender.scoring._placer import Placer
 from extender.server import _wire as wire
 from extender.server._binder import Binder, NoLongerFitsError
+from extender.server._choice import Attempt, NodeChooser
 from extender.server._mirror import Mirror
 from extender.server._preemption import Preemption
 from extender.server._retry import Retrier
@@ -45,9 +46,11 @@ class Verbs:
         binder: Binder,
         retrier: Retrier,
         preemption: Preemption,
+        clock: Clock = time.time,
     ) -> None:
-        self._ledger, self._placer, self._mirror = ledger, placer, mirror
-        self._binder, self._retrier, self._preemption = binder, retrier, preemption
+        self._ledger, self._mirror, self._clock = ledger, mirror, clock
+        self._chooser = NodeChooser(ledger, placer, retrier.waiters)
+        self._binder, self._preemption = binder, preemption
 
     def routes(self) -> list[Route]:
         return [
@@ -58,11 +61,12 @@ class Verbs:
         ]
 
     async def filter(self, call: wire.Candidates) -> Json:
-        pod, passed, refused = self._pod_info(call.pod), call.names, dict[str, Reason]()
-        if pod.request.gpus:
+        attempt, passed = self._attempt(call), call.names
+        refused: dict[str, Reason] = {}
+        if attempt.pod.request.gpus:
             if unready := self._mirror.unready():
                 return {"Error": f"gpupack: {unready}"}
-            passed, refused = self._sift(pod, call)
+            passed, refused = self._chooser.filter(attempt, self._clock())
         reply: Json = {
             "FailedNodes": {node: why.text for node, why in refused.items() if not why.hopeless},
             "FailedAndUnresolvableNodes": {node: why.text for node, why in refused.items() if why.hopeless},
@@ -76,12 +80,11 @@ class Verbs:
         return reply
 
     async def prioritize(self, call: wire.Candidates) -> list[Json]:
-        pod, scores = self._pod_info(call.pod), dict.fromkeys(call.names, 0)
-        if pod.request.gpus and not self._mirror.unready():
-            self._placer.refresh(time.time(), deciding=pod.key)
-            scores = self._placer.scores(self._ledger.request_with_peaks(pod), scores)
-            if any(scores.values()):
-                self._foresee(pod, call, max(scores, key=scores.__getitem__))
+        attempt = self._attempt(call)
+        if attempt.pod.request.gpus and not self._mirror.unready():
+            scores = self._chooser.prioritize(attempt, self._clock())
+        else:
+            scores = dict.fromkeys(attempt.nodes, 0)
         return [{"Host": node, "Score": score} for node, score in scores.items()]
 
     async def bind(self, call: wire.Bind) -> Json:
@@ -92,7 +95,7 @@ class Verbs:
             metrics.BINDS.labels("refused" if isinstance(error, NoLongerFitsError) else "failed").inc()
             return {"Error": f"gpupack: {error}"}
         finally:
-            self._preemption.forget(call.pod_uid)
+            self._ledger.expected.remove(call.pod_uid, Why.CHOSEN)
         metrics.BINDS.labels("bound").inc()
         return {"Error": ""}
 
@@ -101,7 +104,7 @@ class Verbs:
         uids = {node: victims.uids for node, victims in call.victims.items() if victims.uids}
         nodes: Collection[str] = uids
         if pod.request.gpus:
-            nodes = await self._preemption.worthwhile(Pending.of(call.pod, pod), uids)
+            nodes = await self._preemption.allowed_nodes(pod, uids)
         kept = {
             node: {
                 "Pods": [{"UID": uid} for uid in victims.uids],
@@ -119,39 +122,10 @@ class Verbs:
         except ValueError as error:
             raise HTTPException(400, f"malformed request: Pod: {error}") from None
 
-    def _sift(self, pod: PodInfo, call: wire.Candidates) -> tuple[list[str], dict[str, Reason]]:
-        nodes, placer = call.names, self._placer
-        # A pod whose last bind may yet land must not be kept off that node by its own reservation.
-        if booked := [node for node in self._ledger.reserved_on(pod.key) if node in nodes]:
-            return booked, {}
-        placer.refresh(time.time(), deciding=pod.key)
-        placer.mix.see(pod)
-        request, refused = self._ledger.request_with_peaks(pod), dict[str, Reason]()
-        if nominees := self._mirror.nominees.values():
-            kept = kept_from(Pending.of(call.pod, pod), nominees, self._ledger, time.time())
-            refused = {node: Reason.KEPT for node in nodes if node in kept}
-            nodes = [node for node in nodes if node not in kept]
-
-        # Scoring a thousand nodes is most of the scheduler's work, and it skips that for a single one.
-        many = 0 < self._ledger.settings.placement.short_list_above < len(nodes)
-        hurry = many and call.pod_is_stored and is_checked(request) and not call.pod.spec.has_preferences
-        if not (passed := placer.short_list(request, set(nodes)) if hurry else []):
-            passed, unfit = placer.sift(request, nodes)
-            refused = unfit | refused if refused else unfit
-        if len(passed) == 1:
-            self._foresee(pod, call, passed[0])
-
-        if passed or not refused:
-            self._retrier.passed(pod)
-        else:
-            self._retrier.refused(pod, refused)
-            metrics.REFUSALS.labels(Counter(refused.values()).most_common(1)[0][0].name.lower()).inc()
-        return passed, refused
-
-    def _foresee(self, pod: PodInfo, call: wire.Candidates, node: str) -> None:
-        if call.pod_is_stored:
-            self._placer.foresee(pod, node, time.time())
-            self._preemption.expect_bind(pod, node, time.time())
+    def _attempt(self, call: wire.Candidates) -> Attempt:
+        return Attempt(
+            self._pod_info(call.pod), call.names, call.pod.spec.has_preferences, call.pod_is_stored
+        )
 
 
 def _route(verb: str, model: type[E], answer: Callable[[E], Awaitable[object]], limit: int) -> Route:

@@ -11,7 +11,7 @@ from cluster.objects import Json, Model, Pod, PodSpec
 
 
 def _spellings(field: str) -> AliasChoices:
-    """Go reads keys in any letter case, so people's hand-made requests come in several."""
+    """Return the spellings to accept for a key. Go reads any letter case, so hand-made calls vary."""
     pascal, camel = to_pascal(field).replace("Uid", "UID"), to_camel(field).replace("Uid", "UID")
     return AliasChoices(pascal.replace("Pdb", "PDB"), camel.replace("Pdb", "PDB"), camel.lower())
 
@@ -43,7 +43,7 @@ class CandidateSpec(PodSpec):
 
     @property
     def has_preferences(self) -> bool:
-        """Whether it says anything that only the scheduler's own scores would honour."""
+        """Return whether it says anything that only the scheduler's own scores would honour."""
         kinds, spreads = (self.affinity or {}).values(), self.topology_spread_constraints or ()
         return any(
             kind and kind.preferred_during_scheduling_ignored_during_execution for kind in kinds
@@ -59,7 +59,7 @@ class NodeList(Envelope):
 
 
 class Candidates(Envelope):
-    """For filter and prioritize: names if the scheduler has `nodeCacheCapable` set, else whole nodes."""
+    """A call to filter or prioritize. It has node names if `nodeCacheCapable` is set, else whole nodes."""
 
     pod: CandidatePod
     node_names: list[str] | None = None
@@ -73,7 +73,7 @@ class Candidates(Envelope):
 
     @property
     def pod_is_stored(self) -> bool:
-        """A pod that was never stored is only a question: it gets the whole answer, and changes nothing."""
+        """Return whether the pod has a resourceVersion. If not, the call is hand-made and no bind follows."""
         return bool(self.pod.metadata.resource_version)
 
     @property

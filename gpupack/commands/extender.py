@@ -14,6 +14,7 @@ from cluster._lease import release_if_abandoned
 from cluster.api import Api
 from cluster.errors import GpupackError
 from cluster.settings import Settings
+from extender.server._runtime import keep_pauses_short
 from extender.server._service import Extender
 from gpupack.commands import options
 
@@ -59,7 +60,11 @@ def extender(
                 await release_if_abandoned(api, *followed, socket.gethostname())
             service = Extender(api, settings, followed)
             tls = certificate.context if files else None
-            jobs: list[serve.Job] = [service.run(), serve.serve(service.application(), host, port, tls=tls)]
+            jobs: list[serve.Job] = [
+                service.run(),
+                keep_pauses_short(),
+                serve.serve(service.application(), host, port, tls=tls),
+            ]
             if files:
                 jobs.append(files.run())
             if probe_port is not None:

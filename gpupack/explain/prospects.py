@@ -3,10 +3,11 @@
 from typing import get_args
 
 from cluster.matching import CORDON, is_condition, taint_text, unselected, untolerated
-from extender.fit._node_rules import Verdict, fit
-from extender.fit._nominees import kept_from
+from extender.fit._check import Check
+from extender.fit._nominees import must_leave_room_for, nominees
 from extender.fit._reasons import Reason
-from extender.ledger._pod import Pending, PodInfo, PodRequest
+from extender.fit._room import Verdict
+from extender.ledger._pod import PodInfo, PodRequest
 from extender.ledger._state import NodeState
 from gpupack.explain import figures
 from gpupack.explain.advice import ADVICE
@@ -23,25 +24,25 @@ _NEAREST_FIRST = get_args(Cause)
 def prospects(pod: Pod, survey: Survey, *, with_cards: bool = True) -> list[Prospect]:
     """Nearest to taking the pod first."""
     info = PodInfo.of(pod, survey.settings)
-    request = survey.ledger.request_with_peaks(info)
-    kept = kept_from(Pending.of(pod, info), survey.nominees, survey.ledger, survey.now)
+    check = Check(survey.ledger, info, survey.now)
+    ahead = must_leave_room_for(info, nominees(survey.ledger))
     found = [
-        _prospect(pod, request, node, kept.get(node.metadata.name, []), survey, with_cards)
+        _prospect(pod, check, node, ahead.get(node.metadata.name, []), survey, with_cards)
         for node in survey.gpu_nodes
-        if request.gpus
+        if info.request.gpus
     ]
     # A node that lacks the resource altogether says the least about what the pod should change.
     return sorted(found, key=lambda p: (_NEAREST_FIRST.index(p.cause), p.reason == Reason.NO_GPU.text))
 
 
 def _prospect(
-    pod: Pod, request: PodRequest, node: Node, ahead: list[PodInfo], survey: Survey, with_cards: bool
+    pod: Pod, check: Check, node: Node, ahead: list[PodInfo], survey: Survey, with_cards: bool
 ) -> Prospect:
-    name = node.metadata.name
+    name, request = node.metadata.name, check.request
     state = survey.ledger.states[name]
     wanted = figures.wanted(request)
     seats = [seat for seat in survey.seats(name) if seat.resource in wanted]
-    verdict = _counted(request, state) or (Reason.KEPT if ahead else fit(request, state, survey.settings))
+    verdict = _counted(request, state) or check.verdict(name)
     gpus = _kept(ahead) if verdict is Reason.KEPT else _gpus(verdict, request, state, seats, survey)
     obstacles = [gpus, _host(request, state), *_constraints(pod, node)]
     # The one that is hardest to lift decides: there is no use in tolerating the taint of too small a card.

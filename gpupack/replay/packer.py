@@ -17,6 +17,7 @@ from cluster.hardware import labelled
 from cluster.policy import Policy, Strategy
 from cluster.request import GpuRequest, ResourceCount
 from cluster.settings import Settings
+from extender.fit._check import Check
 from extender.fit._reasons import Reason
 from extender.ledger._host import Host, Offer
 from extender.ledger._ledger import Ledger
@@ -63,11 +64,14 @@ class Packer(Chooser):
     def choose(self, number: int, shape: Shape) -> Choice | None:
         placer, request = self._placer, self._request(shape)
         placer.refresh(_NOW.timestamp())
-        placer.mix.see(self._pod_info(number, shape))
+        placer.mix.see(pod := self._pod_info(number, shape))
         if lesson := placer.lesson():
             placer.prices = lesson()
-        for name in placer.rank(request, set(self._names[self.floor.has_room(shape)].tolist())):
-            options = placer.verdict(request, name)
+        check = Check(self._ledger, pod, _NOW.timestamp(), cache=placer.fit_cache)
+        for name in placer.rank(
+            request, set(self._names[self.floor.has_room(shape)].tolist()), check.passing
+        ):
+            options = check.verdict(name)
             assert not isinstance(options, Reason)
             option = placer.best(request, self._ledger.states[name], options)
             if option.distinct:  # a trace's pod needs as many cards as it asks for, not as many replicas

@@ -6,13 +6,15 @@ from cluster.gpunode import Device, GpuNodeStatus, PodUse
 from cluster.names import GPU, MARKER
 from cluster.objects import Node, Pod
 from cluster.settings import Settings
-from extender.fit._node_rules import fit
+from extender.fit._check import Check
 from extender.fit._reasons import Reason
 from extender.ledger._host import Host
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo
 from extender.scoring._placer import Placer
 from extender.server._booking import book
+from extender.server._choice import Attempt, NodeChooser
+from extender.server._waiters import Waiters
 from lab import manifests
 
 NOW = 1_800_000_000.0
@@ -23,7 +25,9 @@ def at(seconds):
     return datetime.fromtimestamp(seconds, UTC)
 
 
-def gpu_pod(name, gpus=1, *, node="", resource=GPU, owner="", card="", leaving=False, spec=None, **policy):
+def gpu_pod(
+    name, gpus=1, *, node="", resource=GPU, owner="", card="", leaving=False, spec=None, status=None, **policy
+):
     """Its UID is its name. Policy keys are written with underscores."""
     pod = manifests.pod(
         name,
@@ -39,6 +43,7 @@ def gpu_pod(name, gpus=1, *, node="", resource=GPU, owner="", card="", leaving=F
         "creationTimestamp": at(NOW),
         "deletionTimestamp": at(NOW) if leaving else None,
     }
+    pod["status"] = status or {}
     if owner:
         pod["metadata"]["ownerReferences"] = [{"uid": owner, "controller": True}]
     return PodInfo.of(Pod.model_validate(pod), SETTINGS)
@@ -76,6 +81,9 @@ class Books:
     def __init__(self, settings=SETTINGS):
         self.ledger = Ledger(settings)
         self.placer = Placer(self.ledger)
+        self.waiters = Waiters(self.ledger, self.placer.fit_cache)
+        self.chooser = NodeChooser(self.ledger, self.placer, self.waiters)
+        self.reports = {}
         self.now = NOW
 
     def node(self, *devices, name="n", labels=None, offers=None, allocatable=None, cordoned=False):
@@ -94,7 +102,8 @@ class Books:
         return self
 
     def report(self, *devices, name="n"):
-        self.ledger.put_report(name, GpuNodeStatus(observed_at=at(self.now), devices=list(devices)))
+        self.reports[name] = GpuNodeStatus(observed_at=at(self.now), devices=list(devices))
+        self.ledger.put_report(name, self.reports[name])
 
     def run(self, name, gpus=1, *, node="n", **more):
         self.ledger.put_pod(gpu_pod(name, gpus, node=node, **more))
@@ -107,12 +116,18 @@ class Books:
         return [card.free for card in self.state(node).cards]
 
     def verdict(self, pod, node="n"):
-        state = self.state(node)
-        return fit(self.ledger.request_with_peaks(pod), state, self.ledger.settings)
+        return Check(self.ledger, pod, self.now).verdict(node)
 
     def refusal(self, pod, node="n"):
         """Why the pod doesn't fit, or None if it does."""
         return verdict if isinstance(verdict := self.verdict(pod, node), Reason) else None
+
+    def filter(self, pod, nodes=("n",)):
+        return self.chooser.filter(Attempt(pod, nodes), self.now)
+
+    def retried(self):
+        """Run one round of retries, and return the names of the pods chosen."""
+        return [waiter.pod.name for _, chosen in self.waiters.round(self.now) for waiter in chosen]
 
     def book(self, pod, node="n"):
         return book(self.ledger, self.placer, pod, node, self.now)

@@ -4,15 +4,13 @@ import asyncio
 import socket
 import time
 from dataclasses import replace
-from types import SimpleNamespace
 
 from cluster.names import GPU
 from cluster.objects import Lease
 from extender.holders._planner import HolderPlanner
-from extender.ledger._pod import Pending, PodInfo
+from extender.ledger._pod import PodInfo
 from extender.server._leadership import Leadership
-from extender.server._retry import Retrier
-from tests.extender.builders import NOW, SETTINGS, Books, at, device, gpu_pod, pinned, use
+from tests.extender.builders import NOW, SETTINGS, Books, at, device, pinned, use
 
 
 def test_a_holder_with_pods_outlasts_the_device_plugins_absence():
@@ -37,26 +35,6 @@ def test_a_holders_failure_is_not_held_against_a_node_that_comes_back_much_later
     for seconds in (0, 3600):
         planner.review(NOW + seconds)
     assert not books.node(device("A", replicas=1)).state().holder_failed
-
-
-def test_a_pod_is_retried_though_room_appeared_before_the_watch_showed_it():
-    patched, pending, pod = [], {}, gpu_pod("p", memory="10Gi")
-
-    async def patch(path, _):
-        patched.append(path)
-
-    async def scenario():
-        books = Books().node(device("A", stray=15000))
-        api, mirror = SimpleNamespace(patch=patch), SimpleNamespace(pending=pending, nominees={})
-        retrier = Retrier(api, books.ledger, books.placer, mirror, SimpleNamespace(active=True))
-        retrier.refused(pod, ["n"])
-        books.report(device("A"))
-        await retrier._round()
-        pending["p"] = Pending(pod, 0, turned_away=True)
-        await retrier._round()
-
-    asyncio.run(scenario())
-    assert patched == ["/api/v1/namespaces/default/pods/p"]
 
 
 def test_a_lease_that_comes_back_is_a_new_term_even_without_an_acquire_time():

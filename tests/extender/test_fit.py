@@ -6,6 +6,7 @@ from cluster.gpunode import PodUse
 from cluster.names import GPU
 from cluster.settings import Placement, Settings
 from extender.fit._reasons import Reason
+from extender.ledger._what_if import NO_CHANGE
 from extender.server._booking import pin
 from lab.manifests import container
 from tests.extender.builders import Books, device, gpu_pod, pinned, use
@@ -181,7 +182,7 @@ def test_i3_unknown_memory_takes_unsized_pods_only():
 def test_h6_eviction_is_judged_by_the_node_without_its_victims():
     books = Books().node(device("A", use("low", 6000), replicas=2, stray=6064))
     books.run("low", memory="6000Mi")
-    (card,) = books.ledger.without("n", ["low"], books.now).cards
+    (card,) = books.ledger.state_if(NO_CHANGE.without(["low"]), "n", books.now).cards
     assert (card.free, card.taken, books.free()) == (14000, 0, [8000])
 
 

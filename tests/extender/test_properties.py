@@ -10,6 +10,7 @@ from extender.fit._plugin_choice import max_replicas_per_card
 from extender.ledger._dump import dump
 from lab.plugin import candidates
 from tests.extender.builders import Books, device, use
+from tests.extender.scheduled_world import ScheduledWorld
 from tests.extender.world import World
 
 SEEDS = range(60)
@@ -20,7 +21,7 @@ def test_no_card_is_overbooked_or_given_away_and_nothing_is_left_over():
     seen = Counter()
     for seed in SEEDS:
         print("seed", seed)
-        world = World(Random(seed))
+        world = ScheduledWorld(Random(seed))
         for _ in range(STEPS):
             world.step()
             world.check()
@@ -30,9 +31,11 @@ def test_no_card_is_overbooked_or_given_away_and_nothing_is_left_over():
             if not world.binds and _held(world) == _pinned(world):
                 break
         assert _held(world) == _pinned(world)
+        assert world.stranded() == []
         assert dump(world.ledger) == world.rebuilt()
         seen += world.seen
     assert min(seen[kind] for kind in ("replicas", "pinned", "holders", "recoveries")) > len(SEEDS) / 2
+    assert min(seen[kind] for kind in ("retries", "preemptions", "vetoes", "kept")) > 5, seen
 
 
 def test_when_a_departure_does_defeat_the_prediction_the_ledger_shows_it():

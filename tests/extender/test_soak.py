@@ -17,8 +17,7 @@ import urllib3
 from cluster.gpunode import GpuNode
 from cluster.objects import Node, Pod
 from cluster.policy import Policy
-from extender.fit._node_rules import fit
-from extender.fit._reasons import Reason
+from extender.fit._check import Check
 from extender.ledger._dump import dump
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo
@@ -161,11 +160,9 @@ def test_churn_through_crashes_ends_with_a_true_ledger(cluster, installed, plane
         def at_rest():
             ledger, waiting = rebuilt(cluster)
             for pod in waiting:
-                verdicts = (
-                    fit(ledger.request_with_peaks(pod), node, ledger.settings)
-                    for node in ledger.states.values()
+                assert not any(Check(ledger, pod, time.time()).passing(ledger.states)), (
+                    f"{pod.name} fits, and waits"
                 )
-                assert all(isinstance(verdict, Reason) for verdict in verdicts), f"{pod.name} fits, and waits"
             for replica in installed.schedulers:
                 assert replica["extender"].ready()
                 assert cluster.ledger(replica["extender"]) == dump(ledger)

@@ -1,4 +1,4 @@
-"""A small, hostile cluster for the property test: the real ledger, placer and keeper, with no I/O.
+"""A small, hostile cluster for the property test: the real ledger, placer and holder planner, with no I/O.
 
 Everything that can be late or out of order is: the pod watch, reports, binds, and the kubelet's admission.
 The world keeps the truth, and `check` compares it with the promises.
@@ -6,6 +6,7 @@ The world keeps the truth, and `check` compares it with the promises.
 
 from collections import Counter, deque
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from cluster.gpunode import GpuNodeStatus
 from cluster.names import GPU
@@ -20,21 +21,6 @@ from tests.extender.builders import NOW, Books, at, device, gpu_pod, pinned, use
 
 MEMORY = 1000
 PROBE = gpu_pod("probe", memory="1Mi")
-PACE = {
-    "arrive": 16,
-    "write_bind": 20,
-    "fail_bind": 1,
-    "admit": 16,
-    "deliver": 14,
-    "sample": 5,
-    "store": 5,
-    "lose_report": 1,
-    "terminate": 3,
-    "vanish": 5,
-    "lose_holder": 8,
-    "tend": 5,
-    "restart": 0.3,
-}
 
 
 @dataclass
@@ -51,6 +37,22 @@ class Machine:
 
 
 class World:
+    PACE: ClassVar = {
+        "arrive": 16,
+        "write_bind": 20,
+        "fail_bind": 1,
+        "admit": 16,
+        "deliver": 14,
+        "sample": 5,
+        "store": 5,
+        "lose_report": 1,
+        "terminate": 3,
+        "vanish": 5,
+        "lose_holder": 8,
+        "tend": 5,
+        "restart": 0.3,
+    }
+
     def __init__(self, rng, *, races=False):
         """With `races`, pods also vanish unannounced between a bind's check and the kubelet's choice."""
         self.rng, self.races, self.now = rng, races, NOW
@@ -66,7 +68,7 @@ class World:
         self.binds: list[PodInfo] = []  # reserved, and not yet written
         self.seen = Counter()
         self.pace = [
-            usual * rng.choice([0.3, 1, 3]) for usual in PACE.values()
+            usual * rng.choice([0.3, 1, 3]) for usual in self.PACE.values()
         ]  # each world is slow at something
         self.restart()
         for _ in range(2):
@@ -75,7 +77,7 @@ class World:
     def step(self):
         self.now += 0.2
         self.books.now = self.now
-        getattr(self, self.rng.choices(list(PACE), self.pace)[0])()
+        getattr(self, self.rng.choices(list(self.PACE), self.pace)[0])()
 
     # The extender.
 
@@ -98,7 +100,12 @@ class World:
         books.ledger.refresh(self.now)
 
     def arrive(self):
-        rng, node = self.rng, self.rng.choice(list(self.machines))
+        node = self.rng.choice(list(self.machines))
+        if isinstance(booking := self.books.book(self.new_pod(node), node), Booking):
+            self.binds += filter(None, (booking.new_holder, booking.pod))
+
+    def new_pod(self, node):
+        rng = self.rng
         self.seen["arrivals"] += 1
         name, size = f"pod-{self.seen['arrivals']}", rng.choice([50, 100, 200, 300, 450, 600, 900])
         if node == "whole" and rng.random() < 0.75:
@@ -112,8 +119,7 @@ class World:
             )
         else:
             pod = gpu_pod(name, rng.choice([1, 1, 1, 2]), memory=f"{size}Mi")
-        if isinstance(booking := self.books.book(pod, node), Booking):
-            self.binds += filter(None, (booking.new_holder, booking.pod))
+        return pod
 
     def write_bind(self):
         if not self.binds:

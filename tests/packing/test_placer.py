@@ -5,8 +5,6 @@ from random import Random
 import numpy as np
 import pytest
 
-from extender.fit._node_rules import fit
-from extender.fit._reasons import Reason
 from extender.scoring._placer import Placer
 from tests.extender.builders import gpu_pod, pinned
 from tests.packing.town import Town, needing
@@ -44,14 +42,13 @@ def test_it_ranks_exactly_the_nodes_that_fit_and_as_a_new_placer_would(seed):
 
         pod = any_pod(f"p{step}", rng)
         town.learn([pod])
-        ranking, states, settings = town.ranking(pod), town.ledger.states, town.ledger.settings
-        fitting = [n for n in town.devices if not isinstance(fit(pod.request, states[n], settings), Reason)]
-        assert sorted(ranking) == fitting == town.placer.sift(pod.request, list(town.devices))[0]
+        ranking, fitting = town.ranking(pod), [n for n in town.devices if town.refusal(pod, n) is None]
+        assert sorted(ranking) == fitting
 
         fresh = Placer(town.ledger)
         fresh._stock.kinds, fresh.prices = dict(town.placer._stock.kinds), town.placer.prices
         assert _costs(fresh, pod, fitting) == pytest.approx(_costs(town.placer, pod, fitting))
-        del town.ledger.observers[-2:]
+        del town.ledger.observers[-2:], town.ledger.expected.observers[-1]
 
         scores = town.scores(pod)
         assert all(type(score) is int and 0 <= score <= 10 for score in scores.values())
@@ -85,10 +82,10 @@ def test_the_short_list_is_the_best_candidate_that_fits():
 
 def test_the_short_list_is_empty_once_foreseen_pods_leave_no_room_but_nothing_is_refused():
     town, pod = Town().add("a"), gpu_pod("p", memory="4Gi")
-    town.placer.foresee(gpu_pod("first", fraction="1"), "a", town.now)
+    town.ledger.expect_bind(gpu_pod("first", fraction="1"), "a", town.now)
     town.placer.refresh(town.now)
     assert town.placer.short_list(pod.request, {"a"}) == []
-    assert town.placer.sift(pod.request, ["a"]) == (["a"], {})
+    assert town.filter(pod, ["a"]) == (["a"], {})
 
 
 def test_the_short_list_leaves_a_prefer_no_schedule_taint_to_the_scheduler():

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from cluster.names import GPU, MARKER
-from extender.scoring._placer import FORESIGHT_SECONDS
+from extender.ledger._expected import BIND_SECONDS
 from tests.extender.builders import gpu_pod, pinned
 from tests.packing.town import Town, needing
 
@@ -195,7 +195,7 @@ def test_in_a_burst_filters_overtake_binds(make, strategy, nodes):
     for n in range(len(nodes)):
         pod = make(f"p{n}", strategy=strategy)
         chosen += town.ranking(pod)[0]
-        town.placer.foresee(pod, chosen[-1], town.now)
+        town.ledger.expect_bind(pod, chosen[-1], town.now)
     assert chosen == nodes
 
 
@@ -205,17 +205,17 @@ def test_a_foreseen_pod_refuses_nobody_and_is_soon_forgotten():
         gpu_pod("first", fraction="1"),
         gpu_pod("second", fraction="1"),
     )
-    town.placer.foresee(first, "a", town.now)
+    town.ledger.expect_bind(first, "a", town.now)
     assert town.ranking(second) == ["b", "a"]
     assert town.ranking(first) == ["a", "b"], "a pod is not in its own way"
-    town.placer.foresee(first, "a", town.now)
-    town.now += FORESIGHT_SECONDS + 1
+    town.ledger.expect_bind(first, "a", town.now)
+    town.now += BIND_SECONDS + 1
     assert town.ranking(second) == ["a", "b"]
 
 
 def test_a_foreseen_pod_is_not_counted_twice_once_it_is_booked():
     town, first = Town().add("a", "b"), gpu_pod("first", fraction="0.5")
-    town.placer.foresee(first, "b", town.now)
+    town.ledger.expect_bind(first, "b", town.now)
     town.book(first, "b")
     assert town.ranking(gpu_pod("second", fraction="0.5")) == ["b", "a"]
 

@@ -1,4 +1,4 @@
-"""The sieve takes short cuts and remembers. Its answers must be `fit`'s own, to the last MiB."""
+"""The cache's answers must be the check's own, to the last MiB."""
 
 from dataclasses import replace
 from random import Random
@@ -7,7 +7,8 @@ import pytest
 
 from cluster.names import GPU
 from cluster.request import GpuRequest, ResourceCount
-from extender.fit import _cache as sieve
+from extender.fit import _cache
+from extender.fit._check import Check
 from extender.fit._reasons import Reason
 from tests.extender.builders import device, gpu_pod, pinned
 from tests.packing.town import Town
@@ -58,7 +59,7 @@ def disturb(town, node, step, rng):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_it_gives_the_answers_of_fit(seed):
+def test_the_check_gives_the_same_answers_with_and_without_it(seed):
     rng, town = Random(seed), Town(["distributed", "packed"][seed % 2])
     for node in "abcdef":
         town.add(node, cards=rng.choice([1, 2, 4]), replicas=rng.choice([1, 3, 4]), model="L4")
@@ -69,26 +70,25 @@ def test_it_gives_the_answers_of_fit(seed):
         disturb(town, rng.choice(list(town.devices)), step, rng)
         town.placer.refresh(town.now)
         for request in requests(town, rng):
-            verdicts = {node: town.placer.verdict(request, node) for node in nodes}
-            refused = {node: verdict for node, verdict in verdicts.items() if isinstance(verdict, Reason)}
-            assert town.placer.sift(request, nodes) == (
-                [node for node in nodes if node not in refused],
-                refused,
-            )
+            pod = replace(PODS[0], request=request)
+            refused = Check(town.ledger, pod, town.now).refusals(nodes)
+            cached = Check(town.ledger, pod, town.now, cache=town.placer.fit_cache)
+            assert cached.refusals(nodes) == refused
+            assert list(cached.passing(nodes)) == [node for node in nodes if node not in refused]
             seen.update(refused.values())
     assert seen >= {Reason.NO_MEMORY, Reason.NO_MEMORY_ON_SOME, Reason.TOO_SMALL, Reason.OVER_MPS_LIMIT}
 
 
-def test_one_fit_a_node_answers_for_every_size(monkeypatch):
+def test_the_rules_run_once_a_node_for_all_sizes(monkeypatch):
     town, tried = Town().add("a", "b", cards=2, stray=12064), []
     town.change("b", 1, used_mib=0)
     town.placer.refresh(town.now)
-    monkeypatch.setattr(sieve, "fit", lambda *given, fit=sieve.fit: tried.append(given) or fit(*given))
+    room_on = _cache.room_on
+    monkeypatch.setattr(_cache, "room_on", lambda *given: tried.append(given) or room_on(*given))
     for policy, refused in (
-        ({}, {}),
         ({"memory": "8000Mi", "strategy": "spread"}, {}),
-        ({"fraction": "0.5"}, {"a": Reason.NO_MEMORY, "b": Reason.NO_MEMORY_ON_SOME}),
+        ({"memory": "10000Mi"}, {"a": Reason.NO_MEMORY, "b": Reason.NO_MEMORY_ON_SOME}),
         ({"memory": "30Gi"}, {"a": Reason.TOO_SMALL, "b": Reason.TOO_SMALL}),
     ):
-        assert town.placer.sift(gpu_pod("p", **policy).request, ["a", "b"])[1] == refused
+        assert town.filter(gpu_pod("p", **policy), ["a", "b"])[1] == refused
     assert len(tried) == 2

@@ -1,0 +1,73 @@
+"""The one answer to "may this pod go on this node?". Filter, bind, retry, preempt and `explain` all ask here.
+
+A pod must pass two sets of rules, in this order:
+
+1. the node rules of `_node_rules.py`, which see one node and are cached;
+2. `CLUSTER_RULES` below, which see the whole ledger and are run each time.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from extender.fit._cache import FitCache
+from extender.fit._nominees import leaves_room_for_nominees
+from extender.fit._question import ClusterRule, Question
+from extender.fit._reasons import Reason
+from extender.fit._room import Verdict
+from extender.ledger._ledger import Ledger
+from extender.ledger._pod import PodInfo, is_checked
+from extender.ledger._what_if import NO_CHANGE, WhatIf
+
+CLUSTER_RULES: tuple[ClusterRule, ...] = (leaves_room_for_nominees,)
+
+
+class Check:
+    """One pod against the ledger at the time `now`. Make a new one once the ledger has changed.
+
+    With `what_if`, it answers for the cluster as that would leave it. A `cache` only makes it quicker.
+    """
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        pod: PodInfo,
+        now: float,
+        *,
+        what_if: WhatIf = NO_CHANGE,
+        cache: FitCache | None = None,
+    ) -> None:
+        ledger.refresh(now)
+        self.request = ledger.request_with_peaks(pod)
+        self._question = question = Question(ledger, pod, self.request, now, what_if)
+        self._cache = None if what_if else cache
+        rules = CLUSTER_RULES if is_checked(self.request) else ()
+        self._tests = [test for rule in rules if (test := rule(question)) is not None]
+
+    def verdict(self, node: str) -> Verdict:
+        """Return the ways to place the pod on a node, or the reason why there is none."""
+        verdict = self._question.by_node_rules(node)
+        return verdict if isinstance(verdict, Reason) else self._by_cluster_rules(node) or verdict
+
+    def passes(self, node: str) -> bool:
+        return next(self.passing([node]), None) is not None
+
+    def passing(self, nodes: Iterable[str]) -> Iterator[str]:
+        """Yield the nodes that the pod may go on, taking no more of `nodes` than the caller consumes."""
+        if self._cache is None:
+            return (node for node in nodes if not isinstance(self.verdict(node), Reason))
+        return (node for node in self._cache.fitting(self.request, nodes) if not self._by_cluster_rules(node))
+
+    def refusals(self, nodes: Sequence[str]) -> dict[str, Reason]:
+        """Return the reason for each of the nodes that the pod may not go on."""
+        if self._cache is None:
+            return {node: verdict for node in nodes if isinstance(verdict := self.verdict(node), Reason)}
+        refused = self._cache.refusals(self.request, nodes)
+        if self._tests:
+            fitting = [node for node in nodes if node not in refused]
+            refused |= {node: reason for node in fitting if (reason := self._by_cluster_rules(node))}
+        return refused
+
+    def _by_cluster_rules(self, node: str) -> Reason | None:
+        for test in self._tests:
+            if (reason := test(node)) is not None:
+                return reason
+        return None

@@ -1,0 +1,80 @@
+"""The rules for a pod that gets its cards from the device plugin.
+
+We choose the node and the plugin chooses the card, so the pod must fit every card that it might get.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from cluster import names
+from cluster.request import ResourceCount
+from cluster.settings import Settings
+from extender.fit._cards import free_when_vacated, limits_on_any, limits_when_empty, not_full
+from extender.fit._plugin_choice import max_replicas_per_card
+from extender.fit._reasons import Reason
+from extender.fit._room import CardRoom, Limit, Limits, Place, Room, Shape
+from extender.ledger._account import replica_loads
+from extender.ledger._state import Card, NodeState, Pool
+
+
+def replica_room(shape: Shape, wanted: ResourceCount, node: NodeState, settings: Settings) -> Room:
+    """Return a node's room for a pod's request of one resource."""
+    if (pool := node.pools.get(wanted.resource)) is None:
+        return Room(Limits.of([Limit(Reason.NO_GPU)]))
+    limits = [*limits_when_empty(shape, pool.cards), *_mps_limits(shape, wanted, pool, settings)]
+    if node.unheld and wanted.resource == names.GPU and any(card.sharing == "none" for card in pool.cards):
+        return Room(Limits.of([*limits, Limit(Reason.HOLDER_LOST)]))
+    if pool.vacant < wanted.count:
+        return Room(Limits.of([*limits, Limit(Reason.NO_REPLICA)]))
+
+    policy = settings.placement.allocation_policy
+    most = max_replicas_per_card(pool.cards, policy, wanted.count + pool.incoming, pool.uncertain)
+    rooms = [_room(shape, wanted, card, got) for card, got in zip(pool.cards, most, strict=True) if got]
+    limits += limits_on_any(shape, rooms, _passed_over(shape, wanted, pool, rooms))
+    distinct = (
+        wanted.widest == 1
+        or max(max_replicas_per_card(pool.cards, policy, wanted.widest, pool.incoming + pool.uncertain)) <= 1
+    )
+    return Room(Limits.of(limits), (Place(tuple(rooms), distinct),))
+
+
+def _mps_limits(shape: Shape, wanted: ResourceCount, pool: Pool, settings: Settings) -> Iterator[Limit]:
+    """Yield the limits of MPS, which caps a client at one replica's share, however many it has."""
+    cards = [card for card in pool.cards if card.sharing == "mps"]
+    if cards and wanted.widest > 1 and not settings.placement.several_replicas_on_mps:
+        yield Limit(Reason.SEVERAL_ON_MPS)
+    clients = math.ceil(wanted.count / wanted.widest)
+    for card in cards:
+        cap = (card.memory or 0) * clients // card.replicas
+        yield Limit(Reason.OVER_MPS_LIMIT, shape.larger_than(cap, card))
+
+
+def _passed_over(shape: Shape, wanted: ResourceCount, pool: Pool, rooms: list[CardRoom]) -> list[CardRoom]:
+    """Return the room for one replica on each card, where the plugin's choice alone may keep the pod out."""
+    if pool.unreported or (wanted.count == 1 and len(rooms) == len(pool.cards)) or len(pool.cards) == 1:
+        return []
+    return [_room(shape, wanted, card, 1) for card in not_full(pool)]
+
+
+def _room(shape: Shape, wanted: ResourceCount, card: Card, got: int) -> CardRoom:
+    """Return a card's room if it gets `got` of the replicas still to be handed out: the largest ones."""
+    if card.memory is None:
+        return CardRoom(card, 0)
+    if card.replicas == 1:
+        return CardRoom(card, free_when_vacated(card) if shape.unit else 0)
+    slots = card.replicas - card.fewest_in_use
+    if not shape.unit:
+        own = replica_loads(shape.unsized, wanted.count, card.model, card.memory, card.replicas)
+        return CardRoom(card, card.free - _heaviest([*own, *card.incoming], got, card.uncertain, slots))
+    if not (card.incoming or card.uncertain):
+        return CardRoom(card, card.free)
+    # Unreported pods get the card either beside this pod or in its place, and both outcomes must fit.
+    beside = card.free - _heaviest(card.incoming, got - 1, card.uncertain, slots - 1)
+    instead = card.free - _heaviest(card.incoming, got, card.uncertain, slots)
+    return CardRoom(card, beside if instead >= 0 else -1, instead)
+
+
+def _heaviest(in_turn: Sequence[float], got: int, uncertain: Sequence[float], slots: int) -> int:
+    """Return the most MiB in `slots` replicas: up to `got` of `in_turn`, and any that are `uncertain`."""
+    loads = sorted([*sorted(in_turn, reverse=True)[:got], *uncertain], reverse=True)
+    return int(sum(loads[:slots]) + 1e-6)  # shares round down, but not for a float's last bit

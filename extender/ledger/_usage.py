@@ -1,0 +1,94 @@
+"""GPU memory reserved and used, by pod and by namespace."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from extender.ledger._account import RequestWithPeaks, replica_loads
+from extender.ledger._pod import PodInfo, PodRequest
+from extender.ledger._state import Card, NodeState
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    reserved_mib: int = 0  # kept from other pods: a size, a peak, an estimate or a whole card
+    used_mib: int = 0  # as last measured
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(self.reserved_mib + other.reserved_mib, self.used_mib + other.used_mib)
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(self.reserved_mib - other.reserved_mib, self.used_mib - other.used_mib)
+
+
+def usage_by_pod(
+    node: NodeState, pods: Iterable[PodInfo], request_with_peaks: RequestWithPeaks
+) -> list[tuple[PodInfo, Usage]]:
+    """Return the usage of each of a node's GPU pods but holders, summed over its cards.
+
+    Where a pod's card is not known yet, it counts as being on the one that would reserve the most.
+    """
+    usage: dict[str, Usage] = defaultdict(Usage)
+    located: dict[tuple[str, str], int] = defaultdict(int)  # replicas, by pod key and resource
+    for pool in node.pools.values():
+        for card in pool.cards:
+            for charge in card.charges:
+                takes_whole_card = card.replicas == 1 and charge.replicas
+                reserved = max(card.memory or 0, charge.mib) if takes_whole_card else charge.mib
+                usage[charge.pod.key] += Usage(reserved, charge.used_mib or 0)
+                located[charge.pod.key, pool.resource] += charge.replicas
+
+    def of(pod: PodInfo) -> Usage:
+        request, total = request_with_peaks(pod), usage.get(pod.key, Usage())
+        for wanted in request.gpus.resources:
+            if (missing := wanted.count - located[pod.key, wanted.resource]) > 0:
+                pool = node.pools.get(wanted.resource)
+                total += Usage(most_reserved(request, missing, pool.cards if pool else ()))
+        if request.gpus.pinned and pod.key not in usage:
+            total += Usage(most_reserved(request, 1, list(node.cards)))
+        return total
+
+    return [(pod, of(pod)) for pod in pods if not pod.is_holder]
+
+
+def most_reserved(request: PodRequest, replicas: int, cards: Sequence[Card]) -> int:
+    """Return the most MiB that this many of a pod's replicas could reserve, if they were on these cards."""
+    if not cards:
+        return (request.policy.memory or 0) * replicas
+
+    def on(card: Card) -> float:
+        if request.gpus.pinned:
+            return request.policy.size_on(card.memory or 0) or card.memory or 0
+        if card.replicas == 1:
+            return card.memory or 0
+        return replica_loads(request, 1, card.model, card.memory, card.replicas)[0]
+
+    # A size counts once on each card, however many of its replicas the pod has.
+    return int(max(map(on, cards)) * (min(replicas, len(cards)) if request.policy.sized else replicas))
+
+
+def by_namespace(pods: Iterable[tuple[PodInfo, Usage]]) -> dict[str, Usage]:
+    totals: dict[str, Usage] = defaultdict(Usage)
+    for pod, usage in pods:
+        totals[pod.namespace] += usage
+    return totals
+
+
+class NamespaceTotals:
+    """Sums that are updated one node at a time."""
+
+    def __init__(self) -> None:
+        self.totals: dict[str, Usage] = {}  # by namespace, without those at zero
+        self._on_node: dict[str, Mapping[str, Usage]] = {}
+
+    def on_node(self, node: str, namespace: str) -> Usage:
+        return self._on_node.get(node, {}).get(namespace, Usage())
+
+    def put(self, node: str, usage: Mapping[str, Usage]) -> None:
+        before = self._on_node.pop(node, {})
+        if usage:
+            self._on_node[node] = usage
+        for namespace in before.keys() | usage.keys():
+            change = usage.get(namespace, Usage()) - before.get(namespace, Usage())
+            if (total := self.totals.pop(namespace, Usage()) + change) != Usage():
+                self.totals[namespace] = total
