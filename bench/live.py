@@ -29,8 +29,8 @@ from cluster.settings import Settings
 from extender.ledger._host import Host, Offer
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo, PodRequest
+from extender.scoring._arrays import Ints
 from extender.scoring._placer import Placer
-from extender.scoring._table import Ints
 
 STEP_SECONDS = 57  # between the trace's samples
 LIFE = 300  # samples

@@ -115,7 +115,8 @@ class _Elsewhere:
 def _accept_old_arguments(owner: object, name: str, renames: Renames) -> None:
     found = inspect.getattr_static(owner, name)
     if isinstance(found, type):
-        _accept_old_arguments(found, "__new__" if issubclass(found, tuple) else "__init__", renames)
+        for method in ("__new__", "_replace") if issubclass(found, tuple) else ("__init__",):
+            _accept_old_arguments(found, method, renames)
     elif isinstance(found, classmethod | staticmethod):
         setattr(owner, name, type(found)(_with_old_arguments(found.__func__, renames)))
     else:

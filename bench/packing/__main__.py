@@ -11,7 +11,7 @@ import typer
 
 from bench.packing import scheduler
 from bench.packing.traces import PUBLISHED_FGD, Traces
-from gpupack.replay.run import Rules
+from gpupack.replay.run import RunOptions
 
 FIRST_SEED = 42  # the weights were tuned on lower ones
 
@@ -36,18 +36,20 @@ def main(
         print(f"== {part}", flush=True)
         match part:
             case Part.DEFAULT:
-                traces.show("default", ["random", "best-fit", "fgd", "pack"], Rules(seed), runs or 10)
-                traces.show("default", ["fgd", "pack"], Rules(seed, stock_cpu_pods=True), runs or 10)
+                traces.show("default", ["random", "best-fit", "fgd", "pack"], RunOptions(seed), runs or 10)
+                traces.show("default", ["fgd", "pack"], RunOptions(seed, stock_cpu_pods=True), runs or 10)
             case Part.OTHERS:
                 for trace in [trace for trace in PUBLISHED_FGD if trace != "default"]:
-                    traces.show(trace, ["fgd", "pack"], Rules(seed), runs or 5)
+                    traces.show(trace, ["fgd", "pack"], RunOptions(seed), runs or 5)
             case Part.CHURN:
-                traces.show("default", ["best-fit", "fgd", "pack"], Rules(seed, churn=True), runs or 5)
+                traces.show("default", ["best-fit", "fgd", "pack"], RunOptions(seed, churn=True), runs or 5)
             case Part.PLUGIN:
-                traces.show("default", ["best-fit", "fgd", "pack"], Rules(seed, replicas=100), runs or 10)
+                traces.show(
+                    "default", ["best-fit", "fgd", "pack"], RunOptions(seed, replicas=100), runs or 10
+                )
             case Part.SCHEDULER:
                 for each in range(seed, seed + (runs or 3)):
-                    scheduler.compare(traces.machines, traces.jobs("default"), each)
+                    scheduler.compare(traces.nodes, traces.pods("default"), each)
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@ import time
 from collections.abc import Sequence
 from random import Random
 
-from gpupack.replay.run import FULL_LOAD, Rules, run
-from gpupack.replay.trace import CARD, Job, Machine, Shape, arrivals
+from gpupack.replay.run import FULL_LOAD, RunOptions, run
+from gpupack.replay.trace import CARD, Shape, TraceNode, TracePod, arrivals
 from lab import manifests
 from lab.control_plane import ControlPlane
 from lab.hardware import CardModel, NodeSpec
@@ -24,27 +24,27 @@ _CARD_MIB = 20 * CARD
 _SETTLED_SECONDS = 30  # longer than the scheduler's back-off and a holder's linger together
 
 
-def compare(machines: Sequence[Machine], jobs: Sequence[Job], seed: int) -> None:
+def compare(nodes: Sequence[TraceNode], pods: Sequence[TracePod], seed: int) -> None:
     rng = Random(seed)
-    machines = sorted(rng.sample(machines, NODES))
-    capacity = CARD * sum(machine.cards for machine in machines)
-    jobs = arrivals([job for job in jobs if job.shape.cards], capacity * FULL_LOAD / 100, rng)
-    replayed = run(machines, jobs, "pack", Rules(seed=None)).allocated[-1]
+    nodes = sorted(rng.sample(nodes, NODES))
+    capacity = CARD * sum(node.cards for node in nodes)
+    pods = arrivals([pod for pod in pods if pod.shape.cards], capacity * FULL_LOAD / 100, rng)
+    replayed = run(nodes, pods, "pack", RunOptions(seed=None)).allocated[-1]
 
     with (
         ControlPlane() as plane,
         Install(plane, {"settings": {"pinning": "env"}}) as installed,
         installed.fleet(seed) as fleet,
     ):
-        fleet.add_all(map(_node, machines))
-        eventually(lambda: all(fleet.reported(machine.name) for machine in machines), what="readings")
+        fleet.add_all(map(_node, nodes))
+        eventually(lambda: all(fleet.reported(node.name) for node in nodes), what="readings")
         started = time.monotonic()
-        for number, job in enumerate(jobs):
+        for number, pod in enumerate(pods):
             time.sleep(max(started + number / PODS_A_SECOND - time.monotonic(), 0))
-            plane.kube.create(_pod(f"pod-{number}", job.shape))
+            plane.kube.create(_pod(f"pod-{number}", pod.shape))
         running = _settle(plane.kube)
-    allocated = 100 * sum(job.shape.gpu for n, job in enumerate(jobs) if f"pod-{n}" in running) / capacity
-    print(f"seed {seed}, {len(jobs)} pods: scheduler {allocated:.2f}, replay {replayed:.2f}", flush=True)
+    allocated = 100 * sum(pod.shape.gpu for n, pod in enumerate(pods) if f"pod-{n}" in running) / capacity
+    print(f"seed {seed}, {len(pods)} pods: scheduler {allocated:.2f}, replay {replayed:.2f}", flush=True)
 
 
 def _settle(kube: Kube) -> set[str]:
@@ -52,15 +52,15 @@ def _settle(kube: Kube) -> set[str]:
     running, since = set[str](), time.monotonic()
     while time.monotonic() - since < _SETTLED_SECONDS:
         time.sleep(3)
-        pods = kube.list("Pod", "default")
-        if running != (now := {p["metadata"]["name"] for p in pods if p["status"]["phase"] == "Running"}):
+        listed = kube.list("Pod", "default")
+        if running != (now := {p["metadata"]["name"] for p in listed if p["status"]["phase"] == "Running"}):
             running, since = now, time.monotonic()
     return running
 
 
-def _node(machine: Machine) -> NodeSpec:
-    model = CardModel(machine.model, _CARD_MIB)
-    return NodeSpec(machine.name, model, machine.cards, cpu=f"{machine.cpu}m", memory=f"{machine.memory}Mi")
+def _node(node: TraceNode) -> NodeSpec:
+    model = CardModel(node.model, _CARD_MIB)
+    return NodeSpec(node.name, model, node.cards, cpu=f"{node.cpu}m", memory=f"{node.ram_mib}Mi")
 
 
 def _pod(name: str, shape: Shape) -> Object:
@@ -69,5 +69,5 @@ def _pod(name: str, shape: Shape) -> Object:
         name, 0 if shape.is_fraction else shape.cards, policy=policy, uses_mib=100, utilization=0
     )
     resources = pod["spec"]["containers"][0].setdefault("resources", {})
-    resources["requests"] = {"cpu": f"{shape.cpu}m", "memory": f"{shape.memory}Mi"}
+    resources["requests"] = {"cpu": f"{shape.cpu}m", "memory": f"{shape.ram_mib}Mi"}
     return pod

@@ -6,8 +6,8 @@ from pathlib import Path
 from statistics import fmean, pstdev
 
 from gpupack.replay.report import measures
-from gpupack.replay.run import Rules, run
-from gpupack.replay.trace import Job, read_jobs, read_machines
+from gpupack.replay.run import RunOptions, run
+from gpupack.replay.trace import TracePod, read_nodes, read_pods
 
 # Percent allocated at 100% and 130% load, by Weng et al., "Beware of Fragmentation", USENIX ATC 2023.
 PUBLISHED_FGD = {
@@ -26,21 +26,21 @@ PUBLISHED_FGD = {
 class Traces:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self.machines = read_machines(folder / "openb_node_list_gpu_node.csv")
+        self.nodes = read_nodes(folder / "openb_node_list_gpu_node.csv")
 
-    def jobs(self, trace: str) -> list[Job]:
-        return read_jobs(self._folder / f"openb_pod_list_{trace}.csv")
+    def pods(self, trace: str) -> list[TracePod]:
+        return read_pods(self._folder / f"openb_pod_list_{trace}.csv")
 
-    def show(self, trace: str, policies: Sequence[str], rules: Rules, runs: int) -> None:
+    def show(self, trace: str, policies: Sequence[str], options: RunOptions, runs: int) -> None:
         """Prints each figure's mean and standard deviation over the seeds."""
-        jobs, first = self.jobs(trace), rules.seed or 0
-        print(f"{trace}, {runs} seeds, {rules}")
-        if rules == Rules(first):
+        pods, first = self.pods(trace), options.seed or 0
+        print(f"{trace}, {runs} seeds, {options}")
+        if options == RunOptions(first):
             print("  published fgd  at100 {:.2f}  at130 {:.2f}".format(*PUBLISHED_FGD[trace]))
         for policy in policies:
-            outcomes = [run(self.machines, jobs, policy, replace(rules, seed=first + n)) for n in range(runs)]
+            outcomes = [run(self.nodes, pods, policy, replace(options, seed=first + n)) for n in range(runs)]
             figures = {
-                key: [take(each) or 0 for each in outcomes] for key, (_, take) in measures(rules).items()
+                key: [take(each) or 0 for each in outcomes] for key, (_, take) in measures(options).items()
             }
             cells = (f"{key} {fmean(values):.2f} ±{pstdev(values):.2f}" for key, values in figures.items())
             print(f"  {policy:13}", *cells, sep="  ", flush=True)

@@ -66,7 +66,7 @@ class Rig:
                 self.bind(self.new_pod(), node.name)
             self.report(node.name)
         self.placer.refresh(time.time())
-        self.placer.recall()
+        self.placer.seed_demand()
         self.service.mirror.synced.set()
 
     def new_pod(self) -> Object:
@@ -88,8 +88,8 @@ class Rig:
 
     async def schedule(self) -> tuple[float, float]:
         """Schedule a pod. Return the milliseconds spent in the two verbs, and on the changes before them."""
-        if lesson := self.placer.lesson():
-            self.placer.prices = lesson()
+        if learn := self.placer.learning_job():
+            self.placer.weights = learn()
         if self.case is not Case.REFUSED and self.pods[node := self.rng.choice(self.names)]:
             self.ledger.drop_pod(self.pods[node].pop())
         for node in self.rng.sample(self.names, max(round(READINGS * len(self.names)), 1)):

@@ -1,8 +1,46 @@
-"""What a placement costs. Pure. Lower is better, and nothing here ever rules a node out.
+"""The score's formula: the cost of putting a pod on each card group of the cluster. Pure.
 
-To pack is to lose the least worth. A node is worth the gaps on its cards (see `worth`), less the part that
-its free CPU and memory couldn't feed, plus a premium for room that multi-GPU pods need. Costs are in cards,
-and each function takes columns of lots, so that one call prices the whole cluster.
+A group (see `_features`) is the card that the pod would get, with those that the plugin would hand out next.
+The cheapest node wins, and a node costs what its cheapest group does. A cost never rules a node out: only the
+fit check does. The unit is one empty card. `_weights` learns the terms that are marked *.
+
+    cost = strategy + mismatch + contention
+
+strategy, for `pack`: how much less use the node is to future pods once this one is on it.
+
+    strategy  = (1 - d) * learned + d * best_fit + stranding + multi_gpu,   d = (1 - confidence*)^2
+    learned   = class_weight* * (the group's value before - after)
+    best_fit  = card_size * cards taken * (BEST_FIT[free before] - BEST_FIT[free after])
+                + _EMPTY_CARD_PENALTY * empty cards left on the node
+    stranding = _STRANDING_PENALTY * (stranded* value of the node after - before)
+    multi_gpu = premium* * places lost for each multi-GPU request + (drain_value* before - after)
+
+    A card's value is the gap_value* of its free memory, capped by replica_value* for each free replica.
+    A group's value is the sum over its cards, and a node's is the sum over its groups.
+    card_size is the card's memory over that of the smallest with room, or 1 for an unsized pod.
+    A pod with no GPU costs only stranding + multi_gpu.
+
+strategy, for `spread`: the card with the largest part of its memory free.
+
+    strategy = -(part free + (_SPREAD_EMPTY_CARD_BONUS * empty cards + _TIE_BREAK * node's value) / its cards)
+
+strategy, for an unsized pod on a shared card, whichever it names: the most MiB free, as its use is a guess.
+
+    strategy = _WRONG_SHARING_PENALTY - _UNSIZED_ROOM_BONUS * free MiB / the largest card's MiB
+               - _TIE_BREAK * (empty cards + node's value)
+
+mismatch, unless the pod is pinned: the sum of those that apply.
+
+    _USED_MEMORY_PENALTY * part in use    the card is unshared, but something outside Kubernetes uses it
+    _WRONG_SHARING_PENALTY                a sized pod would take a whole card
+    _SAME_CARD_PENALTY                    a container's replicas would not all be on different cards
+
+contention, with the card's load and the pod's `compute` as parts of 1:
+
+    contention = _OVERLOAD_PENALTY * (the compute that exceeds the idle time + compute * load above 1)
+                 + _SHARED_LOAD_PENALTY * compute * load, if pods share the card
+
+Last, the placer gives NO_ROOM_PENALTY to a node on which no group has room, and adds STALE_PENALTY.
 """
 
 from collections.abc import Sequence
@@ -10,201 +48,230 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from extender.ledger._pod import PodRequest
-from extender.scoring._features import CLAIMS, PINNED, PLENTY, WHOLE, Kind, Lot
-from extender.scoring._gap_value import Floats
-from extender.scoring._table import Ints
-from extender.scoring._weights import BEST_FIT, Appetite, Gangs, Prices, Take
+from extender.scoring._arrays import Floats, Ints, Mask
+from extender.scoring._features import (
+    ACCEPTS_PINNED,
+    ACCEPTS_RESOURCE,
+    UNLIMITED,
+    WHOLE_CARD,
+    CardClass,
+    CardGroup,
+)
+from extender.scoring._weights import BEST_FIT, Footprint, MultiGpuDemand, StrandingCurve, Weights
 
-Lots = Lot[Ints]
-Mask = NDArray[np.bool_]
+Groups = CardGroup[Ints]
 
-# Each of these outweighs all that comes after it.
-BLIND = 1e7  # the node's readings are old or missing
-CROWDED = 1e6  # the pod may fit now, but not after those that are on their way
-_DOUBLED = 1e5  # a container's replicas would not all be different cards
-_WRONG_SORT = 1e4  # a sized pod would take a card to itself, or an unsized one would have to share
+# Tiers: each of these outweighs everything below it.
+STALE_PENALTY = 1e7  # the node's readings are old or missing
+NO_ROOM_PENALTY = 1e6  # the pod may fit now, but not once the assumed pods have arrived
+_SAME_CARD_PENALTY = 1e5  # a container that requests 2 replicas expects 2 cards
+_WRONG_SHARING_PENALTY = 1e4  # sized pods go to shared cards first, and unsized pods to unshared ones
 
-_STRANDING = 0.4  # for each card's worth that is left without CPU or memory
-_ROOMINESS = 4  # for each card's memory, to a pod whose use is a guess
-_LITTER = 10  # for each card's memory that others hold, to a pod that expects all of it
-_OVERLOAD = 2  # for each card's utilization beyond 100%
-_COMPANY = 0.05  # short of that, the quieter card is the better one
-_BREAKING_IN = 0.02  # for each empty card that is left on the node
-_ELBOW_ROOM = 0.05  # for a node of empty cards, to a pod that spreads
-_TIE = 1e-4  # between equally roomy cards, for each card's worth that is free on the node
-_SHORT_OF_ROOM = 0.25  # of the places for multi-GPU pods that the empty cards would make side by side
-_DEAREST_ROOM = 0.02  # for each card of the last such places
-_USUAL_COMPUTE = 30  # percent, for a pod that doesn't say
+_USED_MEMORY_PENALTY = 10  # a pod with an unshared card expects all of its memory
+_UNSIZED_ROOM_BONUS = 4  # for an unsized pod, a card's free memory counts twice as much as its overload
+_OVERLOAD_PENALTY = 2  # two busy pods take a card each rather than pack
+_STRANDING_PENALTY = 0.4  # a stranded GPU is not quite lost: pods leave, and some need little CPU or RAM
+_SHARED_LOAD_PENALTY = 0.05  # short of overload, the quieter of two like cards wins
+_SPREAD_EMPTY_CARD_BONUS = 0.05  # between equally free cards, the emptier node wins
+_EMPTY_CARD_PENALTY = 0.02  # between equally tight cards, the fuller node wins
+_TIE_BREAK = 1e-4  # keeps nodes level once each of their cards has a pod
+_DEFAULT_COMPUTE = 30  # percent, for a pod with no `compute`
+
+# The premium for multi-GPU room rises once the places left are under this part of those that the cluster's
+# empty cards would make if they were on the same nodes. It rises to at most this much per GPU of the pod.
+_SCARCE_ROOM_THRESHOLD = 0.25
+_SCARCE_ROOM_MAX_PREMIUM = 0.02
 
 
-class Hardware(NamedTuple):
-    """The kinds as columns."""
+class ClassColumns(NamedTuple):
+    """The properties of the card classes, as arrays by class number."""
 
     shared: Mask
-    whole: Mask  # a card that is neither shared nor a slice
-    size: Floats  # against the largest
-    cards: Ints
+    whole: Mask  # neither shared nor a MIG slice
+    relative_size: Floats  # GPU memory over that of the largest class; 1 if unknown
+    cards: Ints  # in the node's pool
 
     @classmethod
-    def of(cls, kinds: Sequence[Kind]) -> "Hardware":
-        rows = [(kind.replicas > 1, kind.sharing == "none", kind.mib, kind.cards) for kind in kinds]
-        shared, whole, mib, cards = np.array(rows, dtype=np.int64).reshape(-1, 4).T
-        return cls(shared > 0, whole > 0, np.where(mib, mib / mib.max(initial=1), 1), cards)
+    def of(cls, classes: Sequence[CardClass]) -> "ClassColumns":
+        rows = [(each.replicas > 1, each.sharing == "none", each.gpu_mib, each.cards) for each in classes]
+        shared, whole, gpu_mib, cards = np.array(rows, dtype=np.int64).reshape(-1, 4).T
+        return cls(shared > 0, whole > 0, np.where(gpu_mib, gpu_mib / gpu_mib.max(initial=1), 1), cards)
 
 
 def costs(
-    request: PodRequest, take: Take, table: Ints, hardware: Hardware, prices: Prices
+    request: PodRequest, footprint: Footprint, table: Ints, classes: ClassColumns, weights: Weights
 ) -> tuple[Ints, Floats]:
-    """The lots of `table` that have room for the pod, and what it would cost on each."""
-    every = Lot(*table)
-    prices = _as_room_runs_out(prices, every)
-    places = np.flatnonzero(_has_room(request, take, every, hardware))
-    lots, worth = Lot(*table.take(places, axis=1)), _worth(every, prices)
-    node_worth = np.bincount(every.node, worth)[lots.node]
+    """Return the columns of `table` whose card groups have room for the pod, and its cost on each."""
+    every = CardGroup(*table)
+    weights = _with_scarce_room(weights, every)
+    columns = np.flatnonzero(_has_room(request, footprint, every, classes))
+    groups, value = CardGroup(*table.take(columns, axis=1)), _value(every, weights)
+    node_value = np.bincount(every.node, value)[groups.node]
     if not request.gpus:
-        return places, _side_effects(request, lots, prices, node_worth, node_worth, lots.empty)
+        return columns, _node_cost(request, groups, weights, node_value, node_value, groups.empty_cards)
 
-    shared, size = hardware.shared[lots.kind], hardware.size[lots.kind]
+    shared, size = classes.shared[groups.card_class], classes.relative_size[groups.card_class]
     if request.policy.strategy == "spread":
-        around = _ELBOW_ROOM * lots.empty + _TIE * node_worth
-        cost = -(lots.free / WHOLE + around / hardware.cards[lots.kind])
+        node_bonus = _SPREAD_EMPTY_CARD_BONUS * groups.empty_cards + _TIE_BREAK * node_value
+        cost = -(groups.free / WHOLE_CARD + node_bonus / classes.cards[groups.card_class])
     else:
-        bulk = size / size.min(initial=1) if request.policy.sized else 1
-        cost = _packing(request, take, lots, prices, worth[places], node_worth, bulk)
+        card_size = size / size.min(initial=1) if request.policy.sized else 1
+        cost = _pack_cost(request, footprint, groups, weights, value[columns], node_value, card_size)
 
     if not request.gpus.pinned:
-        cost += _LITTER * ~shared * (1 - lots.free / WHOLE)
+        cost += _USED_MEMORY_PENALTY * ~shared * (1 - groups.free / WHOLE_CARD)
         if request.policy.sized:
-            cost += _WRONG_SORT * hardware.whole[lots.kind]
-        else:  # pack what is declared, and give room to what is guessed
-            room = _ROOMINESS * lots.free / WHOLE * size + _TIE * (lots.empty + node_worth)
-            cost = np.where(shared, _WRONG_SORT - room, cost)
+            cost += _WRONG_SHARING_PENALTY * classes.whole[groups.card_class]
+        else:
+            room = _UNSIZED_ROOM_BONUS * groups.free / WHOLE_CARD * size
+            room += _TIE_BREAK * (groups.empty_cards + node_value)
+            cost = np.where(shared, _WRONG_SHARING_PENALTY - room, cost)
         if (widest := max(each.widest for each in request.gpus.resources)) > 1:
-            cost += _DOUBLED * (lots.peers + 1 < min(widest, WHOLE))
-    return places, cost + _contention(request, lots.load / 100, shared | request.gpus.pinned)
+            cost += _SAME_CARD_PENALTY * (groups.peers + 1 < min(widest, WHOLE_CARD))
+    return columns, cost + _contention(request, groups.load / 100, shared | request.gpus.pinned)
 
 
-def _as_room_runs_out(prices: Prices, lots: Lots) -> Prices:
-    """The more scattered the empty cards are, the more a place that is left for a multi-GPU pod is worth."""
-    if not (gangs := prices.gangs).cards.size:
-        return prices
-    empty = lots.untouched * lots.empty  # so that each node's are counted once
-    at = np.flatnonzero(empty >= gangs.cards.min())
-    suits = gangs.premium[:, _row(lots, prices)[at]] > 0
-    left = (suits * _places(gangs, empty[at], lots.cpu[at], lots.memory[at])).sum(axis=1, keepdims=True)
-    dearer = gangs.premium * _SHORT_OF_ROOM * empty.sum() / gangs.cards / np.maximum(left, 1)
-    premium = np.maximum(gangs.premium, np.minimum(dearer, _DEAREST_ROOM * gangs.cards))
-    return replace(prices, gangs=gangs._replace(premium=premium))
+def _with_scarce_room(weights: Weights, groups: Groups) -> Weights:
+    """Return the weights with higher premiums for multi-GPU room, if the empty cards are scattered."""
+    if not (demand := weights.multi_gpu).cards.size:
+        return weights
+    empty = groups.is_empty * groups.empty_cards  # only one group of a pool is empty, so each counts once
+    at = np.flatnonzero(empty >= demand.cards.min())
+    suits = demand.premium[:, _class_row(groups, weights)[at]] > 0
+    places = _multi_gpu_places(demand, empty[at], groups.free_cpu[at], groups.free_ram_mib[at])
+    left = (suits * places).sum(axis=1, keepdims=True)
+    raised = demand.premium * _SCARCE_ROOM_THRESHOLD * empty.sum() / demand.cards / np.maximum(left, 1)
+    premium = np.maximum(demand.premium, np.minimum(raised, _SCARCE_ROOM_MAX_PREMIUM * demand.cards))
+    return replace(weights, multi_gpu=demand._replace(premium=premium))
 
 
-def _places(gangs: Gangs, empty: Ints, cpu: Ints, memory: Ints) -> Floats:
-    """How many of each multi-GPU pod these nodes have room for."""
-    return np.floor(np.minimum(empty / gangs.cards, np.minimum(cpu / gangs.cpu, memory / gangs.memory)))
+def _multi_gpu_places(demand: MultiGpuDemand, empty_cards: Ints, cpu: Ints, ram_mib: Ints) -> Floats:
+    """Return how many pods of each multi-GPU request (rows) fit on each node (columns)."""
+    by_cpu_and_ram = np.minimum(cpu / demand.cpu, ram_mib / demand.ram_mib)
+    return np.floor(np.minimum(empty_cards / demand.cards, by_cpu_and_ram))
 
 
-def _has_room(request: PodRequest, take: Take, lots: Lots, hardware: Hardware) -> Mask:
-    room: Mask = (lots.cpu >= min(request.cpu, PLENTY)) & (lots.memory >= min(request.ram_mib, PLENTY))
+def _has_room(request: PodRequest, footprint: Footprint, groups: Groups, classes: ClassColumns) -> Mask:
+    """Return which groups have the GPU memory, cards, CPU and RAM that the pod needs."""
+    room: Mask = groups.free_cpu >= min(request.cpu, UNLIMITED)
+    room &= groups.free_ram_mib >= min(request.ram_mib, UNLIMITED)
     if not request.gpus:
-        return room & (lots.free > 0)
-    share = take.share[lots.kind]
+        return room & (groups.free > 0)
+    share = footprint.share[groups.card_class]
     if request.gpus.pinned:
-        enough = (lots.takes & PINNED > 0) & (lots.free >= share)
+        enough = (groups.accepts & ACCEPTS_PINNED > 0) & (groups.free >= share)
     else:
-        replicas = lots.free >= (share if request.policy.sized else 1)
-        unshared = lots.peers + 1 >= take.cards[lots.kind]
-        enough = (lots.takes & CLAIMS > 0) & np.where(hardware.shared[lots.kind], replicas, unshared)
+        if_shared = groups.free >= (share if request.policy.sized else 1)
+        if_unshared = groups.peers + 1 >= footprint.cards[groups.card_class]
+        enough = np.where(classes.shared[groups.card_class], if_shared, if_unshared)
+        enough &= groups.accepts & ACCEPTS_RESOURCE > 0
     room &= enough & (share > 0)
     return room
 
 
-def _packing(
+def _pack_cost(
     request: PodRequest,
-    take: Take,
-    lots: Lots,
-    prices: Prices,
-    worth: Floats,
-    node_worth: Floats,
-    bulk: Floats | int,
+    footprint: Footprint,
+    groups: Groups,
+    weights: Weights,
+    value: Floats,
+    node_value: Floats,
+    card_size: Floats | int,
 ) -> Floats:
-    """`bulk` is each card's memory against that of the smallest that would do."""
-    share: Ints = take.share[lots.kind]
-    cards: Ints = np.minimum(take.cards[lots.kind], lots.peers + 1)
-    empty = lots.empty - cards * lots.untouched
-    lost = worth - _worth_after(lots, prices, share, cards)
-    priced = lost * prices.weight[_row(lots, prices)]
+    """Return the formula's `strategy` term for `pack`."""
+    share: Ints = footprint.share[groups.card_class]
+    cards: Ints = np.minimum(footprint.cards[groups.card_class], groups.peers + 1)
+    empty_after = groups.empty_cards - cards * groups.is_empty
+    lost = value - _value_after(groups, weights, share, cards)
+    learned = lost * weights.class_weight[_class_row(groups, weights)]
 
-    # With little to go on, do as people expect: the smallest and tightest card, on the fullest node.
-    gap, gap_after = BEST_FIT[lots.free], BEST_FIT[np.maximum(lots.free - share, 0)]
-    plain = bulk * cards * (gap - gap_after) + _BREAKING_IN * empty
-    doubt = (1 - prices.trust) ** 2
-    cost: Floats = priced + doubt * (plain - priced)
-    return cost + _side_effects(request, lots, prices, node_worth, node_worth - lost, empty)
-
-
-def _row(lots: Lots, prices: Prices) -> Ints:
-    return np.minimum(lots.kind, len(prices.weight) - 1)
+    gap, gap_after = BEST_FIT[groups.free], BEST_FIT[np.maximum(groups.free - share, 0)]
+    best_fit = card_size * cards * (gap - gap_after) + _EMPTY_CARD_PENALTY * empty_after
+    doubt = (1 - weights.confidence) ** 2
+    cost: Floats = learned + doubt * (best_fit - learned)
+    return cost + _node_cost(request, groups, weights, node_value, node_value - lost, empty_after)
 
 
-def _worth(lots: Lots, prices: Prices) -> Floats:
-    """A pod must fit every card that it might get, so a card is only as roomy as the tightest before it."""
-    free = np.minimum(lots.free, lots.peers_free)
-    worth = (lots.peers + 1) * _gap(lots, prices, free, lots.slots)
-    if lots.behind.any():
-        worth += lots.behind * _gap(lots, prices, np.minimum(free, lots.behind_free), lots.slots - 1)
-    return worth
+def _class_row(groups: Groups, weights: Weights) -> Ints:
+    """Return each group's row in the weights. Classes that appeared after learning share the last row."""
+    return np.minimum(groups.card_class, len(weights.class_weight) - 1)
 
 
-def _worth_after(lots: Lots, prices: Prices, share: Ints, cards: Ints) -> Floats:
-    """The cards that the pod gets go to the back of the plugin's queue."""
-    left = np.minimum(np.maximum(lots.free - share, 0), np.minimum(lots.peers_free, lots.behind_free))
-    passed_over = (lots.peers + 1 - cards) * _gap(lots, prices, lots.peers_free, lots.slots)
-    return passed_over + (lots.behind + cards) * _gap(lots, prices, left, lots.slots - 1)
+def _value(groups: Groups, weights: Weights) -> Floats:
+    """Return each group's value, the sum over its cards.
+
+    A pod must fit every card that the plugin might give it, so a card counts as no more free than the
+    tightest one that is level with it or ahead of it in the plugin's order.
+    """
+    free = np.minimum(groups.free, groups.peers_free)
+    value = (groups.peers + 1) * _card_value(groups, weights, free, groups.free_replicas)
+    if groups.behind.any():
+        free_behind = np.minimum(free, groups.behind_free)
+        value += groups.behind * _card_value(groups, weights, free_behind, groups.free_replicas - 1)
+    return value
 
 
-def _gap(lots: Lots, prices: Prices, free: Ints, slots: Ints) -> Floats:
-    """One card's worth. Memory is of no use once the replicas have run out."""
-    row = _row(lots, prices)
-    worth = prices.worth.take(row * (WHOLE + 1) + free)
-    return worth - prices.trust * np.maximum(worth - slots * prices.per_slot[row], 0)
+def _value_after(groups: Groups, weights: Weights, share: Ints, cards: Ints) -> Floats:
+    """Return each group's value after placing the pod.
+
+    The pod's cards now have one more replica in use, so the plugin hands them out last.
+    """
+    left = np.minimum(np.maximum(groups.free - share, 0), np.minimum(groups.peers_free, groups.behind_free))
+    ahead = (groups.peers + 1 - cards) * _card_value(groups, weights, groups.peers_free, groups.free_replicas)
+    return ahead + (groups.behind + cards) * _card_value(groups, weights, left, groups.free_replicas - 1)
 
 
-def _side_effects(
-    request: PodRequest, lots: Lots, prices: Prices, worth: Floats, worth_after: Floats, empty_after: Ints
+def _card_value(groups: Groups, weights: Weights, free: Ints, free_replicas: Ints) -> Floats:
+    """Return the value of one card with `free` thousandths, less what its free replicas could not use."""
+    row = _class_row(groups, weights)
+    value = weights.gap_value.take(row * (WHOLE_CARD + 1) + free)
+    return value - weights.confidence * np.maximum(value - free_replicas * weights.replica_value[row], 0)
+
+
+def _node_cost(
+    request: PodRequest,
+    groups: Groups,
+    weights: Weights,
+    value: Floats,
+    value_after: Floats,
+    empty_after: Ints,
 ) -> Floats:
-    """What the rest of the node loses: GPUs that it can no longer feed, and room for multi-GPU pods."""
-    cpu_after, memory_after = lots.cpu - min(request.cpu, PLENTY), lots.memory - min(request.ram_mib, PLENTY)
-    cost = _STRANDING * (
-        _stranded(prices, worth_after, cpu_after, memory_after)
-        - _stranded(prices, worth, lots.cpu, lots.memory)
+    """Return the formula's `stranding + multi_gpu`, from the node's value before and after."""
+    cpu_after = groups.free_cpu - min(request.cpu, UNLIMITED)
+    ram_after = groups.free_ram_mib - min(request.ram_mib, UNLIMITED)
+    cost = _STRANDING_PENALTY * (
+        _stranded(weights, value_after, cpu_after, ram_after)
+        - _stranded(weights, value, groups.free_cpu, groups.free_ram_mib)
     )
-    if not (gangs := prices.gangs).cards.size:
+    if not (demand := weights.multi_gpu).cards.size:
         return cost
 
-    row, most = _row(lots, prices), prices.draining.shape[1] - 1
+    row, most = _class_row(groups, weights), weights.drain_value.shape[1] - 1
     cost += (
-        prices.draining[row, np.minimum(lots.empty, most)]
-        - prices.draining[row, np.minimum(empty_after, most)]
+        weights.drain_value[row, np.minimum(groups.empty_cards, most)]
+        - weights.drain_value[row, np.minimum(empty_after, most)]
     )
-    at = np.flatnonzero(lots.empty >= gangs.cards.min())
-    before = _places(gangs, lots.empty[at], lots.cpu[at], lots.memory[at])
-    lost = before - _places(gangs, empty_after[at], cpu_after[at], memory_after[at])
-    cost[at] += (lost * gangs.premium[:, row[at]]).sum(axis=0)
+    at = np.flatnonzero(groups.empty_cards >= demand.cards.min())
+    before = _multi_gpu_places(demand, groups.empty_cards[at], groups.free_cpu[at], groups.free_ram_mib[at])
+    lost = before - _multi_gpu_places(demand, empty_after[at], cpu_after[at], ram_after[at])
+    cost[at] += (lost * demand.premium[:, row[at]]).sum(axis=0)
     return cost
 
 
-def _stranded(prices: Prices, worth: Floats, cpu: Ints, memory: Ints) -> Floats:
-    def unfed(appetite: Appetite, free: Ints) -> Floats:
-        return np.interp(free / (worth + 1e-9), appetite.per_card, appetite.unfed)
+def _stranded(weights: Weights, value: Floats, cpu: Ints, ram_mib: Ints) -> Floats:
+    """Return how much of a node's `value` recent pods could not use, for lack of free CPU or RAM."""
 
-    return worth * np.maximum(unfed(prices.cpu, cpu), unfed(prices.memory, memory))
+    def part(curve: StrandingCurve, free: Ints) -> Floats:
+        return np.interp(free / (value + 1e-9), curve.per_card, curve.stranded)
+
+    return value * np.maximum(part(weights.cpu_stranding, cpu), part(weights.ram_stranding, ram_mib))
 
 
-def _contention(request: PodRequest, load: Floats, has_company: Mask) -> Floats:
-    """Busy pods avoid each other. A pod that does nothing, or that fits in the idle time, still packs."""
-    compute = (_USUAL_COMPUTE if request.policy.compute is None else request.policy.compute) / 100
+def _contention(request: PodRequest, load: Floats, shares_card: Mask) -> Floats:
+    """Return the formula's `contention`. Busy pods avoid each other; one that fits the idle time packs."""
+    compute = (_DEFAULT_COMPUTE if request.policy.compute is None else request.policy.compute) / 100
     excess = np.clip(load + compute - 1, 0, compute) + compute * np.maximum(load - 1, 0)
-    cost: Floats = _OVERLOAD * excess + _COMPANY * compute * load * has_company
+    cost: Floats = _OVERLOAD_PENALTY * excess + _SHARED_LOAD_PENALTY * compute * load * shares_card
     return cost

@@ -1,7 +1,7 @@
-"""A node as the score sees it: a few lots, each a place where the next pod could land. Pure.
+"""Turns a node's state into the score's input: a few card groups, each a place for the next pod. Pure.
 
-`fit` must be right about every card that a pod might get. The score needs only the likely one, so here the
-pods that are on their way are put where they will probably end up.
+The fit check must be right about every card that a pod might get. The score needs only the likely one, so
+pods whose card is not yet known are projected onto the card that they will probably get.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -17,187 +17,200 @@ from extender.ledger._state import Card, NodeState, Pool
 
 N = TypeVar("N")
 
-WHOLE = 1000  # shares of a card are in thousandths
-PLENTY = 2**40  # stands for no limit, and keeps whatever a cluster says within 64 bits
-CLAIMS, PINNED = 1, 2  # what a lot takes
+WHOLE_CARD = 1000  # shares of a card's memory are in thousandths
+UNLIMITED = 2**40  # stands for an unknown amount, and caps the others so that they stay within 64 bits
+ACCEPTS_RESOURCE, ACCEPTS_PINNED = 1, 2  # bits: pods that request a GPU resource, and pinned fractions
 
-_AS_GOOD_AS_EMPTY = 950  # a driver or a desktop may hold a little of an unshared card
-_MOST_LOAD = 10_000
-_UNKNOWN_LOAD = 50  # not idle, but not so busy that nothing would pack where utilization can't be read
+_NEARLY_EMPTY = (
+    950  # an unused, unshared card with this much free counts as empty: a driver may hold a little
+)
+_MAX_LOAD = 10_000  # percent
+_UNKNOWN_LOAD = 50  # percent, where utilization can't be read: not idle, but low enough that pods still pack
 
 
-class Kind(NamedTuple):
-    """A card and the node around it, without anything that pods change. A cluster has few."""
+class CardClass(NamedTuple):
+    """The properties of a card and of its node that no pod changes. A cluster has few classes."""
 
     resource: str
     sharing: Sharing
     model: str
-    mib: int  # 0 if unknown
+    gpu_mib: int  # 0 if unknown
     replicas: int
     cards: int  # in its pool
-    cpu: int
-    memory: int
+    cpu: int  # the node's allocatable millicores
+    ram_mib: int  # the node's allocatable RAM, rounded up to GiB, since like machines differ by a few MiB
 
     @classmethod
-    def of(cls, card: Card, pool: Pool, host: Host) -> "Kind":
-        mib, cpu = _bounded(card.memory or 0), host.cpu or PLENTY
-        memory = -(-host.ram_mib // 1024) * 1024 or PLENTY  # like machines differ by a few MiB
-        return cls(pool.resource, card.sharing, card.model, mib, card.replicas, len(pool.cards), cpu, memory)
+    def of(cls, card: Card, pool: Pool, host: Host) -> "CardClass":
+        gpu_mib, cards = _bounded(card.memory or 0), len(pool.cards)
+        cpu, ram_mib = host.cpu or UNLIMITED, -(-host.ram_mib // 1024) * 1024 or UNLIMITED
+        return cls(pool.resource, card.sharing, card.model, gpu_mib, card.replicas, cards, cpu, ram_mib)
 
 
-class Lot(NamedTuple, Generic[N]):
-    """One card, with those that are tied to it. The fields are integers, or columns of them."""
+class CardGroup(NamedTuple, Generic[N]):
+    """The card that a pod would get, with the cards that follow it in the device plugin's order.
 
-    node: N
-    kind: N
-    takes: N  # CLAIMS, PINNED, both or neither
-    free: N  # thousandths
-    slots: N  # replicas left
-    load: N
-    peers: N  # the other cards that the plugin is as likely to hand out next
-    peers_free: N  # the least free on one of them
-    behind: N  # the cards that it will hand out only after those
-    behind_free: N
-    untouched: N  # 1 if this card and its peers have no pod
-    empty: N  # the cards with no pod in the whole pool
-    cpu: N  # the node's free millicores
-    memory: N
+    The fields are integers, or arrays with an element for each group.
+    """
+
+    node: N  # its number in the feature table
+    card_class: N  # likewise
+    accepts: N  # ACCEPTS_RESOURCE, ACCEPTS_PINNED, both or neither
+    free: N  # thousandths of the card's memory
+    free_replicas: N
+    load: N  # percent utilization of the busiest among the card and its peers
+    peers: N  # the number of other cards that the plugin is as likely to hand out next
+    peers_free: N  # the least `free` among them
+    behind: N  # the number of cards that it will hand out only after those
+    behind_free: N  # the least `free` among them
+    is_empty: N  # 1 if the card and its peers have no pod
+    empty_cards: N  # the number of cards with no pod in the whole pool
+    free_cpu: N  # the node's, in millicores
+    free_ram_mib: N
 
 
 @dataclass(slots=True)
-class _Seat:
-    """A card, while pods are pencilled in."""
+class _ProjectedCard:
+    """A card as it will probably be once the unreported and the assumed pods have arrived."""
 
     card: Card
-    free: int
-    in_use: int
-    load: int
+    free: int  # thousandths
+    in_use: int  # replicas
+    load: int  # percent
     holder: str
 
     @classmethod
-    def of(cls, card: Card) -> "_Seat":
+    def of(cls, card: Card) -> "_ProjectedCard":
         in_use = card.most_in_use if card.replicas > 1 else card.taken
-        free = WHOLE * card.free // card.memory if card.memory else WHOLE - WHOLE * in_use // card.replicas
+        if card.memory:
+            free = WHOLE_CARD * card.free // card.memory
+        else:
+            free = WHOLE_CARD - WHOLE_CARD * in_use // card.replicas
         load = card.load
         if load is None:
             load = _UNKNOWN_LOAD + sum(charge.pod.request.policy.compute or 0 for charge in card.charges)
         return cls(card, free, in_use, load, card.holder)
 
     def share(self, request: PodRequest) -> int:
+        """Return the thousandths that the pod is expected to use, or else one replica's part."""
         mib = self.card.memory
-        expected = request.expected(self.card.model, mib) if mib else None
-        return WHOLE * expected // mib if mib and expected is not None else WHOLE // self.card.replicas
+        if mib and (expected := request.expected(self.card.model, mib)) is not None:
+            return WHOLE_CARD * expected // mib
+        return WHOLE_CARD // self.card.replicas
 
     def add(self, request: PodRequest) -> None:
         self.free -= self.share(request)
         self.load += request.policy.compute or 0
 
 
-def lots(
+def card_groups(
     node: NodeState,
     number: int,
-    foreseen: Sequence[PodRequest],
+    assumed: Sequence[PodRequest],
     rule: AllocationPolicy,
-    number_of: Callable[[Kind], int],
-) -> Iterator[tuple[Lot[int], str]]:
-    """Each lot with the holder of its card, if any. `foreseen` pods are expected here but not yet booked."""
+    number_of: Callable[[CardClass], int],
+) -> Iterator[tuple[CardGroup[int], str]]:
+    """Yield each of a node's card groups, with the name of its card's holder pod or "".
+
+    `assumed` pods have been sent to this node, but are not yet in the ledger.
+    """
     host = node.host
-    cpu = _bounded(node.free_cpu - sum(request.cpu for request in foreseen)) if host.cpu else PLENTY
-    memory = (
-        _bounded(node.free_ram_mib - sum(request.ram_mib for request in foreseen)) if host.ram_mib else PLENTY
-    )
+    free_cpu = _bounded(node.free_cpu - sum(request.cpu for request in assumed))
+    free_ram_mib = _bounded(node.free_ram_mib - sum(request.ram_mib for request in assumed))
     for pool in node.pools.values():
-        seats = _pencil_in(node, pool, foreseen, rule)
-        empty = sum(not seat.in_use for seat in seats)
-        for seat, takes, peers, behind in _groups(seats, rule):
-            card, free = seat.card, _share(seat.free)
-            if card.replicas == 1 and not seat.in_use and free >= _AS_GOOD_AS_EMPTY:
-                free = WHOLE
-            lot = Lot(
+        cards = _project(node, pool, assumed, rule)
+        empty_cards = sum(not each.in_use for each in cards)
+        for first, accepts, peers, behind in _grouped(cards, rule):
+            card, free = first.card, _share(first.free)
+            shared = card.replicas > 1
+            if card.replicas == 1 and not first.in_use and free >= _NEARLY_EMPTY:
+                free = WHOLE_CARD
+            group = CardGroup(
                 node=number,
-                kind=number_of(Kind.of(card, pool, host)),
-                takes=takes,
+                card_class=number_of(CardClass.of(card, pool, host)),
+                accepts=accepts,
                 free=free,
-                slots=min(card.replicas - seat.in_use, WHOLE) if card.replicas > 1 else WHOLE,
-                load=min(max(0, *(each.load for each in (seat, *peers))), _MOST_LOAD),
+                free_replicas=min(card.replicas - first.in_use, WHOLE_CARD) if shared else WHOLE_CARD,
+                load=min(max(0, *(each.load for each in (first, *peers))), _MAX_LOAD),
                 peers=len(peers),
-                peers_free=_share(peers[0].free) if peers and card.replicas > 1 else WHOLE,
+                peers_free=_share(peers[0].free) if peers and shared else WHOLE_CARD,
                 behind=len(behind),
-                behind_free=_share(min(each.free for each in behind)) if behind else WHOLE,
-                untouched=int(not seat.in_use),
-                empty=empty,
-                cpu=cpu,
-                memory=memory,
+                behind_free=_share(min(each.free for each in behind)) if behind else WHOLE_CARD,
+                is_empty=int(not first.in_use),
+                empty_cards=empty_cards,
+                free_cpu=free_cpu if host.cpu else UNLIMITED,
+                free_ram_mib=free_ram_mib if host.ram_mib else UNLIMITED,
             )
-            yield lot, seat.holder
+            yield group, first.holder
 
 
-def _groups(
-    seats: list[_Seat], rule: AllocationPolicy
-) -> Iterator[tuple[_Seat, int, list[_Seat], list[_Seat]]]:
-    """Each lot's card, what it takes, its peers (tightest first) and the cards behind them."""
-    yield from ((seat, PINNED, [], []) for seat in seats if seat.holder and seat.free > 0)
-    if not (queue := _queue(seats, rule)):
+def _grouped(
+    cards: list[_ProjectedCard], rule: AllocationPolicy
+) -> Iterator[tuple[_ProjectedCard, int, list[_ProjectedCard], list[_ProjectedCard]]]:
+    """Yield each group's card, its `accepts` bits, its peers (tightest first) and the cards behind them."""
+    yield from ((each, ACCEPTS_PINNED, [], []) for each in cards if each.holder and each.free > 0)
+    if not (queue := _plugin_order(cards, rule)):
         return
     first, *rest = queue
     if first.card.replicas == 1:
-        yield first, CLAIMS | PINNED, rest, []
-    elif rule == "packed":  # it stays with one card until that is full, so each stands alone
-        yield first, CLAIMS, [], []
-        yield from ((seat, 0, [], []) for seat in rest)
+        yield first, ACCEPTS_RESOURCE | ACCEPTS_PINNED, rest, []
+    elif rule == "packed":  # the plugin fills one card before it starts the next, so no card has peers
+        yield first, ACCEPTS_RESOURCE, [], []
+        yield from ((each, 0, [], []) for each in rest)
     else:
-        peers = [seat for seat in rest if seat.in_use == first.in_use]
-        yield first, CLAIMS, peers, rest[len(peers) :]
+        peers = [each for each in rest if each.in_use == first.in_use]
+        yield first, ACCEPTS_RESOURCE, peers, rest[len(peers) :]
 
 
-def _queue(seats: list[_Seat], rule: AllocationPolicy) -> list[_Seat]:
-    """The cards on offer in the plugin's order, with the tightest first among those that tie."""
+def _plugin_order(cards: list[_ProjectedCard], rule: AllocationPolicy) -> list[_ProjectedCard]:
+    """Return the cards with a free replica in the device plugin's order, the tightest first among ties."""
     sign = -1 if rule == "packed" else 1
-    on_offer = (seat for seat in seats if seat.in_use < seat.card.replicas)
-    return sorted(on_offer, key=lambda seat: (sign * seat.in_use, seat.free))
+    available = (each for each in cards if each.in_use < each.card.replicas)
+    return sorted(available, key=lambda each: (sign * each.in_use, each.free))
 
 
-def _pencil_in(
-    node: NodeState, pool: Pool, foreseen: Sequence[PodRequest], rule: AllocationPolicy
-) -> list[_Seat]:
-    seats = [_Seat.of(card) for card in pool.cards if card.offered]
+def _project(
+    node: NodeState, pool: Pool, assumed: Sequence[PodRequest], rule: AllocationPolicy
+) -> list[_ProjectedCard]:
+    """Return the pool's cards, with each unreported and assumed pod added to its likeliest card."""
+    cards = [_ProjectedCard.of(card) for card in pool.cards if card.offered]
 
-    def hand_out(request: PodRequest) -> None:
+    def allocate(request: PodRequest) -> None:
         got: set[int] = set()
         count = sum(wanted.count for wanted in request.gpus.resources if wanted.resource == pool.resource)
-        while count and (queue := _queue(seats, rule)):
-            seat, count = queue[0], count - 1
-            seat.in_use += 1
-            if id(seat) not in got or not request.policy.sized:  # a size counts once on a card
-                seat.add(request)
-            got.add(id(seat))
+        while count and (queue := _plugin_order(cards, rule)):
+            card, count = queue[0], count - 1
+            card.in_use += 1
+            if id(card) not in got or not request.policy.sized:  # a size counts once on a card
+                card.add(request)
+            got.add(id(card))
 
-    def starting(holder: str, requests: Sequence[PodRequest]) -> None:
-        for seat in _queue(seats, rule)[:1]:
-            seat.in_use, seat.holder = 1, holder
+    def start_holder(holder: str, requests: Sequence[PodRequest]) -> None:
+        for card in _plugin_order(cards, rule)[:1]:
+            card.in_use, card.holder = 1, holder
             for request in requests:
-                seat.add(request)
+                card.add(request)
 
     starting_holders = {each.holder: [pod.request for pod in each.pods] for each in node.starting_holders}
     for pod in pool.unreported:
         if pod.is_holder and pod.name in starting_holders:
-            starting(pod.name, starting_holders[pod.name])
+            start_holder(pod.name, starting_holders[pod.name])
         else:
-            hand_out(pod.request)
-    for request in foreseen:
-        hand_out(request)
+            allocate(pod.request)
+    for request in assumed:
+        allocate(request)
         if request.gpus.pinned and pool.resource == names.GPU:
-            held = [seat for seat in seats if seat.holder and seat.free >= seat.share(request)]
+            held = [card for card in cards if card.holder and card.free >= card.share(request)]
             if held and request.policy.strategy != "spread":
-                min(held, key=lambda seat: seat.free).add(request)
+                min(held, key=lambda card: card.free).add(request)
             else:
-                starting("a holder to come", [request])
-    return seats
+                start_holder("a holder to come", [request])
+    return cards
 
 
 def _share(free: int) -> int:
-    return min(max(free, 0), WHOLE)
+    return min(max(free, 0), WHOLE_CARD)
 
 
 def _bounded(amount: int) -> int:
-    return min(max(amount, 0), PLENTY)
+    return min(max(amount, 0), UNLIMITED)

@@ -1,48 +1,49 @@
-"""What the free part of a card is worth, given the sizes that pods come in. Pure.
+"""Learns the value of a gap, the free memory of one card, from the sizes that pods come in. Pure.
 
-A gap is worth what will be put in it: with pods of 30% and 70%, a gap of 30% is worth far more than one of
-29%. Give each size a price, and suppose that a card is filled in any way that fits, with odds that grow as
-exp(the sum of the prices / temperature). Move the prices until cards filled so would hold the sizes in the
-proportions seen. A gap's worth is then the soft maximum of the prices that it can collect.
+A gap is as valuable as the pods that could fill it: with pods of 30% and 70%, a gap of 30% is worth far more
+than one of 29%. Each pod size gets a value. A card is taken to be filled by any sequence of pods that fits,
+with odds of exp(the sum of their values / temperature). The sizes' values are adjusted until cards filled
+that way hold the sizes in the proportions observed. The value of a gap is then the soft maximum
+(log-sum-exp) of the summed values, over all the sequences that fit in it.
 """
 
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from extender.scoring._arrays import Floats, Ints
 
 STEPS = 100  # a size is a whole number of percent
 
-_TEMPERATURE = 0.0075  # the odds reach about exp(1 / this), which a float must hold
-_ROUNDS = 50
-_PACE = 0.4
+_TEMPERATURE = 0.0075  # lower is nearer a true maximum; the odds reach exp(1 / this), which a float must hold
+_ROUNDS = 50  # of adjustment
+_LEARNING_RATE = 0.4  # the part of a size's error that one round corrects
+_MAX_ERROR = 3  # caps that error, which is ln(observed share / modelled share)
 
 
 @lru_cache(maxsize=64)
-def gap_worth(demand: tuple[tuple[int, int], ...]) -> Floats:
-    """The worth of 0 to STEPS percent free, from 0 to 1. `demand` pairs each size with its count."""
+def gap_values(demand: tuple[tuple[int, int], ...]) -> Floats:
+    """Return the value, from 0 to 1, of each gap from 0 to 100%. `demand` holds (size in %, count) pairs."""
     sizes = np.array([size for size, _ in demand])
-    wanted = np.array([count for _, count in demand], dtype=float)
-    wanted /= wanted.sum()
-    prices = sizes / STEPS
+    observed = np.array([count for _, count in demand], dtype=float)
+    observed /= observed.sum()
+    size_values = sizes / STEPS
     for _ in range(_ROUNDS):
-        odds = np.exp(prices / _TEMPERATURE)
+        odds = np.exp(size_values / _TEMPERATURE)
         exactly = _ways_to_fill(sizes, odds)
         within = np.cumsum(exactly)
-        worth: Floats = _TEMPERATURE * np.log(within)
-        # A pod can stand anywhere in the order of filling: after some pods, and before some others.
-        held = odds * np.convolve(exactly, within)[STEPS - sizes]
-        shortfall = np.log(wanted / (held / held.sum() + 1e-12))
-        prices = prices + _PACE * _TEMPERATURE * np.clip(shortfall, -3, 3)
-        prices += (1 - worth[STEPS]) * sizes / STEPS / 2  # keeps an empty card's worth near 1
-    worth /= worth[STEPS]
-    return worth
+        values: Floats = _TEMPERATURE * np.log(within)
+        # A pod can be anywhere in the sequence: after some pods, and before some others.
+        modelled = odds * np.convolve(exactly, within)[STEPS - sizes]
+        error = np.log(observed / (modelled / modelled.sum() + 1e-12))
+        size_values = size_values + _LEARNING_RATE * _TEMPERATURE * np.clip(error, -_MAX_ERROR, _MAX_ERROR)
+        size_values += (1 - values[STEPS]) * sizes / STEPS / 2  # keeps an empty card's value near 1
+    values /= values[STEPS]
+    return values
 
 
-def _ways_to_fill(sizes: NDArray[np.int64], odds: Floats) -> Floats:
-    """For each total, the odds of all the sequences of pods that add up to it.
+def _ways_to_fill(sizes: Ints, odds: Floats) -> Floats:
+    """Return, for each total size, the summed odds of all the sequences of pods that add up to it.
 
     With p the polynomial of one pod, that is 1 + p + p^2 + ... = (1 + p)(1 + p^2)(1 + p^4)...
     """

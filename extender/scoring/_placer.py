@@ -1,7 +1,9 @@
-"""Chooses among nodes, by `fit` and `score` over the ledger's states. No I/O.
+"""Ranks the ledger's nodes for a pod, and keeps the score's table and weights up to date. No I/O.
 
-The score is cheap for all nodes at once, and `fit` is dear for each. So the score sets the order, and `fit`
-has the last word on only as many nodes as the caller takes.
+The cost is quick for all nodes at once, and the fit check is slow for each. So the cost sets the order, and
+only as many nodes are checked as the caller takes.
+
+A pod is "assumed" from when its node is chosen until it is bound, as in kube-scheduler. It counts in ranks.
 """
 
 import heapq
@@ -20,34 +22,33 @@ from extender.ledger._expected import Expected, Why
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodRequest, is_checked
 from extender.ledger._state import NodeState
-from extender.scoring._cost import BLIND, CROWDED, Hardware, costs
-from extender.scoring._demand import WINDOW, Mix
-from extender.scoring._features import Lot, lots
-from extender.scoring._gap_value import Floats
-from extender.scoring._table import Ints, Stock
-from extender.scoring._weights import Prices, Take, price
+from extender.scoring._arrays import Floats, Ints
+from extender.scoring._cost import NO_ROOM_PENALTY, STALE_PENALTY, ClassColumns, costs
+from extender.scoring._demand import WINDOW, RecentRequests
+from extender.scoring._features import CardGroup, card_groups
+from extender.scoring._table import FeatureTable
+from extender.scoring._weights import Footprint, Weights, learn_weights
 
-_GROWTH = 1.25  # the mix is priced again once it, or the cluster, has changed by this factor
-_LEADERS = (10, 9, 8, 7, 6)  # one node to a score, since the scheduler would break a tie at random
-_FIELD = ((11, 5), (48, 4), (192, 3), (768, 2), (None, 1))  # then so many nodes get each score
-
+_RELEARN_FACTOR = 1.25  # weights are learned again once demand or the cluster has changed by this factor
+_TOP_SCORES = (10, 9, 8, 7, 6)  # one node to a score, since the scheduler would break a tie at random
+_OTHER_SCORES = ((11, 5), (48, 4), (192, 3), (768, 2), (None, 1))  # (nodes, score), by rank
 
 NodeFilter = Callable[[Iterable[str]], Iterator[str]]  # such as `Check.passing`
 
 
 class Placer:
-    """Every ask must come from `Ledger.informed`, and the ledger must have been refreshed."""
+    """Ranks nodes. Requests must come from `Ledger.request_with_peaks`, after a `refresh`."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self.mix = Mix()
-        self.prices = price([], [], [])
+        self.demand = RecentRequests()
+        self.weights = learn_weights([], [], [])
         self._ledger = ledger
         self.fit_cache = FitCache(ledger)
-        self._stock = Stock(ledger.settings.placement.allocation_policy)
-        self._hardware = Hardware.of([])
-        self._priced_for = 0, 0  # kinds and cards
-        self._departed, self._turnover = ledger.departures, 0.0  # as of the last lesson
-        self._take = lru_cache(maxsize=256)(self._take_of)
+        self._table = FeatureTable(ledger.settings.placement.allocation_policy)
+        self._class_columns = ClassColumns.of([])
+        self._learned_for = 0, 0  # the numbers of classes and of cards
+        self._departed, self._turnover = ledger.departures, 0.0  # as of the last learning job
+        self._footprint = lru_cache(maxsize=256)(self._footprint_of)
         self._last_order: tuple[object, tuple[Ints, Floats]] | None = None  # prioritize follows filter
         self._changed = set(ledger.states)
         ledger.observers.append(self._changed.add)
@@ -73,120 +74,127 @@ class Placer:
         """
         passing = passing or partial(self.fit_cache.fitting, request)
         order, cost = self._order(request)
-        roomy = cost[(cost != CROWDED) & (cost != CROWDED + BLIND)]
-        hopeful = order[: (cost <= roomy.max(initial=-np.inf)).sum()]
-        best = list(islice(passing(self._named(hopeful, among)), 1))
+        with_room = cost[(cost != NO_ROOM_PENALTY) & (cost != NO_ROOM_PENALTY + STALE_PENALTY)]
+        candidates = order[: (cost <= with_room.max(initial=-np.inf)).sum()]
+        best = list(islice(passing(self._named(candidates, among)), 1))
         if best and self._ledger.states[best[0]].host.prefer_no_schedule:
             states = self._ledger.states
-            welcome = {
+            untainted = {
                 node for node, state in states.items() if node in among and not state.host.prefer_no_schedule
             }
-            best += islice(self.rank(request, welcome, passing), 1)
+            best += islice(self.rank(request, untainted, passing), 1)
         return best
 
     def scores(self, request: PodRequest, nodes: Collection[str]) -> dict[str, int]:
-        """From 0 to 10, by rank. Nodes without fresh readings get 0, unless there are no others."""
+        """Return scores from 0 to 10, by rank. Stale nodes get 0, unless there are no others."""
         scores = dict.fromkeys(nodes, 0)
         if not is_checked(request):
             return scores
         order, cost = self._order(request)
-        seen = int((cost < BLIND - CROWDED).sum())
-        for tier in (order[:seen], order[seen:]):
+        fresh = int((cost < STALE_PENALTY - NO_ROOM_PENALTY).sum())
+        for tier in (order[:fresh], order[fresh:]):
             queue = self._named(tier, scores)
-            if leaders := list(islice(self.fit_cache.fitting(request, queue), len(_LEADERS))):
-                scores.update(zip(leaders, _LEADERS, strict=False))
-                for count, score in _FIELD:
+            if top := list(islice(self.fit_cache.fitting(request, queue), len(_TOP_SCORES))):
+                scores.update(zip(top, _TOP_SCORES, strict=False))
+                for count, score in _OTHER_SCORES:
                     scores.update(zip(islice(queue, count), repeat(score)))
                 break
         return scores
 
     def best(self, request: PodRequest, node: NodeState, options: Sequence[Option]) -> Option:
-        """Which card of this node a pinned pod should have."""
+        """Return the cheapest of a node's options: the card that a pinned pod should have."""
         if len(options) == 1:
             return options[0]
         rule = self._ledger.settings.placement.allocation_policy
-        found = list(lots(node, 0, (), rule, self._stock.kind_number))
-        table = np.array([lot for lot, _ in found], dtype=np.int64).reshape(-1, len(Lot._fields)).T
-        # Whether the node has the CPU and memory is the scheduler's business, and it has said yes.
+        found = list(card_groups(node, 0, (), rule, self._table.class_number))
+        table = np.array([group for group, _ in found], dtype=np.int64).reshape(-1, len(CardGroup._fields)).T
+        # kube-scheduler has already found that the node has the CPU and RAM.
         request = replace(
             request,
             cpu=max(min(request.cpu, node.free_cpu), 0),
             ram_mib=max(min(request.ram_mib, node.free_ram_mib), 0),
         )
-        cost = {found[place][1]: each for place, each in zip(*self._costs(request, table), strict=True)}
-        return min(options, key=lambda option: (cost.get(option.holder, CROWDED), option.spare))
+        cost = {found[column][1]: each for column, each in zip(*self._costs(request, table), strict=True)}
+        return min(options, key=lambda option: (cost.get(option.holder, NO_ROOM_PENALTY), option.spare))
 
     def refresh(self, now: float, deciding: str = "") -> None:
         """Bring the ledger and the ranking up to date, without the pod whose key is `deciding`."""
         self._ledger.expected.remove(deciding, Why.CHOSEN)
         self._ledger.refresh(now)
-        self.restock()
+        self.sync_table()
 
-    def restock(self) -> None:
-        """Brings the ranking up to date with the ledger's states. Whatever needs that calls it."""
+    def sync_table(self) -> None:
+        """Recompute the table's card groups for the nodes that have changed in the ledger."""
         if not self._changed:
             return
-        foreseen: dict[str, list[PodRequest]] = {}
+        assumed: dict[str, list[PodRequest]] = {}
         for entry in self._ledger.expected.of(Why.CHOSEN):
-            foreseen.setdefault(entry.node, []).append(self._ledger.request_with_peaks(entry.pod))
+            assumed.setdefault(entry.node, []).append(self._ledger.request_with_peaks(entry.pod))
         for node in sorted(self._changed):  # ties go to the lowest number, so number them in a fixed order
             if (state := self._ledger.states.get(node)) is None:
-                self._stock.drop(node)
+                self._table.drop(node)
             else:
-                self._stock.put(state, foreseen.get(node, ()))
+                self._table.put(state, assumed.get(node, ()))
         self._changed.clear()
 
-    def recall(self) -> None:
-        """Fills the mix from the newest pods in the ledger, as after a restart."""
+    def seed_demand(self) -> None:
+        """Record the ledger's newest pods as recent demand, as is needed after a restart."""
         pods = (pod for node in self._ledger.states for pod in self._ledger.pods(node))
         for pod in reversed(heapq.nlargest(WINDOW, pods, key=lambda pod: pod.started or 0)):
-            self.mix.see(pod)
+            self.demand.record(pod)
 
-    def lesson(self) -> Callable[[], Prices] | None:
-        """If the mix or the cluster has changed enough, a job for any thread that gives new `prices`."""
-        self.restock()
-        kinds, supply = list(self._stock.kinds), self._stock.supply
-        cards, (kinds_then, cards_then) = supply.total(), self._priced_for
-        same_cluster = len(kinds) == kinds_then and cards / _GROWTH <= cards_then <= cards * _GROWTH
-        if same_cluster and self.mix.news <= len(self.mix) * (1 - 1 / _GROWTH):
+    def learning_job(self) -> Callable[[], Weights] | None:
+        """Return a function that computes new `weights`, or None if demand and cluster have changed little.
+
+        The function shares no state with the placer, so it may run in another thread.
+        """
+        self.sync_table()
+        classes, card_counts = list(self._table.classes), self._table.card_counts
+        cards, (classes_then, cards_then) = card_counts.total(), self._learned_for
+        same_cluster = (
+            len(classes) == classes_then and cards / _RELEARN_FACTOR <= cards_then <= cards * _RELEARN_FACTOR
+        )
+        if same_cluster and self.demand.new_pods <= len(self.demand) * (1 - 1 / _RELEARN_FACTOR):
             return None
-        self._priced_for = len(kinds), cards
-        if self.mix.news:
-            self._turnover = min((self._ledger.departures - self._departed) / self.mix.news, 1)
+        self._learned_for = len(classes), cards
+        if self.demand.new_pods:
+            self._turnover = min((self._ledger.departures - self._departed) / self.demand.new_pods, 1)
             self._departed = self._ledger.departures
-        counts = [supply[number] for number in range(len(kinds))]
-        return partial(price, self.mix.summary(), kinds, counts, self._turnover)
+        counts = [card_counts[number] for number in range(len(classes))]
+        return partial(learn_weights, self.demand.summary(), classes, counts, self._turnover)
 
     def _expectation_changed(self, entry: Expected) -> None:
         if entry.why is Why.CHOSEN:  # the ranking counts such pods as if they were there
             self._changed.add(entry.node)
 
     def _named(self, numbers: Ints, among: Container[str]) -> Iterator[str]:
-        return filter(among.__contains__, map(self._stock.names.__getitem__, numbers.tolist()))
+        return filter(among.__contains__, map(self._table.names.__getitem__, numbers.tolist()))
 
     def _order(self, request: PodRequest) -> tuple[Ints, Floats]:
-        """The nodes' numbers, best first, and the cost by number."""
-        self.restock()
-        stock = self._stock
-        if self._last_order is None or self._last_order[0] != (request, stock.version, self.prices):
-            self._last_order = (request, stock.version, self.prices), self._sort(request)
+        """Return the nodes' numbers, cheapest first, and their costs by number. The last result is cached."""
+        self.sync_table()
+        table = self._table
+        if self._last_order is None or self._last_order[0] != (request, table.version, self.weights):
+            self._last_order = (request, table.version, self.weights), self._sort(request)
         return self._last_order[1]
 
     def _sort(self, request: PodRequest) -> tuple[Ints, Floats]:
-        stock = self._stock
-        places, lot_costs = self._costs(request, stock.table)
-        # A pod with no GPU does no harm on a node with none to spare.
-        cost = np.full(len(stock.names), CROWDED if request.gpus else np.inf)
-        np.minimum.at(cost, Lot(*stock.table).node[places], lot_costs)
+        table = self._table
+        columns, group_costs = self._costs(request, table.table)
+        # A pod with no GPU strands nothing on a node with no free GPU, so such a node wins ties.
+        cost = np.full(len(table.names), NO_ROOM_PENALTY if request.gpus else np.inf)
+        np.minimum.at(cost, CardGroup(*table.table).node[columns], group_costs)
         cost[np.isinf(cost)] = -1e-6
-        cost = np.round(cost + BLIND * stock.blind, 7)
+        cost = np.round(cost + STALE_PENALTY * table.stale, 7)
         return np.argsort(cost, kind="stable"), cost
 
     def _costs(self, request: PodRequest, table: Ints) -> tuple[Ints, Floats]:
-        if len(self._hardware.cards) < len(self._stock.kinds):
-            self._hardware = Hardware.of(list(self._stock.kinds))
-            self._take.cache_clear()
-        return costs(request, self._take(request.gpus, request.policy), table, self._hardware, self.prices)
+        if len(self._class_columns.cards) < len(self._table.classes):
+            self._class_columns = ClassColumns.of(list(self._table.classes))
+            self._footprint.cache_clear()
+        return costs(
+            request, self._footprint(request.gpus, request.policy), table, self._class_columns, self.weights
+        )
 
-    def _take_of(self, gpus: GpuRequest, policy: Policy) -> Take:
-        return Take.of(gpus, policy, list(self._stock.kinds))
+    def _footprint_of(self, gpus: GpuRequest, policy: Policy) -> Footprint:
+        return Footprint.of(gpus, policy, list(self._table.classes))

@@ -65,7 +65,7 @@ class NodeChooser:
         return []
 
     def _record(self, pod: PodInfo, passed: list[str], refused: dict[str, Reason], now: float) -> None:
-        self._placer.mix.see(pod)
+        self._placer.demand.record(pod)
         if len(passed) == 1:  # the scheduler will skip prioritize
             self._ledger.expect_bind(pod, passed[0], now)
         if passed or not refused:

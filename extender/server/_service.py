@@ -74,17 +74,17 @@ class Extender:
         """Keep the score's tables and weights up to date, so that no request has to."""
         await self.mirror.synced.wait()
         placer, was_active, loop = self.placer, False, asyncio.get_running_loop()
-        self.ledger.observers.append(lambda _: loop.call_soon(placer.restock))
+        self.ledger.observers.append(lambda _: loop.call_soon(placer.sync_table))
         rest_until = 0.0
         while True:
             placer.refresh(self._clock())
             if self._leadership.active and not was_active:
-                placer.recall()  # the scheduler was showing its pods to another extender
+                placer.seed_demand()  # the scheduler was showing its pods to another extender
             was_active = self._leadership.active
-            if time.monotonic() >= rest_until and (lesson := placer.lesson()):
+            if time.monotonic() >= rest_until and (learn := placer.learning_job()):
                 try:
-                    placer.prices = await asyncio.to_thread(lesson)
-                except Exception:  # prices only rank nodes, so old ones are better than no extender
-                    log.exception("can't price the mix of pods")
+                    placer.weights = await asyncio.to_thread(learn)
+                except Exception:  # weights only rank nodes, so old ones are better than no extender
+                    log.exception("can't learn the score's weights from recent pods")
                 rest_until = time.monotonic() + _REST_SECONDS
             await asyncio.sleep(_SCORING_SECONDS)

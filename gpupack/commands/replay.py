@@ -18,9 +18,10 @@ from typer import Option
 
 from cluster.errors import GpupackError
 from gpupack.replay import report
-from gpupack.replay.floor import Floor
-from gpupack.replay.run import POLICIES, Outcome, Rules, run
-from gpupack.replay.trace import Job, Machine, read_jobs, read_machines
+from gpupack.replay._cluster import SimulatedCluster
+from gpupack.replay.run import POLICIES, Outcome, RunOptions, run
+from gpupack.replay.trace import TraceNode, TracePod, read_nodes, read_pods
+from gpupack.survey.screen import plain
 
 _COMPARED = ("random", "best-fit", "fgd", "pack")
 _PLOT_FORMATS = (".png", ".svg", ".pdf")
@@ -80,27 +81,28 @@ def replay(
     if placements and (runs > 1 or (len(policies) > 1 and "pack" not in policies)):
         raise GpupackError("--placements describes one run. Give one --policy, and no --runs")
     _check_outputs([nodes, pods], placements, json, plot)
-    rules = Rules(
+    options = RunOptions(
         seed=None if in_order else _DEFAULT_SEED if seed is None else seed,
         churn=churn,
         replicas=replicas or (_DEFAULT_REPLICAS if plugin else None),
         stock_cpu_pods=cpu_pods is CpuPods.KUBE_SCHEDULER,
     )
-    machines, jobs = read_machines(nodes), read_jobs(pods)
-    results = _run_all(machines, jobs, policies, rules, runs)
+    nodes, pods = read_nodes(nodes), read_pods(pods)
+    results = _run_all(nodes, pods, policies, options, runs)
 
-    console = Console(stderr=any(map(_is_stdout, (placements, json))), highlight=False, markup=False)
-    console.print(_heading(machines, jobs, rules, runs))
-    console.print(report.table(results, rules))
-    if note := _misfits(machines, jobs):
+    stdout_is_taken = any(map(_is_stdout, (placements, json)))
+    console = Console(stderr=stdout_is_taken, highlight=False, markup=False, emoji=False)
+    console.print(_heading(nodes, pods, options, runs))
+    console.print(report.table(results, options))
+    if note := _misfits(nodes, pods):
         console.print(note)
     if placements:
         _write(placements, report.placements(results.get("pack", results[policies[0]])[0]).encode())
     if json:
-        _write(json, orjson.dumps(report.as_json(results, rules), option=orjson.OPT_APPEND_NEWLINE))
+        _write(json, orjson.dumps(report.as_json(results, options), option=orjson.OPT_APPEND_NEWLINE))
     if plot:
         with _writing(plot):
-            report.plot(results, rules, plot)
+            report.plot(results, options, plot)
 
 
 def _policies(given: Sequence[str]) -> list[str]:
@@ -114,7 +116,7 @@ def _policies(given: Sequence[str]) -> list[str]:
 
 
 def _check_outputs(inputs: list[Path], placements: Path | None, json: Path | None, plot: Path | None) -> None:
-    """Before the runs, which can take minutes."""
+    """Refuse outputs that can't be written, before the runs, which can take minutes."""
     if plot and plot.suffix.lower() not in _PLOT_FORMATS:
         raise GpupackError(f"--plot needs a name that ends in one of {', '.join(_PLOT_FORMATS)}")
     if plot and find_spec("matplotlib") is None:
@@ -134,7 +136,7 @@ def _check_outputs(inputs: list[Path], placements: Path | None, json: Path | Non
 
 
 def _run_all(
-    machines: list[Machine], jobs: list[Job], policies: list[str], rules: Rules, runs: int
+    nodes: list[TraceNode], pods: list[TracePod], policies: list[str], options: RunOptions, runs: int
 ) -> dict[str, list[Outcome]]:
     results: dict[str, list[Outcome]] = {policy: [] for policy in policies}
     console = Console(stderr=True)
@@ -146,39 +148,43 @@ def _run_all(
                 progress.update(task, completed=len(done) + part)
 
             for offset in range(runs):
-                seeded = rules if rules.seed is None else replace(rules, seed=rules.seed + offset)
-                outcomes.append(run(machines, jobs, policy, seeded, show))
+                seeded = options if options.seed is None else replace(options, seed=options.seed + offset)
+                outcomes.append(run(nodes, pods, policy, seeded, show))
             show(0)
     return results
 
 
-def _heading(machines: list[Machine], jobs: list[Job], rules: Rules, runs: int) -> str:
-    if rules.seed is None:
+def _heading(nodes: list[TraceNode], pods: list[TracePod], options: RunOptions, runs: int) -> str:
+    if options.seed is None:
         order = "as listed"
     else:
         order = (
-            f"seed {rules.seed}" if runs == 1 else f"mean of seeds {rules.seed} to {rules.seed + runs - 1}"
+            f"seed {options.seed}"
+            if runs == 1
+            else f"mean of seeds {options.seed} to {options.seed + runs - 1}"
         )
     cards = (
-        f"the plugin chooses the card ({rules.replicas} replicas)" if rules.replicas else "pinned fractions"
+        f"the plugin chooses the card ({options.replicas} replicas)"
+        if options.replicas
+        else "pinned fractions"
     )
-    cpu_pods = "kube-scheduler" if rules.stock_cpu_pods else "each policy"
-    gpus = sum(machine.cards for machine in machines)
+    cpu_pods = "kube-scheduler" if options.stock_cpu_pods else "each policy"
+    gpus = sum(node.cards for node in nodes)
     return (
-        f"{len(machines):,} nodes, {gpus:,} GPUs, {len(jobs):,} pods, {order}\n"
+        f"{len(nodes):,} nodes, {gpus:,} GPUs, {len(pods):,} pods, {order}\n"
         f"{cards.capitalize()}; CPU pods placed by {cpu_pods}\n"
     )
 
 
-def _misfits(machines: list[Machine], jobs: list[Job]) -> str:
-    """Such pods are often a slip in the files, and they lower every policy's figures."""
-    empty = Floor(machines, None, Random())
-    hopeless = {shape for shape in {job.shape for job in jobs} if not empty.fits(shape).any()}
-    if not (misfits := [job.name for job in jobs if job.shape in hopeless]):
+def _misfits(nodes: list[TraceNode], pods: list[TracePod]) -> str:
+    """Return a note on the pods that fit no empty node, or "". They are often a slip in the files."""
+    empty = SimulatedCluster(nodes, None, Random())
+    hopeless = {shape for shape in {pod.shape for pod in pods} if not empty.fits(shape).any()}
+    if not (misfits := [pod.name for pod in pods if pod.shape in hopeless]):
         return ""
     return (
-        f"\n{len(misfits):,} of the pods, such as {misfits[0]}, would fit no node even if it were empty."
-        " They still count as load."
+        f"\n{len(misfits):,} of the pods, such as {plain(misfits[0])}, would fit no node even if it were"
+        " empty. They still count as load."
     )
 
 

@@ -1,7 +1,7 @@
 """gpupack as a policy: the extender's own ledger, fit and score, fed as the API server would feed them.
 
-A card has 1000 MiB. Where we choose it, a fraction is pinned beside a holder, and other pods claim whole
-cards. Where the plugin does, every pod claims replicas and has a size. Reports are never late.
+A card has 1000 MiB. Without replicas, a fraction is pinned beside a holder, and other pods request whole
+cards. With replicas, every pod requests some and has a size. The agents' reports are never late.
 """
 
 from collections.abc import Sequence
@@ -23,33 +23,35 @@ from extender.ledger._host import Host, Offer
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo, PodRequest
 from extender.scoring._placer import Placer
-from gpupack.replay.baselines import Chooser
-from gpupack.replay.floor import Choice, Floor, Spot
-from gpupack.replay.trace import CARD, Job, Shape
+from gpupack.replay._cluster import Choice, Placement, SimulatedCluster
+from gpupack.replay.baselines import PlacementPolicy
+from gpupack.replay.trace import CARD, Shape, TracePod
 
 _NOW = datetime(2023, 1, 1, tzinfo=UTC)  # the clock stands still, so that no reading goes stale
 _NAMESPACE = "trace"
 
 
-class Packer(Chooser):
+class PackPolicy(PlacementPolicy):
+    """Places every pod as the extender does with `strategy: pack`."""
+
     strategy: Strategy = "pack"
 
-    def __init__(self, floor: Floor, jobs: Sequence[Job], rng: Random) -> None:
-        super().__init__(floor, jobs, rng)
+    def __init__(self, cluster: SimulatedCluster, pods: Sequence[TracePod], rng: Random) -> None:
+        super().__init__(cluster, pods, rng)
         self._ledger = Ledger(Settings(pinning="env"))
         self._placer = Placer(self._ledger)
         self._request = cache(self._request_for)
-        self._names = np.array([f"{node:07}" for node in range(len(floor.machines))], dtype=object)
+        self._names = np.array([f"{node:07}" for node in range(len(cluster.nodes))], dtype=object)
         self._devices: list[list[Device]] = []
         # Models go by number, since a policy's `A100` would also match `A100-80GB`, and a trace's may not.
         numbers: dict[str, int] = {}
-        self._models = np.array([str(numbers.setdefault(m.model, len(numbers))) for m in floor.machines])
+        self._models = np.array([str(numbers.setdefault(m.model, len(numbers))) for m in cluster.nodes])
 
-        replicas = floor.replicas or 1
-        for name, machine, model in zip(self._names, floor.machines, self._models.tolist(), strict=True):
-            count = machine.cards * replicas
+        replicas = cluster.replicas or 1
+        for name, node, model in zip(self._names, cluster.nodes, self._models.tolist(), strict=True):
+            count = node.cards * replicas
             offers = {names.GPU: Offer(count, count, labelled({}, names.GPU))} if count else {}
-            self._ledger.put_host(Host(name, offers, machine.cpu, machine.memory))
+            self._ledger.put_host(Host(name, offers, node.cpu, node.ram_mib))
             card = Device(
                 model=model,
                 resource=names.GPU,
@@ -58,19 +60,18 @@ class Packer(Chooser):
                 used_mib=0,
                 utilization=0,
             )
-            self._devices.append([card.model_copy(update={"uuid": str(n)}) for n in range(machine.cards)])
+            self._devices.append([card.model_copy(update={"uuid": str(n)}) for n in range(node.cards)])
             self._report(int(name))
 
     def choose(self, number: int, shape: Shape) -> Choice | None:
         placer, request = self._placer, self._request(shape)
         placer.refresh(_NOW.timestamp())
-        placer.mix.see(pod := self._pod_info(number, shape))
-        if lesson := placer.lesson():
-            placer.prices = lesson()
+        placer.demand.record(pod := self._pod_info(number, shape))
+        if learn := placer.learning_job():
+            placer.weights = learn()
         check = Check(self._ledger, pod, _NOW.timestamp(), cache=placer.fit_cache)
-        for name in placer.rank(
-            request, set(self._names[self.floor.has_room(shape)].tolist()), check.passing
-        ):
+        candidates = set(self._names[self.cluster.has_room(shape)].tolist())
+        for name in placer.rank(request, candidates, check.passing):
             options = check.verdict(name)
             assert not isinstance(options, Reason)
             option = placer.best(request, self._ledger.states[name], options)
@@ -78,61 +79,67 @@ class Packer(Chooser):
                 return Choice(int(name), int(option.cards[0].uuid) if option.holder else None)
         return None
 
-    def placed(self, number: int, shape: Shape, spot: Spot) -> None:
-        pod = self._pod_info(number, shape, spot)
+    def placed(self, number: int, shape: Shape, placement: Placement) -> None:
+        pod = self._pod_info(number, shape, placement)
         self._ledger.put_pod(pod)
         if not pod.card:
-            self._hand_out(pod, spot)
-        elif self.floor.pods[spot.node, spot.cards[0]] == 1:
-            holder = self._holder(spot)
+            self._hand_out(pod, placement)
+        elif self.cluster.pod_counts[placement.node, placement.cards[0]] == 1:
+            holder = self._holder(placement)
             self._ledger.put_pod(holder)
-            self._hand_out(holder, spot)
+            self._hand_out(holder, placement)
 
-    def left(self, number: int, shape: Shape, spot: Spot) -> None:
-        pod = self._pod_info(number, shape, spot)
+    def left(self, number: int, shape: Shape, placement: Placement) -> None:
+        pod = self._pod_info(number, shape, placement)
         self._ledger.drop_pod(pod.key)
         if not pod.card:
-            self._take_back(pod, spot)
-        elif not self.floor.pods[spot.node, spot.cards[0]]:
-            holder = self._holder(spot)
+            self._take_back(pod, placement)
+        elif not self.cluster.pod_counts[placement.node, placement.cards[0]]:
+            holder = self._holder(placement)
             self._ledger.drop_pod(holder.key)
-            self._take_back(holder, spot)
+            self._take_back(holder, placement)
 
     def _request_for(self, shape: Shape) -> PodRequest:
-        pinned = shape.is_fraction and not self.floor.replicas
+        pinned = shape.is_fraction and not self.cluster.replicas
         resources = (
             (ResourceCount(names.GPU, shape.cards, shape.cards),) if shape.cards and not pinned else ()
         )
-        size = shape.share if pinned or (resources and self.floor.replicas) else None
-        models = np.unique(self._models[self.floor.with_model(shape.models)]).tolist() or ["none"]
+        size = shape.share if pinned or (resources and self.cluster.replicas) else None
+        models = np.unique(self._models[self.cluster.with_model(shape.models)]).tolist() or ["none"]
         policy = Policy(memory=size, models=tuple(models) if shape.models else None, strategy=self.strategy)
-        return PodRequest(GpuRequest(resources, pinned), policy, shape.cpu, shape.memory)
+        return PodRequest(GpuRequest(resources, pinned), policy, shape.cpu, shape.ram_mib)
 
-    def _pod_info(self, number: int, shape: Shape, spot: Spot | None = None) -> PodInfo:
+    def _pod_info(self, number: int, shape: Shape, placement: Placement | None = None) -> PodInfo:
         request, name = self._request(shape), str(number)
-        if spot is None:
+        if placement is None:
             return PodInfo(_NAMESPACE, name, name, request)
-        card = str(spot.cards[0]) if request.gpus.pinned else ""
-        return PodInfo(_NAMESPACE, name, name, request, self._names[spot.node], card=card)
+        card = str(placement.cards[0]) if request.gpus.pinned else ""
+        return PodInfo(_NAMESPACE, name, name, request, self._names[placement.node], card=card)
 
-    def _holder(self, spot: Spot) -> PodInfo:
-        node = self._names[spot.node]
-        return PodInfo.holder(f"holder-{node}-{spot.cards[0]}", node, self._ledger.settings)
+    def _holder(self, placement: Placement) -> PodInfo:
+        node = self._names[placement.node]
+        return PodInfo.holder(f"holder-{node}-{placement.cards[0]}", node, self._ledger.settings)
 
-    def _hand_out(self, pod: PodInfo, spot: Spot) -> None:
+    def _hand_out(self, pod: PodInfo, placement: Placement) -> None:
+        """Report the pod on its cards, as the node's agent would."""
         use = PodUse(namespace=pod.namespace, name=pod.name, uid=pod.key, replicas=1, used_mib=0)
-        self._list(spot, [[*self._devices[spot.node][card].pods, use] for card in spot.cards])
+        self._report_pods(
+            placement, [[*self._devices[placement.node][card].pods, use] for card in placement.cards]
+        )
 
-    def _take_back(self, pod: PodInfo, spot: Spot) -> None:
-        devices = (self._devices[spot.node][card] for card in spot.cards)
-        self._list(spot, [[use for use in device.pods if use.uid != pod.key] for device in devices])
+    def _take_back(self, pod: PodInfo, placement: Placement) -> None:
+        """Report the pod's cards without it."""
+        devices = (self._devices[placement.node][card] for card in placement.cards)
+        self._report_pods(
+            placement, [[use for use in device.pods if use.uid != pod.key] for device in devices]
+        )
 
-    def _list(self, spot: Spot, pods: list[list[PodUse]]) -> None:
-        devices = self._devices[spot.node]
-        for card, listed in zip(spot.cards, pods, strict=True):
+    def _report_pods(self, placement: Placement, pods: list[list[PodUse]]) -> None:
+        devices = self._devices[placement.node]
+        for card, listed in zip(placement.cards, pods, strict=True):
             devices[card] = devices[card].model_copy(update={"pods": listed})
         if pods:
-            self._report(spot.node)
+            self._report(placement.node)
 
     def _report(self, node: int) -> None:
         self._ledger.put_report(
@@ -140,5 +147,7 @@ class Packer(Chooser):
         )
 
 
-class Spreader(Packer):
+class SpreadPolicy(PackPolicy):
+    """Places every pod as the extender does with `strategy: spread`."""
+
     strategy = "spread"

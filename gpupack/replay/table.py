@@ -10,11 +10,14 @@ from decimal import Decimal
 from pathlib import Path
 
 from cluster.errors import GpupackError
+from gpupack.survey.screen import plain
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50  # how far down the header may be
 _BLANKS = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none", "-"})
+_NUMBER = re.compile(r"\+?\d")
 _LARGEST = 10**12
+_MAX_FILE_MIB = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,14 +28,15 @@ class Row:
     delimiter: str
 
     def error(self, problem: str) -> GpupackError:
-        return GpupackError(f"{self.path}, line {self.line}: {problem}")
+        return GpupackError(f"{self.path}, line {self.line}: {plain(problem)}")
 
     def text(self, column: str) -> str:
-        """What a cell holds, or "" if it is empty, says so, or has no such column."""
+        """Return a cell's text, or "" if the column is missing or the cell is blank, as `N/A` is."""
         text = self.cells.get(column, "")
         return "" if text.lower() in _BLANKS else text
 
     def number(self, column: str, *, default: int | None = None) -> int:
+        """Return a cell's whole number, or `default` if it is blank."""
         if not (given := self.text(column)):
             if default is None:
                 held = repr(self.cells[column]) if self.cells.get(column) else "empty"
@@ -45,14 +49,18 @@ class Row:
 
 
 def read_rows(path: Path, required: Collection[str]) -> Iterator[Row]:
-    """The rows under the first line that names all the required columns, without blanks and comments."""
+    """Yield the rows under the first line that names all the required columns, but no blanks or comments."""
     lines = io.StringIO(_decode(path), newline=None).readlines()
     start, delimiter, header = _find_header(path, lines, required)
     reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for raw in reader:
             cells = [cell.strip() for cell in raw]
-            if not any(cells) or cells[0].startswith(("#", "```")) or [_column(c) for c in cells] == header:
+            if (
+                not any(cells)
+                or _is_comment(cells, header, required)
+                or [_column(c) for c in cells] == header
+            ):
                 continue
             row = Row(path, start + 1 + reader.line_num, dict(zip(header, cells, strict=False)), delimiter)
             if any(cells[len(header) :]):
@@ -64,11 +72,22 @@ def read_rows(path: Path, required: Collection[str]) -> Iterator[Row]:
         raise GpupackError(f"{path}, line {start + 1 + reader.line_num}: check the quotes: {error}") from None
 
 
+def _is_comment(cells: list[str], header: list[str], required: Collection[str]) -> bool:
+    """Return whether a line is a comment or a Markdown fence. A full row with a name like `#1` is neither."""
+    if re.match(r"#+\s|```", cells[0]):
+        return True
+    has_every_column = set(required) <= set(header[: len(cells)])
+    return cells[0].startswith("#") and not (has_every_column and any(map(_NUMBER.match, cells[1:])))
+
+
 def _decode(path: Path) -> str:
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(_MAX_FILE_MIB * 2**20 + 1)
     except OSError as error:
         raise GpupackError(f"can't read {path}: {error.strerror}") from None
+    if len(data) > _MAX_FILE_MIB * 2**20:
+        raise GpupackError(f"{path} is larger than the limit of {_MAX_FILE_MIB} MiB")
     if data.startswith((b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")):
         raise GpupackError(f"{path} is a workbook or an archive. Save it, or unpack it, as CSV")
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -83,6 +102,7 @@ def _decode(path: Path) -> str:
 
 
 def _find_header(path: Path, lines: list[str], required: Collection[str]) -> tuple[int, str, list[str]]:
+    """Return the header's line index, its delimiter and its column names."""
     closest = list(required)
     for number, line in enumerate(lines[:_TITLE_LINES]):
         for delimiter in _DELIMITERS:
@@ -99,13 +119,13 @@ def _find_header(path: Path, lines: list[str], required: Collection[str]) -> tup
 
 
 def _column(title: str) -> str:
-    """`CPU Milli`, `cpuMilli` and `cpu-milli` are all cpu_milli."""
+    """Return a title's column name: `CPU Milli`, `cpuMilli` and `cpu-milli` are all cpu_milli."""
     name = "_".join(re.findall(r"[^\W_]+", title.lower()))
     return re.sub(r"^(cpu|gpu|num|memory)(?=milli|mib|gpu|spec)", r"\1_", name)
 
 
 def _whole_number(given: str, delimiter: str) -> int:
-    """A comma is a decimal point only where it doesn't separate the fields."""
+    """Parse a whole number. A comma is a decimal point only where it doesn't separate the fields."""
     text = re.sub(r"(?<=\d)[\s'\u2019_](?=\d{3}(?!\d))", "", given).removeprefix("+")
     if re.fullmatch(r"[1-9]\d{0,2}" + (r"\.\d{3}" if delimiter == "," else r"[.,]\d{3}"), text):
         raise ValueError("could mean thousands or decimals. Write it with digits alone")

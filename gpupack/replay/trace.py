@@ -1,4 +1,4 @@
-"""Nodes and pods in the format of Alibaba's openb trace, and the order in which the pods arrive."""
+"""Reads nodes and pods in the format of Alibaba's openb trace, and draws the order in which pods arrive."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -15,23 +15,26 @@ _MOST_CARDS = 64
 _MOST_ARRIVALS = 5_000_000
 
 
-class Machine(NamedTuple):
+class TraceNode(NamedTuple):
     name: str
     cpu: int  # millicores
-    memory: int  # MiB
+    ram_mib: int
     cards: int
     model: str
 
 
 class Shape(NamedTuple):
-    cpu: int
-    memory: int
+    """What a pod requests."""
+
+    cpu: int  # millicores
+    ram_mib: int
     cards: int
-    share: int  # of each card; below CARD only for a pod with one card
+    share: int  # thousandths of each card; below CARD only for a pod with one card
     models: tuple[str, ...] = ()  # any, if there are none
 
     @property
     def gpu(self) -> int:
+        """The thousandths of a card that the pod takes in all."""
         return self.cards * self.share
 
     @property
@@ -39,49 +42,49 @@ class Shape(NamedTuple):
         return 0 < self.share < CARD
 
 
-class Job(NamedTuple):
+class TracePod(NamedTuple):
     name: str
     shape: Shape
 
 
-def read_machines(path: Path) -> list[Machine]:
-    machines: dict[str, Machine] = {}
+def read_nodes(path: Path) -> list[TraceNode]:
+    nodes: dict[str, TraceNode] = {}
     for row in _entries(path, "sn", "cpu_milli", "memory_mib", "gpu"):
-        machine = Machine(
+        node = TraceNode(
             row.cells["sn"],
             row.number("cpu_milli"),
             row.number("memory_mib"),
             row.number("gpu"),
             row.text("model"),
         )
-        if machine.name in machines:
-            raise row.error(f"the node {machine.name} is listed twice")
-        if machine.cards > _MOST_CARDS:
-            raise row.error(f"gpu is {machine.cards}. It counts a node's cards, up to {_MOST_CARDS}")
-        machines[machine.name] = machine
-    if not any(machine.cards for machine in machines.values()):
+        if node.name in nodes:
+            raise row.error(f"the node {node.name} is listed twice")
+        if node.cards > _MOST_CARDS:
+            raise row.error(f"gpu is {node.cards}. It counts a node's cards, up to {_MOST_CARDS}")
+        nodes[node.name] = node
+    if not any(node.cards for node in nodes.values()):
         raise GpupackError(f"{path} lists no node with a GPU")
-    return list(machines.values())
+    return list(nodes.values())
 
 
-def read_jobs(path: Path) -> list[Job]:
+def read_pods(path: Path) -> list[TracePod]:
     rows = _entries(path, "name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
-    if not (jobs := [Job(row.cells["name"], _shape(row)) for row in rows]):
+    if not (pods := [TracePod(row.cells["name"], _shape(row)) for row in rows]):
         raise GpupackError(f"{path} lists no pods")
-    return jobs
+    return pods
 
 
-def arrivals(jobs: Sequence[Job], demand: float, rng: Random) -> list[Job]:
-    """The jobs shuffled, and then cut short or drawn from again, until they ask for this much GPU."""
-    if not (total := sum(job.shape.gpu for job in jobs)):
+def arrivals(pods: Sequence[TracePod], demand: float, rng: Random) -> list[TracePod]:
+    """Return the pods shuffled, and cut short or drawn from again until they request `demand` thousandths."""
+    if not (total := sum(pod.shape.gpu for pod in pods)):
         raise GpupackError("no pod asks for a GPU, so no number of them fills the cluster. Try --in-order")
-    if len(jobs) * demand / total > _MOST_ARRIVALS:
+    if len(pods) * demand / total > _MOST_ARRIVALS:
         raise GpupackError(
             f"it would take over {_MOST_ARRIVALS:,} such pods to fill the cluster. Try --in-order"
         )
-    order = rng.sample(jobs, len(jobs))
+    order = rng.sample(pods, len(pods))
     while total < demand:
-        order.append(rng.choice(jobs))
+        order.append(rng.choice(pods))
         total += order[-1].shape.gpu
     while total - order[-1].shape.gpu >= demand:
         total -= order.pop().shape.gpu
@@ -89,6 +92,7 @@ def arrivals(jobs: Sequence[Job], demand: float, rng: Random) -> list[Job]:
 
 
 def _entries(path: Path, name: str, *columns: str) -> Iterator[Row]:
+    """Yield a file's rows, without a last line of totals. `name` is the column that must not be empty."""
     rows = list(read_rows(path, (name, *columns)))
     if rows and rows[-1].cells[name].lower().rstrip(":") in ("total", "totals", "grand total"):
         rows.pop()  # a spreadsheet's last line

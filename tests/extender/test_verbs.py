@@ -63,7 +63,7 @@ def test_a_hand_made_call_changes_nothing():
         books.ledger.put_pod(attempt.pod)
         books.chooser.filter(attempt, NOW)
         books.chooser.prioritize(attempt, NOW)
-    assert (len(books.placer.mix), len(books.waiters), counted()) == (0, 0, before)
+    assert (len(books.placer.demand), len(books.waiters), counted()) == (0, 0, before)
     assert not books.ledger.expected.of(Why.CHOSEN)
 
 

@@ -11,7 +11,7 @@ from extender.fit import _cache
 from extender.fit._check import Check
 from extender.fit._reasons import Reason
 from tests.extender.builders import device, gpu_pod, pinned
-from tests.packing.town import Town
+from tests.packing.small_cluster import SmallCluster
 
 PODS = [
     *(gpu_pod("p", count) for count in (1, 2, 5)),
@@ -24,10 +24,10 @@ PODS = [
 ]
 
 
-def requests(town, rng):
+def requests(cluster, rng):
     """Those pods, and others whose size or whose workload's peak is on either side of some limit."""
     yield from (pod.request for pod in PODS)
-    cards = [card for node in town.devices for card in town.state(node).cards]
+    cards = [card for node in cluster.devices for card in cluster.state(node).cards]
     edges = [mib or 0 for card in cards for mib in (card.free, card.memory, (card.memory or 0) // 4)]
     unsized, two_resources = (
         PODS[0].request,
@@ -39,7 +39,7 @@ def requests(town, rng):
             yield replace(unsized, gpus=gpus, policy=replace(unsized.policy, memory=mib or 1))
 
 
-def disturb(town, node, step, rng):
+def disturb(cluster, node, step, rng):
     pod = rng.choice(
         [
             gpu_pod(f"p{step}", rng.choice([1, 1, 2])),
@@ -47,32 +47,32 @@ def disturb(town, node, step, rng):
             pinned(f"p{step}", 0.4),
         ]
     )
-    card = rng.randrange(len(town.devices[node]))
+    card = rng.randrange(len(cluster.devices[node]))
     if rng.random() < 0.3:
         odd = [{"used_mib": rng.randrange(25000)}] * 5 + [{"healthy": False}, {"memory_mib": 20001}]
-        town.change(node, card, **rng.choice([*odd, {"memory_mib": None}, {"model": "A10"}]))
-    elif (booked := list(town.ledger.reservations())) and rng.random() < 0.2:
-        town.ledger.drop_pod(rng.choice(booked).key)
-    elif town.refusal(pod, node) is None:
-        settled = not any(pool.unreported for pool in town.state(node).pools.values())
-        (town.place if settled and rng.random() < 0.8 else town.book)(pod, node)
+        cluster.change(node, card, **rng.choice([*odd, {"memory_mib": None}, {"model": "A10"}]))
+    elif (booked := list(cluster.ledger.reservations())) and rng.random() < 0.2:
+        cluster.ledger.drop_pod(rng.choice(booked).key)
+    elif cluster.refusal(pod, node) is None:
+        settled = not any(pool.unreported for pool in cluster.state(node).pools.values())
+        (cluster.place if settled and rng.random() < 0.8 else cluster.book)(pod, node)
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_check_gives_the_same_answers_with_and_without_it(seed):
-    rng, town = Random(seed), Town(["distributed", "packed"][seed % 2])
+    rng, cluster = Random(seed), SmallCluster(["distributed", "packed"][seed % 2])
     for node in "abcdef":
-        town.add(node, cards=rng.choice([1, 2, 4]), replicas=rng.choice([1, 3, 4]), model="L4")
-    town.devices["mps"] = [device("mps0"), device("mps1")]
-    town.node(*town.devices["mps"], name="mps", labels={"gpu.sharing-strategy": "mps"})
-    nodes, seen = [*town.devices, "unknown"], set()
+        cluster.add(node, cards=rng.choice([1, 2, 4]), replicas=rng.choice([1, 3, 4]), model="L4")
+    cluster.devices["mps"] = [device("mps0"), device("mps1")]
+    cluster.node(*cluster.devices["mps"], name="mps", labels={"gpu.sharing-strategy": "mps"})
+    nodes, seen = [*cluster.devices, "unknown"], set()
     for step in range(40):
-        disturb(town, rng.choice(list(town.devices)), step, rng)
-        town.placer.refresh(town.now)
-        for request in requests(town, rng):
+        disturb(cluster, rng.choice(list(cluster.devices)), step, rng)
+        cluster.placer.refresh(cluster.now)
+        for request in requests(cluster, rng):
             pod = replace(PODS[0], request=request)
-            refused = Check(town.ledger, pod, town.now).refusals(nodes)
-            cached = Check(town.ledger, pod, town.now, cache=town.placer.fit_cache)
+            refused = Check(cluster.ledger, pod, cluster.now).refusals(nodes)
+            cached = Check(cluster.ledger, pod, cluster.now, cache=cluster.placer.fit_cache)
             assert cached.refusals(nodes) == refused
             assert list(cached.passing(nodes)) == [node for node in nodes if node not in refused]
             seen.update(refused.values())
@@ -80,9 +80,9 @@ def test_the_check_gives_the_same_answers_with_and_without_it(seed):
 
 
 def test_the_rules_run_once_a_node_for_all_sizes(monkeypatch):
-    town, tried = Town().add("a", "b", cards=2, stray=12064), []
-    town.change("b", 1, used_mib=0)
-    town.placer.refresh(town.now)
+    cluster, tried = SmallCluster().add("a", "b", cards=2, stray=12064), []
+    cluster.change("b", 1, used_mib=0)
+    cluster.placer.refresh(cluster.now)
     room_on = _cache.room_on
     monkeypatch.setattr(_cache, "room_on", lambda *given: tried.append(given) or room_on(*given))
     for policy, refused in (
@@ -90,5 +90,5 @@ def test_the_rules_run_once_a_node_for_all_sizes(monkeypatch):
         ({"memory": "10000Mi"}, {"a": Reason.NO_MEMORY, "b": Reason.NO_MEMORY_ON_SOME}),
         ({"memory": "30Gi"}, {"a": Reason.TOO_SMALL, "b": Reason.TOO_SMALL}),
     ):
-        assert town.filter(gpu_pod("p", **policy), ["a", "b"])[1] == refused
+        assert cluster.filter(gpu_pod("p", **policy), ["a", "b"])[1] == refused
     assert len(tried) == 2

@@ -7,7 +7,7 @@ import pytest
 
 from extender.scoring._placer import Placer
 from tests.extender.builders import gpu_pod, pinned
-from tests.packing.town import Town, needing
+from tests.packing.small_cluster import SmallCluster, needing
 
 
 def any_pod(name, rng):
@@ -21,78 +21,84 @@ def any_pod(name, rng):
             ),
         ]
     )()
-    return needing(pod, cpu=rng.choice([0, 1, 8, 10**30]), memory=rng.choice([0, 16]))
+    return needing(pod, cpu=rng.choice([0, 1, 8, 10**30]), ram_gib=rng.choice([0, 16]))
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("seed", range(6))
 def test_it_ranks_exactly_the_nodes_that_fit_and_as_a_new_placer_would(seed):
     rng = Random(seed)
-    town, running = Town(rng.choice(["distributed", "packed"])), []
+    cluster, running = SmallCluster(rng.choice(["distributed", "packed"])), []
     for step in range(150):
         if rng.random() < 0.15:
             card = {"memory": rng.choice([None, 20000, 40000]), "model": rng.choice(["", "L4", "A10"])}
             card |= {"replicas": rng.choice([1, 1, 4]), "stray": rng.choice([0, 0, 7000, 50000])}
-            town.add(f"n{step:03}", cards=rng.choice([1, 2, 4]), cpu=rng.choice([0, 32]), ram=256, **card)
-        if town.devices and rng.random() < 0.04:
-            town.ledger.drop_host(gone := rng.choice(list(town.devices)))
-            del town.devices[gone]
+            cluster.add(f"n{step:03}", cards=rng.choice([1, 2, 4]), cpu=rng.choice([0, 32]), ram=256, **card)
+        if cluster.devices and rng.random() < 0.04:
+            cluster.ledger.drop_host(gone := rng.choice(list(cluster.devices)))
+            del cluster.devices[gone]
         if running and rng.random() < 0.3:
-            town.ledger.drop_pod(running.pop(rng.randrange(len(running))))
+            cluster.ledger.drop_pod(running.pop(rng.randrange(len(running))))
 
         pod = any_pod(f"p{step}", rng)
-        town.learn([pod])
-        ranking, fitting = town.ranking(pod), [n for n in town.devices if town.refusal(pod, n) is None]
+        cluster.learn([pod])
+        ranking, fitting = (
+            cluster.ranking(pod),
+            [n for n in cluster.devices if cluster.refusal(pod, n) is None],
+        )
         assert sorted(ranking) == fitting
 
-        fresh = Placer(town.ledger)
-        fresh._stock.kinds, fresh.prices = dict(town.placer._stock.kinds), town.placer.prices
-        assert _costs(fresh, pod, fitting) == pytest.approx(_costs(town.placer, pod, fitting))
-        del town.ledger.observers[-2:], town.ledger.expected.observers[-1]
+        fresh = Placer(cluster.ledger)
+        fresh._table.classes, fresh.weights = dict(cluster.placer._table.classes), cluster.placer.weights
+        assert _costs(fresh, pod, fitting) == pytest.approx(_costs(cluster.placer, pod, fitting))
+        del cluster.ledger.observers[-2:], cluster.ledger.expected.observers[-1]
 
-        scores = town.scores(pod)
+        scores = cluster.scores(pod)
         assert all(type(score) is int and 0 <= score <= 10 for score in scores.values())
         assert [node for node, score in scores.items() if score == 10] == ranking[:1]
         if ranking:
-            town.book(pod, ranking[0])
+            cluster.book(pod, ranking[0])
             running.append(pod.key)
 
 
 def _costs(placer, pod, nodes):
     _, cost = placer._order(pod.request)
     assert np.isfinite(cost).all()
-    return [cost[placer._stock.names.index(node)] for node in nodes]
+    return [cost[placer._table.names.index(node)] for node in nodes]
 
 
 def test_scores_fall_with_rank_and_only_the_best_has_ten():
-    town = Town().add(*(f"n{n:03}" for n in range(300)))
-    scores = list(town.scores(gpu_pod("p", memory="1Gi")).values())
+    cluster = SmallCluster().add(*(f"n{n:03}" for n in range(300)))
+    scores = list(cluster.scores(gpu_pod("p", memory="1Gi")).values())
     assert scores[:6] == [10, 9, 8, 7, 6, 5]
     assert scores == sorted(scores, reverse=True)
     assert scores[-1] > 0
 
 
 def test_the_short_list_is_the_best_candidate_that_fits():
-    town, pod = Town().add("a", stray=19000).add("b", stray=9000).add("c", "d"), gpu_pod("p", memory="4Gi")
-    town.placer.refresh(town.now)
-    assert town.placer.short_list(pod.request, set("abcd")) == ["b"]
-    assert town.placer.short_list(pod.request, {"a", "d", "unknown"}) == ["d"]
-    assert town.placer.short_list(pod.request, {"a"}) == []
+    cluster, pod = (
+        SmallCluster().add("a", stray=19000).add("b", stray=9000).add("c", "d"),
+        gpu_pod("p", memory="4Gi"),
+    )
+    cluster.placer.refresh(cluster.now)
+    assert cluster.placer.short_list(pod.request, set("abcd")) == ["b"]
+    assert cluster.placer.short_list(pod.request, {"a", "d", "unknown"}) == ["d"]
+    assert cluster.placer.short_list(pod.request, {"a"}) == []
 
 
-def test_the_short_list_is_empty_once_foreseen_pods_leave_no_room_but_nothing_is_refused():
-    town, pod = Town().add("a"), gpu_pod("p", memory="4Gi")
-    town.ledger.expect_bind(gpu_pod("first", fraction="1"), "a", town.now)
-    town.placer.refresh(town.now)
-    assert town.placer.short_list(pod.request, {"a"}) == []
-    assert town.filter(pod, ["a"]) == (["a"], {})
+def test_the_short_list_is_empty_once_assumed_pods_leave_no_room_but_nothing_is_refused():
+    cluster, pod = SmallCluster().add("a"), gpu_pod("p", memory="4Gi")
+    cluster.ledger.expect_bind(gpu_pod("first", fraction="1"), "a", cluster.now)
+    cluster.placer.refresh(cluster.now)
+    assert cluster.placer.short_list(pod.request, {"a"}) == []
+    assert cluster.filter(pod, ["a"]) == (["a"], {})
 
 
 def test_the_short_list_leaves_a_prefer_no_schedule_taint_to_the_scheduler():
-    town, pod = (
-        Town().add("a", "b", stray=9000, prefer_no_schedule=True).add("c", "d"),
+    cluster, pod = (
+        SmallCluster().add("a", "b", stray=9000, prefer_no_schedule=True).add("c", "d"),
         gpu_pod("p", memory="4Gi"),
     )
-    town.placer.refresh(town.now)
-    assert town.placer.short_list(pod.request, set("abcd")) == ["a", "c"]
-    assert town.placer.short_list(pod.request, set("ab")) == ["a"]
+    cluster.placer.refresh(cluster.now)
+    assert cluster.placer.short_list(pod.request, set("abcd")) == ["a", "c"]
+    assert cluster.placer.short_list(pod.request, set("ab")) == ["a"]

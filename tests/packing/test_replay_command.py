@@ -8,7 +8,7 @@ import pytest
 from cluster.errors import GpupackError
 from gpupack import cli
 from gpupack.replay.run import POLICIES
-from gpupack.replay.trace import Job, Machine, Shape, read_jobs, read_machines
+from gpupack.replay.trace import Shape, TraceNode, TracePod, read_nodes, read_pods
 
 NODES = (
     "sn,cpu_milli,memory_mib,gpu,model\nsmall,16000,65536,1,T4\nlarge,64000,262144,2,A10\ncpu,8000,8192,0,\n"
@@ -66,7 +66,7 @@ def test_it_says_when_pods_could_never_fit(replay, tmp_path):
 
 def test_only_a_last_line_is_taken_for_a_total(tmp_path):
     (path := tmp_path / "pods.csv").write_text(HEADER + "total,1,1,1,500,\np,1,1,1,500,\nTotal,2,2,2,1000,")
-    assert [job.name for job in read_jobs(path)] == ["total", "p"]
+    assert [pod.name for pod in read_pods(path)] == ["total", "p"]
 
 
 def test_it_writes_json_and_a_plot(replay, tmp_path):
@@ -128,40 +128,40 @@ def test_a_trace_with_no_gpu_pods_cannot_fill_a_cluster(replay, tmp_path):
 )
 def test_files_are_read_as_spreadsheets_save_them(tmp_path, content):
     (path := tmp_path / "pods.csv").write_bytes(content)
-    assert read_jobs(path) == [Job("p", Shape(12000, 1024, 1, 500, ("L4", "T4")))]
+    assert read_pods(path) == [TracePod("p", Shape(12000, 1024, 1, 500, ("L4", "T4")))]
 
 
 def test_models_are_optional(tmp_path):
     (path := tmp_path / "nodes.csv").write_text("sn,cpu_milli,memory_mib,gpu\nn,1000,2048,4\n")
-    assert read_machines(path) == [Machine("n", 1000, 2048, 4, "")]
+    assert read_nodes(path) == [TraceNode("n", 1000, 2048, 4, "")]
 
 
 @pytest.mark.parametrize(
     ("read", "content", "message"),
     [
-        (read_jobs, "", "is empty"),
-        (read_jobs, HEADER, "lists no pods"),
-        (read_jobs, "PK\x03\x04", "workbook or an archive"),
-        (read_jobs, HEADER + "p,1,1,1,0.5,", "line 2: gpu_milli is '0.5', which is not a whole number"),
+        (read_pods, "", "is empty"),
+        (read_pods, HEADER, "lists no pods"),
+        (read_pods, "PK\x03\x04", "workbook or an archive"),
+        (read_pods, HEADER + "p,1,1,1,0.5,", "line 2: gpu_milli is '0.5', which is not a whole number"),
         (
-            read_jobs,
+            read_pods,
             HEADER + "\np,12.000,1,1,500,",
             "line 3: cpu_milli is '12.000', which could mean thousands",
         ),
-        (read_jobs, HEADER + "p,-1,1,1,500,", "is negative"),
-        (read_jobs, HEADER + "p,NaN,1,1,500,", "cpu_milli is 'NaN'"),
-        (read_jobs, HEADER + "p,1,16Gi,1,500,", "memory_mib is '16Gi', which is not a plain number"),
-        (read_jobs, HEADER + "p,1e30,1,1,500,", "too large"),
-        (read_jobs, HEADER + "p,1,1,1,1500,", "from 1 to 1000"),
-        (read_jobs, HEADER + "p,1,1,2,500,", "takes whole ones"),
-        (read_jobs, HEADER + "p,1,1,0,500,", "needs num_gpu 1"),
-        (read_jobs, HEADER + "p,1,1,1,500,?", "names no model"),
-        (read_jobs, HEADER + "p,1,1", "ends before the column num_gpu"),
-        (read_jobs, HEADER + "p,12,000,1,1,500,T4", "7 fields, and the header only 6"),
-        (read_jobs, HEADER + 'p,1,1,1,500,"T4\nq,1,1,1,500,\n', "quote"),
-        (read_machines, NODES + "small,1,1,1,T4", "line 5: the node small is listed twice"),
-        (read_machines, NODES + "milli,1,1,8000,T4", "counts a node's cards"),
-        (read_machines, "sn,cpu_milli,memory_mib,gpu\nn,1,1,0", "no node with a GPU"),
+        (read_pods, HEADER + "p,-1,1,1,500,", "is negative"),
+        (read_pods, HEADER + "p,NaN,1,1,500,", "cpu_milli is 'NaN'"),
+        (read_pods, HEADER + "p,1,16Gi,1,500,", "memory_mib is '16Gi', which is not a plain number"),
+        (read_pods, HEADER + "p,1e30,1,1,500,", "too large"),
+        (read_pods, HEADER + "p,1,1,1,1500,", "from 1 to 1000"),
+        (read_pods, HEADER + "p,1,1,2,500,", "takes whole ones"),
+        (read_pods, HEADER + "p,1,1,0,500,", "needs num_gpu 1"),
+        (read_pods, HEADER + "p,1,1,1,500,?", "names no model"),
+        (read_pods, HEADER + "p,1,1", "ends before the column num_gpu"),
+        (read_pods, HEADER + "p,12,000,1,1,500,T4", "7 fields, and the header only 6"),
+        (read_pods, HEADER + 'p,1,1,1,500,"T4\nq,1,1,1,500,\n', "quote"),
+        (read_nodes, NODES + "small,1,1,1,T4", "line 5: the node small is listed twice"),
+        (read_nodes, NODES + "milli,1,1,8000,T4", "counts a node's cards"),
+        (read_nodes, "sn,cpu_milli,memory_mib,gpu\nn,1,1,0", "no node with a GPU"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_line_and_the_cause(tmp_path, read, content, message):
@@ -169,3 +169,44 @@ def test_a_bad_file_is_refused_with_the_line_and_the_cause(tmp_path, read, conte
     with pytest.raises(GpupackError) as error:
         read(path)
     assert message in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("line", "names"),
+    [
+        ("#1,1,1,1,500,", ["#1"]),
+        ("#train,1,1,1,500", ["#train"]),
+        ("# left-out,1,1,1,500,", []),
+        ("#a note", []),
+        ("#a,note,with,many,commas,too", []),
+        ("#exported,,,,,", []),
+    ],
+)
+def test_a_row_whose_name_starts_with_a_hash_is_not_a_comment(tmp_path, line, names):
+    (path := tmp_path / "pods.csv").write_text(f"{HEADER}{line}\nlast,1,1,1,500,\n")
+    assert [pod.name for pod in read_pods(path)] == [*names, "last"]
+
+
+def test_names_do_not_become_formulas(replay, tmp_path):
+    (tmp_path / "nodes.csv").write_text("sn,cpu_milli,memory_mib,gpu\n@node,9,9,1\n")
+    (tmp_path / "pods.csv").write_text(
+        HEADER + "".join(f"{n},1,1,1,9,\n" for n in ("=1+1", "+a", "-a", "a=b"))
+    )
+    rows = replay("--in-order", "--policy=pack", "--placements=-")[1].split()[1:]
+    assert rows == ["'=1+1,'@node,0", "'+a,'@node,0", "'-a,'@node,0", "a=b,'@node,0"]
+
+
+def test_names_do_not_act_on_the_terminal(replay, tmp_path):
+    name, shown = "[red]:smile:\x1b[2J\x9b\u202e", r"[red]:smile:\x1b[2J\x9b\u202e"
+    (tmp_path / "pods.csv").write_text(f"{HEADER}{name},1,1,3,1000,\n", encoding="utf-8")
+    assert shown in replay("--in-order")[1]
+    assert replay("--in-order", "--placements=-")[1] == f"name,node,cards\n{shown},,\n"
+    (tmp_path / "nodes.csv").write_text(NODES + f"{name},1,1,1,\n" * 2, encoding="utf-8")
+    assert f"the node {shown} is listed twice" in replay("--in-order")[0]
+
+
+def test_a_file_beyond_the_size_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpupack.replay.table._MAX_FILE_MIB", 1)
+    (path := tmp_path / "pods.csv").write_text(PODS + "\n" * 2**20)
+    with pytest.raises(GpupackError, match="larger than the limit of 1 MiB"):
+        read_pods(path)

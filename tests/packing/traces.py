@@ -2,9 +2,9 @@
 
 from random import Random
 
-from gpupack.replay.trace import Job, Machine, Shape
+from gpupack.replay.trace import Shape, TraceNode, TracePod
 
-_MACHINES = [
+_NODES = [
     (96, 384, 8, "G2"),
     (96, 384, 8, "G2"),
     (104, 512, 2, "T4"),
@@ -26,11 +26,13 @@ _SHAPES = {
 }
 
 
-def machines(count):
-    kinds = (_MACHINES[n % len(_MACHINES)] for n in range(count))
-    return [Machine(f"node-{n}", 1000 * cpu, 1024 * gib, *gpus) for n, (cpu, gib, *gpus) in enumerate(kinds)]
+def nodes(count):
+    kinds = (_NODES[n % len(_NODES)] for n in range(count))
+    return [
+        TraceNode(f"node-{n}", 1000 * cpu, 1024 * gib, *gpus) for n, (cpu, gib, *gpus) in enumerate(kinds)
+    ]
 
 
-def jobs(count):
+def pods(count):
     shapes = Random(0).choices(list(_SHAPES), list(_SHAPES.values()), k=count)
-    return [Job(f"pod-{n}", shape) for n, shape in enumerate(shapes)]
+    return [TracePod(f"pod-{n}", shape) for n, shape in enumerate(shapes)]

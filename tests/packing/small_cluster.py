@@ -10,11 +10,11 @@ from lab.plugin import candidates
 from tests.extender.builders import Books, device, use
 
 
-def needing(pod, cpu=0, memory=0):
-    return replace(pod, request=replace(pod.request, cpu=1000 * cpu, ram_mib=1024 * memory))
+def needing(pod, cpu=0, ram_gib=0):
+    return replace(pod, request=replace(pod.request, cpu=1000 * cpu, ram_mib=1024 * ram_gib))
 
 
-class Town(Books):
+class SmallCluster(Books):
     """Cards have 20,000 MiB unless told otherwise, and a placed pod is reported at once."""
 
     def __init__(self, rule="distributed"):
@@ -37,10 +37,10 @@ class Town(Books):
 
     def learn(self, pods):
         for pod in pods:
-            self.placer.mix.see(pod)
+            self.placer.demand.record(pod)
         self.placer.refresh(self.now)
-        if lesson := self.placer.lesson():
-            self.placer.prices = lesson()
+        if learn := self.placer.learning_job():
+            self.placer.weights = learn()
 
     def ranking(self, pod):
         self.placer.refresh(self.now, deciding=pod.key)
