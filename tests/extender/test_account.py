@@ -73,7 +73,7 @@ def test_where_processes_cannot_be_matched_the_larger_of_charges_and_use_counts(
         assert books.free() == [free]
 
 
-def test_e2_fifty_replicas_of_two_hundred_are_a_quarter_of_the_card():
+def test_fifty_replicas_of_two_hundred_are_a_quarter_of_the_card():
     books = Books().node(device("A", memory=46068, replicas=200))
     books.run("p", 50)
     assert books.free() == [46068 - 11517]
@@ -120,7 +120,7 @@ def test_a_running_pod_with_a_bad_annotation_is_still_charged_its_size():
     assert books.free() == [11000]
 
 
-def test_h4_a_pod_that_ends_frees_its_memory_before_the_next_report():
+def test_a_pod_that_ends_frees_its_memory_before_the_next_report():
     books = Books().node(device("A", use("p", 6000)))
     books.run("p", memory="6000Mi", leaving=True)
     assert books.free() == [14000]
@@ -153,7 +153,7 @@ class TestAWorkloadsPeak:
     def test_is_what_its_new_pods_are_expected_to_use(self):
         assert self.books(use("first", 100, peak=12000, age=WARM)).free() == [8000]
 
-    def test_h8_is_not_learned_from_a_pod_that_is_still_loading(self):
+    def test_a_peak_is_not_learned_from_a_pod_that_is_still_loading(self):
         assert self.books(use("first", 100)).free() == [15000]
 
     @pytest.mark.parametrize("card", [{"replicas": 1}, {"model": "NVIDIA A10"}])

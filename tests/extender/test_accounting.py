@@ -16,13 +16,13 @@ pytestmark = pytest.mark.chart(**CHART)
 BIG = {"policy": {"memory": "15Gi"}}
 
 
-def test_h1_of_24_pods_at_once_23_run(cluster):
+def test_of_24_pods_created_at_once_23_run(cluster):
     node = cluster.add(NodeSpec("gpu", CardModel("NVIDIA L40S", 46068), replicas=48))
     cluster.settles(cluster.burst(24, policy={"memory": "2000Mi"}), 23, Reason.NO_MEMORY)
     assert len(node.pods()) == 23
 
 
-def test_h2_a_pod_avoids_a_host_process_or_waits_until_it_ends(cluster, kube):
+def test_a_pod_avoids_a_host_process_or_waits_until_it_ends(cluster, kube):
     taken, free = cluster.add(NodeSpec("a-taken", replicas=4), NodeSpec("b-free", replicas=4))
     pid = taken.start_stray(11250)
     eventually(lambda: cluster.cards("a-taken")[0]["strayMiB"])
@@ -48,7 +48,7 @@ def test_room_for_one_pod_does_not_wake_the_whole_queue(cluster, installed):
     assert 1 <= installed.extender.metric("gpupack_extender_retries_total") - before <= 8
 
 
-def test_h3_a_tie_with_a_full_card_refuses_a_sized_pod(cluster):
+def test_a_tie_with_a_full_card_refuses_a_sized_pod(cluster):
     node = cluster.add(NodeSpec("gpu", cards=2, replicas=4))
     cluster.run("full", policy={"memory": "21Gi"})
     cluster.run("small", policy={"memory": "1Gi"})
@@ -56,7 +56,7 @@ def test_h3_a_tie_with_a_full_card_refuses_a_sized_pod(cluster):
     cluster.waits(cluster.create("third", policy={"memory": "4Gi"}), Reason.NO_MEMORY_ON_SOME)
 
 
-def test_h4_a_finished_pod_frees_its_memory_and_a_terminating_one_holds_it(cluster, kube):
+def test_a_finished_pod_frees_its_memory_and_a_terminating_one_holds_it(cluster, kube):
     node = cluster.add(NodeSpec("gpu", replicas=4))
     cluster.run("first", uses_mib=15000, **BIG)
     cluster.waits(cluster.create("second", uses_mib=15000, **BIG), Reason.NO_MEMORY)
@@ -87,9 +87,7 @@ def test_a_pod_that_outgrows_its_size_is_charged_what_it_uses(cluster):
 
 
 @pytest.mark.parametrize(("stray", "preempts"), [(0, True), (11250, False)])
-def test_h6_no_pod_is_preempted_on_a_node_that_would_then_be_refused(
-    cluster, kube, installed, stray, preempts
-):
+def test_no_pod_is_preempted_on_a_node_that_would_then_be_refused(cluster, kube, installed, stray, preempts):
     kube.create({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000})
     node = cluster.add(NodeSpec("gpu", replicas=2))
     node.start_stray(stray)
@@ -108,7 +106,7 @@ def test_h6_no_pod_is_preempted_on_a_node_that_would_then_be_refused(
         assert not any("deletionTimestamp" in kube.get("Pod", name)["metadata"] for name in low)
 
 
-def test_h6_two_pods_do_not_both_evict_for_the_same_memory(cluster, kube, installed):
+def test_two_pods_do_not_both_evict_for_the_same_memory(cluster, kube, installed):
     kube.create({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000})
     node = cluster.add(NodeSpec("gpu", replicas=2))
     low = set(cluster.burst(2, prefix="low", policy={"memory": "2Gi"}))
@@ -125,13 +123,13 @@ def test_h6_two_pods_do_not_both_evict_for_the_same_memory(cluster, kube, instal
 
 @pytest.mark.parametrize(("strategy", "nodes"), [("pack", 1), ("spread", 4)])
 @pytest.mark.parametrize("mps", [False, True])
-def test_h7_four_quarters_share_one_card_or_take_four(cluster, kube, strategy, nodes, mps):
+def test_four_quarters_share_one_card_or_take_four(cluster, kube, strategy, nodes, mps):
     cluster.add(*(NodeSpec(f"gpu{n}", replicas=4, mps=mps) for n in range(4)))
     pods = cluster.burst(4, policy={"fraction": "0.25", "strategy": strategy})
     assert len({cluster.fleet.running(name).name for name in pods}) == nodes
 
 
-def test_h8_a_deployment_scaled_up_while_it_loads_is_not_taken_to_need_nothing(cluster, kube, controllers):
+def test_a_deployment_scaled_up_while_it_loads_is_not_taken_to_need_nothing(cluster, kube, controllers):
     node = cluster.add(NodeSpec("gpu", replicas=8))
     node.start_stray(11250)
     eventually(lambda: cluster.cards("gpu")[0]["strayMiB"])

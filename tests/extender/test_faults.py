@@ -17,7 +17,7 @@ BIG = {"policy": {"memory": "15Gi"}}
 BINDING = "POST .*/binding"
 
 
-def test_h5_a_bind_whose_answer_is_lost_is_booked_once(cluster, proxy, kube):
+def test_a_bind_whose_answer_is_lost_is_booked_once(cluster, proxy, kube):
     cluster.add(NodeSpec("gpu", replicas=4))
     lost = proxy.drop_answer(BINDING)
     assert cluster.bind(cluster.unscheduled("first", **BIG), "gpu") == ""
@@ -26,7 +26,7 @@ def test_h5_a_bind_whose_answer_is_lost_is_booked_once(cluster, proxy, kube):
     assert cluster.cards("gpu")[0]["freeMiB"] == 22500 - 15360
 
 
-def test_h5_a_bind_in_doubt_keeps_its_place_for_the_retry(cluster, proxy):
+def test_a_bind_in_doubt_keeps_its_place_for_the_retry(cluster, proxy):
     cluster.add(NodeSpec("gpu", replicas=4))
     first, second = (cluster.unscheduled(name, **BIG) for name in ("first", "second"))
     proxy.refuse(BINDING, status=500)
@@ -43,7 +43,7 @@ def test_a_refused_bind_gives_its_place_back_at_once(cluster, proxy):
     assert cluster.bind(cluster.unscheduled("second", **BIG), "gpu") == ""
 
 
-def test_h5_a_bind_that_never_lands_is_not_leaked(cluster, proxy):
+def test_a_bind_that_never_lands_is_not_leaked(cluster, proxy):
     cluster.add(NodeSpec("gpu", replicas=4))
     proxy.refuse(BINDING, status=504)
     assert cluster.bind(cluster.unscheduled("abandoned", **BIG), "gpu")
@@ -52,7 +52,7 @@ def test_h5_a_bind_that_never_lands_is_not_leaked(cluster, proxy):
     assert cluster.charge("abandoned") is None
 
 
-def test_h4_h5_a_deletion_missed_by_a_dead_watch_is_found_by_the_next_list(cluster, proxy, kube):
+def test_a_deletion_missed_by_a_dead_watch_is_found_by_the_next_list(cluster, proxy, kube):
     cluster.add(NodeSpec("gpu", replicas=4))
     cluster.run("first", **BIG)
     cluster.waits(cluster.create("second", **BIG), Reason.NO_MEMORY)
@@ -76,7 +76,7 @@ def may_evict(cluster, pod, victim):
     )
 
 
-def test_h6_a_preemptor_that_the_watch_has_missed_is_remembered_through_vetoes(cluster, proxy, kube):
+def test_a_preemptor_that_the_watch_has_missed_is_remembered_through_vetoes(cluster, proxy, kube):
     cluster.add(NodeSpec("gpu", replicas=4))
     cluster.run("low", policy={"memory": "2Gi"})
     first, second = (cluster.unscheduled(name, **BIG) for name in ("first", "second"))
@@ -86,7 +86,7 @@ def test_h6_a_preemptor_that_the_watch_has_missed_is_remembered_through_vetoes(c
     assert not any(may_evict(cluster, second, "low") for _ in range(3))
 
 
-def test_h6_nobody_is_evicted_for_memory_that_a_bind_is_about_to_take(cluster, proxy):
+def test_nobody_is_evicted_for_memory_that_a_bind_is_about_to_take(cluster, proxy):
     cluster.add(NodeSpec("gpu", replicas=4))
     cluster.run("low", policy={"memory": "2Gi"})
     first, second = (cluster.unscheduled(name, **BIG) for name in ("first", "second"))
@@ -103,7 +103,7 @@ def test_h6_nobody_is_evicted_for_memory_that_a_bind_is_about_to_take(cluster, p
     assert may_evict(cluster, second, "low")
 
 
-def test_h5_a_bind_waits_for_a_failed_watch_to_show_what_it_missed(cluster, proxy):
+def test_a_bind_waits_for_a_failed_watch_to_show_what_it_missed(cluster, proxy):
     cluster.add(NodeSpec("gpu", replicas=4))
     outage = proxy.refuse("GET /api/v1/pods", status=503, times=math.inf)
     proxy.expire_watches("/pods")
@@ -127,7 +127,7 @@ def test_an_extender_that_cannot_list_refuses_gpu_pods_and_passes_cpu_pods(clust
     assert not installed.extender.ready()
 
 
-def test_h1_23_of_24_run_though_the_extender_is_killed_midway(cluster, proxy, installed):
+def test_23_of_24_run_though_the_extender_is_killed_midway(cluster, proxy, installed):
     node = cluster.add(NodeSpec("gpu", CardModel("NVIDIA L40S", 46068), replicas=48))
     size = {"policy": {"memory": "2000Mi"}}
     early = cluster.burst(8, prefix="early", **size)

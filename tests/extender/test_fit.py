@@ -25,7 +25,7 @@ def one_card_full(settings=None, pods_on_the_other=1):
     return books
 
 
-def test_h1_twenty_three_pods_of_2000_mib_fit_46068():
+def test_twenty_three_pods_of_2000_mib_fit_46068():
     books = Books().node(device("A", memory=46068, replicas=24))
     assert books.count_booked(gpu_pod(f"p{n}", memory="2000Mi") for n in range(24)) == 23
 
@@ -36,7 +36,7 @@ def test_four_quarters_fit_an_odd_card_beside_an_mps_server(policy):
     assert books.count_booked(gpu_pod(f"p{n}", **policy) for n in range(5)) == 4
 
 
-def test_h3_a_tie_with_a_full_card_refuses_a_sized_pod():
+def test_a_tie_with_a_full_card_refuses_a_sized_pod():
     assert one_card_full().refusal(gpu_pod("p", memory="4000Mi")) is Reason.NO_MEMORY_ON_SOME
 
 
@@ -94,13 +94,13 @@ def test_a_whole_card_that_is_being_vacated_is_not_taken_for_a_full_one():
     assert books.refusal(gpu_pod("p", memory="9000Mi")) is None
 
 
-def test_b3_under_mps_a_size_above_one_replicas_part_is_hopeless():
+def test_under_mps_a_size_above_one_replicas_part_is_hopeless():
     books = Books().node(device("A", memory=22500, replicas=2), labels=MPS)
     assert books.refusal(gpu_pod("p", memory="11000Mi")) is None
     assert books.refusal(gpu_pod("p", memory="12Gi")) is Reason.OVER_MPS_LIMIT
 
 
-def test_b5_several_replicas_in_one_container_stay_off_mps_unless_allowed():
+def test_several_replicas_in_one_container_stay_off_mps_unless_allowed():
     two_containers = {"containers": [container("a"), container("b")]}
     books = Books().node(device("A"), labels=MPS)
     assert books.refusal(gpu_pod("p", 2)) is Reason.SEVERAL_ON_MPS
@@ -109,7 +109,7 @@ def test_b5_several_replicas_in_one_container_stay_off_mps_unless_allowed():
     assert allowed.refusal(gpu_pod("p", 2)) is None
 
 
-def test_b5_an_option_says_whether_replicas_are_distinct_cards():
+def test_an_option_says_whether_replicas_are_distinct_cards():
     assert not Books().node(device("A")).verdict(gpu_pod("p", 2))[0].distinct
     assert Books().node(device("A"), device("B")).verdict(gpu_pod("p", 2))[0].distinct
 
@@ -129,7 +129,7 @@ def test_b5_an_option_says_whether_replicas_are_distinct_cards():
         ({"resource": SLICE}, Reason.NO_GPU),
     ],
 )
-def test_b4_policy_against_a_time_sliced_l4(policy, reason):
+def test_policy_against_a_time_sliced_l4(policy, reason):
     books = Books().node(device("A", utilization=100), labels={"mig.strategy": "single"})
     assert books.refusal(gpu_pod("p", **policy)) is reason
 
@@ -144,7 +144,7 @@ def test_a_node_of_two_models_is_refused_only_while_the_wrong_one_is_free():
 
 
 @pytest.mark.parametrize("resource", [GPU, SLICE, SLICE + ".shared"])
-def test_c1_a_size_is_checked_against_the_slice(resource):
+def test_a_size_is_checked_against_the_slice(resource):
     books = Books().node(device("MIG-1", parent="GPU-1", memory=9984, replicas=1, resource=resource))
     assert books.refusal(gpu_pod("p", resource=resource, memory="9Gi", sharing="mig")) is None
     assert books.refusal(gpu_pod("p", resource=resource, memory="10Gi")) is Reason.TOO_SMALL
@@ -158,7 +158,7 @@ def test_c1_a_size_is_checked_against_the_slice(resource):
         ({"mig.config.state": "success", "gpu-driver-upgrade-state": "upgrade-required"}, None),
     ],
 )
-def test_c3_a_node_takes_no_pod_during_maintenance(labels, reason):
+def test_a_node_takes_no_pod_during_maintenance(labels, reason):
     assert Books().node(device("A"), labels=labels).refusal(gpu_pod("p")) is reason
 
 
@@ -166,20 +166,20 @@ def test_c3_a_node_takes_no_pod_during_maintenance(labels, reason):
     ("replicas", "allocatable", "reason"),
     [(4, 7, Reason.UNHEALTHY), (4, 4, None), (1, 2, Reason.UNHEALTHY), (1, 1, None)],
 )
-def test_i2_an_unhealthy_card_keeps_pods_away_until_the_plugin_withdraws_all_of_it(
+def test_an_unhealthy_card_keeps_pods_away_until_the_plugin_withdraws_all_of_it(
     replicas, allocatable, reason
 ):
     cards = device("A", replicas=replicas, healthy=False), device("B", replicas=replicas)
     assert Books().node(*cards, allocatable={GPU: allocatable}).refusal(gpu_pod("p")) is reason
 
 
-def test_i3_unknown_memory_takes_unsized_pods_only():
+def test_unknown_memory_takes_unsized_pods_only():
     for books in (Books().node(device("A", memory=None, used_mib=None)), Books().node(offers={GPU: 4})):
         assert books.refusal(gpu_pod("p")) is None
         assert books.refusal(gpu_pod("p", memory="1Gi")) is Reason.MEMORY_UNKNOWN
 
 
-def test_h6_eviction_is_judged_by_the_node_without_its_victims():
+def test_eviction_is_judged_by_the_node_without_its_victims():
     books = Books().node(device("A", use("low", 6000), replicas=2, stray=6064))
     books.run("low", memory="6000Mi")
     (card,) = books.ledger.state_if(NO_CHANGE.without(["low"]), "n", books.now).cards

@@ -31,27 +31,27 @@ def test_more_pods_run_as_the_replica_count_rises(cluster, kube, controllers, mp
         cluster.settles(names, running, "Insufficient nvidia.com/gpu")
 
 
-def test_b1_unsized_pods_that_come_one_by_one_go_three_to_a_card(cluster):
+def test_unsized_pods_that_come_one_by_one_go_three_to_a_card(cluster):
     workers = cluster.add(NodeSpec("worker0", replicas=4), NodeSpec("worker1", replicas=4))
     for n in range(6):
         cluster.run(f"pod-{n}", uses_mib=582, utilization=99)
     assert [len(worker.pods()) for worker in workers] == [3, 3]
 
 
-def test_b3_a_size_above_the_mps_limit_says_so(cluster):
+def test_a_size_above_the_mps_limit_says_so(cluster):
     cluster.add(NodeSpec("worker", replicas=2, mps=True))
     cluster.waits(cluster.create("big", policy={"memory": "12Gi"}), Reason.OVER_MPS_LIMIT)
     assert "Preemption is not helpful" in cluster.why("big")
 
 
-def test_b4_models_and_sharing_choose_the_node(cluster):
+def test_models_and_sharing_choose_the_node(cluster):
     cluster.add(NodeSpec("l4", L4, replicas=4), NodeSpec("t4", T4, replicas=4))
     assert cluster.run("wants", policy={"models": "L4"}).name == "l4"
     assert cluster.run("shuns", policy={"exclude-models": "l4,"}).name == "t4"
     cluster.waits(cluster.create("mig", policy={"sharing": "mig"}), Reason.WRONG_SHARING)
 
 
-def test_b5_several_replicas_prefer_distinct_cards_and_are_warned_otherwise(cluster, kube):
+def test_several_replicas_prefer_distinct_cards_and_are_warned_otherwise(cluster, kube):
     cluster.add(NodeSpec("mps", cards=2, replicas=4, mps=True))
     cluster.waits(cluster.create("pair", 2), Reason.SEVERAL_ON_MPS)
 
@@ -72,7 +72,7 @@ def test_a_renamed_resource_is_accounted_like_any_other(cluster):
     cluster.settles(pods, 2, Reason.NO_MEMORY)
 
 
-def test_c1_a_mig_pod_gets_a_slice_and_its_size_is_checked_against_one(cluster):
+def test_a_mig_pod_gets_a_slice_and_its_size_is_checked_against_one(cluster):
     tainted = {"mig": ["2g.10gb"] * 3, "taints": ["nvidia.com/gpu:NoSchedule"]}
     mixed, single = cluster.add(
         NodeSpec("mixed", A100, **tainted), NodeSpec("single", A100, mig_strategy="single", **tainted)
@@ -83,7 +83,7 @@ def test_c1_a_mig_pod_gets_a_slice_and_its_size_is_checked_against_one(cluster):
     cluster.waits(cluster.create("too-big", policy={"memory": "10Gi"}), Reason.TOO_SMALL)
 
 
-def test_c3_a_node_takes_no_pod_until_its_new_mig_layout_is_in_place(cluster):
+def test_a_node_takes_no_pod_until_its_new_mig_layout_is_in_place(cluster):
     node = cluster.add(NodeSpec("mig", A100, mig=["1g.5gb"] * 7, mig_strategy="single"))
     node.reconfigure(labels={"nvidia.com/mig.config.state": "pending"})
     eventually(lambda: cluster.ledger()["nodes"]["mig"]["maintenance"])
@@ -92,7 +92,7 @@ def test_c3_a_node_takes_no_pod_until_its_new_mig_layout_is_in_place(cluster):
     assert cluster.fleet.running("pod") is node
 
 
-def test_e2_a_pod_with_a_quarter_of_the_replicas_is_expected_to_use_a_quarter(cluster):
+def test_a_pod_with_a_quarter_of_the_replicas_is_expected_to_use_a_quarter(cluster):
     cluster.add(NodeSpec("split", CardModel("NVIDIA L40S", 46068), replicas=200))
     cluster.run("quarter", 50)
     assert cluster.charge("quarter")["MiB"] == 11517
@@ -101,14 +101,14 @@ def test_e2_a_pod_with_a_quarter_of_the_replicas_is_expected_to_use_a_quarter(cl
 
 
 @pytest.mark.parametrize("fault", ["xid", "lost"])
-def test_i2_a_broken_card_keeps_away_every_pod_that_might_get_it(cluster, fault):
+def test_a_broken_card_keeps_away_every_pod_that_might_get_it(cluster, fault):
     node = cluster.add(NodeSpec("worker", cards=2, replicas=4))
     node.raise_xid(79) if fault == "xid" else node.lose_card()
     eventually(lambda: not cluster.cards("worker")[0]["healthy"])
     cluster.waits(cluster.create("pod"), Reason.UNHEALTHY)
 
 
-def test_i2_an_applications_xid_keeps_nobody_away(cluster):
+def test_an_applications_xid_keeps_nobody_away(cluster):
     node = cluster.add(NodeSpec("worker", cards=2, replicas=4))
     node.raise_xid(31)
     consistently(lambda: cluster.cards("worker")[0]["healthy"], seconds=1)
