@@ -70,7 +70,7 @@ def _counted(request: PodRequest, state: NodeState) -> Reason | None:
 def _kept(ahead: list[PodInfo]) -> Obstacle:
     cause, next_step = ADVICE[Reason.KEPT]
     pods = some(f"{pod.namespace}/{pod.name}" for pod in ahead)
-    return cause, f"its room is kept for {pods}, which preempted pods there", next_step
+    return cause, f"its room is kept for {pods}, nominated for this node", next_step
 
 
 def _gpus(
