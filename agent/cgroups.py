@@ -1,9 +1,8 @@
 """Finds the pod and container that a process runs in, from its cgroup."""
 
+import os
 import re
 from collections.abc import Collection, Mapping
-from contextlib import suppress
-from io import FileIO
 from pathlib import Path
 
 from agent.sources import NO_POD, Owner
@@ -12,6 +11,7 @@ from agent.sources import NO_POD, Owner
 # what comes before and after. systemd writes a UID with underscores; a static pod's has no dashes.
 _POD = re.compile(r"[/-]pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}|[0-9a-f]{32})\b")
 _CONTAINER = re.compile(r"\b[0-9a-f]{64}\b")
+_LONGEST_FILE = 1 << 16  # bytes; /proc gives such a file whole in one read
 
 # It may run in the MPS daemon's pod, but it serves the card, and is there whoever else is.
 _MPS_SERVER = "nvidia-cuda-mps"  # the kernel cuts names to 15 characters
@@ -32,7 +32,7 @@ def owner_of(cgroup: str) -> Owner:
 
 class Cgroups:
     def __init__(self, proc_root: Path = Path("/proc")) -> None:
-        self._root = proc_root
+        self._root = str(proc_root)
         self._known: dict[int, tuple[bytes, Owner]] = {}  # with the text that it was read from
 
     def owners(self, pids: Collection[int]) -> Mapping[int, Owner]:
@@ -54,7 +54,12 @@ class Cgroups:
         return cgroup, NO_POD if owner.pod_uid and self.name(pid).startswith(_MPS_SERVER) else owner
 
     def _read(self, pid: int, name: str) -> bytes | None:
-        # Building a Path would cost more than the read.
-        with suppress(OSError), FileIO(f"{self._root}/{pid}/{name}") as file:
-            return file.readall()
-        return None
+        # A Path and a file object would cost more than the read, for every process in every sample.
+        try:
+            descriptor = os.open(f"{self._root}/{pid}/{name}", os.O_RDONLY)
+            try:
+                return os.read(descriptor, _LONGEST_FILE)
+            finally:
+                os.close(descriptor)
+        except OSError:
+            return None

@@ -3,6 +3,8 @@
 from collections import deque
 from dataclasses import dataclass, field
 
+from agent._limits import Limit
+
 SMOOTHING = 15.0  # seconds: about one scrape, so that Prometheus misses no burst
 _STEPS = 240  # a peak's window moves on in this many steps, which bounds its memory
 
@@ -54,4 +56,6 @@ class PodHistory:
     first_used_at: float | None = None
     idle_since: float | None = None
     utilization: dict[str, Smoothed] = field(default_factory=dict)  # by container
+    limit: Limit | None = None
+    limit_inputs: object = None  # what `limit` was worked out from
     limits: dict[str, int | None] = field(default_factory=dict)  # the driver's, in bytes, by container

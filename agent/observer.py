@@ -97,7 +97,14 @@ class Observer:
         idle = device.utilization(processes) == 0 or not (processes or device.may_have_unlisted_pod)
         history.idle_since = (history.idle_since or now) if idle and not info.holder else None
 
-        history.utilization = {name: history.utilization.get(name) or Smoothed() for name in use.containers}
+        inputs = gpu.limits, gpu.memory_bytes, mps_replicas, use.replicas, [*use.containers], len(processes)
+        if inputs != history.limit_inputs:
+            history.limit, history.limit_inputs = _limit(gpu, use, history, mps_replicas), inputs
+
+        if history.utilization.keys() != use.containers.keys():
+            history.utilization = {
+                name: history.utilization.get(name) or Smoothed() for name in use.containers
+            }
         containers = [
             ContainerReport(
                 name, device.used_bytes(own), history.utilization[name].add(device.utilization(own), now)
@@ -115,7 +122,7 @@ class Observer:
             size_mib=info.policy.size_on((gpu.memory_bytes or 0) // MIB) or None,
             first_used_at=history.first_used_at,
             idle_since=history.idle_since,
-            limit=_limit(gpu, use, history, mps_replicas),
+            limit=history.limit,
         )
 
     def _history(self, uuid: str, uid: str) -> PodHistory:
@@ -126,8 +133,6 @@ class Observer:
 
 def _limit(gpu: Gpu, use: Use, history: PodHistory, mps_replicas: int) -> Limit | None:
     """Return what limits a pod's memory. A container with no process keeps the limit that was last read."""
-    if not (gpu.limits or history.limits or gpu.parent or mps_replicas):
-        return None
     by_pid = dict(gpu.limits or ())
     for name, processes in use.containers.items():
         if processes:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from agent.offers import DeviceIds
 from agent.pods import PodInfo
@@ -133,5 +133,5 @@ def _guess_replicas(uses: Sequence[Use]) -> None:
 
 
 def _sum(figures: Sequence[N | None]) -> N | None:
-    known = [figure for figure in figures if figure is not None]
-    return sum(known) if len(known) == len(figures) else None
+    """Return the sum, or None if any figure is unknown."""
+    return None if None in figures else sum(cast("Sequence[N]", figures))
