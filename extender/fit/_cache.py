@@ -1,6 +1,7 @@
 """Remembers the node rules' limits, by pod shape and node, until the node changes. It holds no rule."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
 
 from extender.fit._node_rules import room_on
 from extender.fit._reasons import Reason
@@ -10,11 +11,13 @@ from extender.ledger._pod import PodRequest
 
 _MOST_ENTRIES = 300_000
 _MOST_SHAPES = 256
+_REFILLED_SHAPES = 4
 _UNKNOWN_NODE = Limits.of([Limit(Reason.UNKNOWN_NODE)])
 
 
 class _LimitsByNode(dict[str, Limits]):
     def __init__(self, ledger: Ledger, shape: Shape) -> None:
+        self.refills_left = 0
         self._ledger, self._shape = ledger, shape
 
     def __missing__(self, node: str) -> Limits:
@@ -35,6 +38,7 @@ class FitCache:
     def refusals(self, request: PodRequest, nodes: Sequence[str]) -> dict[str, Reason]:
         """Return the reason for each of the nodes that the request doesn't fit."""
         limits, size = self._limits(Shape.of(request)), size_of(request)
+        limits.refills_left = max(limits.refills_left, len(nodes))
         return {
             node: reason
             for node in nodes
@@ -45,6 +49,16 @@ class FitCache:
         """Yield the nodes that the request fits, taking no more of `nodes` than the caller consumes."""
         limits, size = self._limits(Shape.of(request)), size_of(request)
         return (node for node in nodes if size < limits[node].too_large)
+
+    def refill(self, nodes: Collection[str]) -> None:
+        """Run the rules on these changed nodes for the latest shapes, so that the next call needn't.
+
+        A shape gets as many runs as `refusals` was given nodes for it, so the work ends when its pods do.
+        """
+        for limits in islice(reversed(self._by_shape.values()), _REFILLED_SHAPES):
+            for node in islice(nodes, limits.refills_left):
+                limits.refills_left -= 1
+                limits[node]
 
     def _forget(self, node: str) -> None:
         for limits in self._by_shape.values():

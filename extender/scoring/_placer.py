@@ -124,7 +124,7 @@ class Placer:
         self.sync_table()
 
     def sync_table(self) -> None:
-        """Recompute the table's card groups for the nodes that have changed in the ledger."""
+        """Recompute the card groups and cached limits of the nodes that have changed in the ledger."""
         if not self._changed:
             return
         assumed: dict[str, list[PodRequest]] = {}
@@ -135,6 +135,7 @@ class Placer:
                 self._table.drop(node)
             else:
                 self._table.put(state, assumed.get(node, ()))
+        self.fit_cache.refill(self._changed)
         self._changed.clear()
 
     def seed_demand(self) -> None:
