@@ -78,6 +78,8 @@ def replay(
     policies = _policies(policy or _COMPARED)
     if in_order and (seed is not None or runs > 1):
         raise GpupackError("--in-order shuffles nothing, so it takes neither --seed nor --runs")
+    if json and seed is not None and not -(2**63) <= seed <= 2**64 - runs:
+        raise GpupackError("--json can't hold a seed beyond 64 bits. Give a smaller --seed")
     if placements and (runs > 1 or (len(policies) > 1 and "pack" not in policies)):
         raise GpupackError("--placements describes one run. Give one --policy, and no --runs")
     _check_outputs([nodes, pods], placements, json, plot)
@@ -87,15 +89,15 @@ def replay(
         replicas=replicas or (_DEFAULT_REPLICAS if plugin else None),
         stock_cpu_pods=cpu_pods is CpuPods.KUBE_SCHEDULER,
     )
-    nodes, pods = read_nodes(nodes), read_pods(pods)
-    results = _run_all(nodes, pods, policies, options, runs)
+    trace = read_nodes(nodes), read_pods(pods)
+    results = _run_all(*trace, policies, options, runs)
 
     stdout_is_taken = any(map(_is_stdout, (placements, json)))
     console = Console(stderr=stdout_is_taken, highlight=False, markup=False, emoji=False)
-    console.print(_heading(nodes, pods, options, runs))
+    console.print(_heading(*trace, options, runs))
     console.print(report.table(results, options))
-    if note := _misfits(nodes, pods):
-        console.print(note)
+    if note := _misfits(*trace):
+        console.print(note.encode(console.encoding, "backslashreplace").decode(console.encoding))
     if placements:
         _write(placements, report.placements(results.get("pack", results[policies[0]])[0]).encode())
     if json:

@@ -84,9 +84,7 @@ class Fgd(PlacementPolicy):
         self._shares, self._share_of = np.unique(shares, return_inverse=True)
         self._odds = np.array(list(typical.values())) / covered
         self._suits = np.array([cluster.with_model(s.models) & (s.cards > 0) for s in typical]).T
-        self._known: dict[
-            Shape, Ints
-        ] = {}  # a cache, by node: its `changes` when scored, its score, its card
+        self._known: dict[Shape, Ints] = {}  # by node: its `changes` when scored, its score, its card
 
     def _pick(self, shape: Shape, nodes: Ints) -> Choice:
         key = shape._replace(ram_mib=0, models=())

@@ -123,16 +123,14 @@ class PackPolicy(PlacementPolicy):
     def _hand_out(self, pod: PodInfo, placement: Placement) -> None:
         """Report the pod on its cards, as the node's agent would."""
         use = PodUse(namespace=pod.namespace, name=pod.name, uid=pod.key, replicas=1, used_mib=0)
-        self._report_pods(
-            placement, [[*self._devices[placement.node][card].pods, use] for card in placement.cards]
-        )
+        devices = (self._devices[placement.node][card] for card in placement.cards)
+        self._report_pods(placement, [[*device.pods, use] for device in devices])
 
     def _take_back(self, pod: PodInfo, placement: Placement) -> None:
         """Report the pod's cards without it."""
         devices = (self._devices[placement.node][card] for card in placement.cards)
-        self._report_pods(
-            placement, [[use for use in device.pods if use.uid != pod.key] for device in devices]
-        )
+        others = [[use for use in device.pods if use.uid != pod.key] for device in devices]
+        self._report_pods(placement, others)
 
     def _report_pods(self, placement: Placement, pods: list[list[PodUse]]) -> None:
         devices = self._devices[placement.node]

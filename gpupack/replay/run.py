@@ -66,9 +66,7 @@ class Outcome:
     def refused_early(self) -> int:
         """The number of multi-GPU pods that fitted nowhere while the load was still under 90%."""
         each = zip(self.pods, self.placements, self.load, strict=True)
-        return sum(
-            1 for pod, placement, load in each if placement is None and pod.shape.cards > 1 and load <= _EARLY
-        )
+        return sum(1 for pod, placed, load in each if not placed and pod.shape.cards > 1 and load <= _EARLY)
 
 
 def run(

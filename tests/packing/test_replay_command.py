@@ -1,5 +1,6 @@
 """`gpupack replay`, on files as people write them."""
 
+import io
 import json
 import sys
 
@@ -94,6 +95,7 @@ def test_its_options_reach_the_run(replay):
         ("--placements=out.csv --runs=2", "describes one run"),
         ("--placements=pods.csv", "would be overwritten"),
         ("--json=missing/out.json", "there is no folder missing"),
+        (f"--json=- --seed={2**64}", "a seed beyond 64 bits"),
         ("--json=.", "it is a folder"),
         ("--plot=plot.txt", "ends in one of .png"),
         ("--pods=absent.csv", "can't read absent.csv: No such file"),
@@ -203,6 +205,13 @@ def test_names_do_not_act_on_the_terminal(replay, tmp_path):
     assert replay("--in-order", "--placements=-")[1] == f"name,node,cards\n{shown},,\n"
     (tmp_path / "nodes.csv").write_text(NODES + f"{name},1,1,1,\n" * 2, encoding="utf-8")
     assert f"the node {shown} is listed twice" in replay("--in-order")[0]
+
+
+def test_a_name_is_spelt_out_on_a_terminal_that_lacks_its_letters(replay, tmp_path, monkeypatch):
+    (tmp_path / "pods.csv").write_text(HEADER + "Zoë,1,1,3,1000,", encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(shown := io.BytesIO(), encoding="ascii"))
+    assert replay("--in-order")[0] == 0
+    assert rb"such as Zo\xeb" in shown.getvalue()
 
 
 def test_a_file_beyond_the_size_limit_is_refused(tmp_path, monkeypatch):
