@@ -15,6 +15,7 @@ _COMMANDS = {
     "doctor": (_TOOLS, "Check a cluster, before or after the install."),
     "top": (_TOOLS, "Show nodes, cards and pods: asked against used."),
     "explain": (_TOOLS, "Say why a pod waits, or why it went where it did."),
+    "ui": (_TOOLS, "Serve a live web page of cards, teams and waiting pods."),
     "mutate": (_TOOLS, "Show what the webhook would do to a manifest."),
     "replay": (_TOOLS, "Run a trace of pods through the extender's ledger and score."),
     "scheduler-config": (_TOOLS, "Print the configuration for a kube-scheduler that calls the extender."),

@@ -81,6 +81,10 @@ class Card:
         # A charge is never below its size, so a card with memory free needs no adding up.
         return self.memory is not None and self.free < 0 and self.declared > self.memory
 
+    def reserved_mib(self, charge: Charge) -> int:
+        """Return the MiB that a pod keeps from others here: its charge, or all of an unshared card."""
+        return max(self.memory or 0, charge.mib) if self.replicas == 1 and charge.replicas else charge.mib
+
     @property
     def pinned(self) -> tuple[PodInfo, ...]:
         return tuple(charge.pod for charge in self.charges if charge.pod.request.gpus.pinned)

@@ -33,9 +33,7 @@ def usage_by_pod(
     for pool in node.pools.values():
         for card in pool.cards:
             for charge in card.charges:
-                takes_whole_card = card.replicas == 1 and charge.replicas
-                reserved = max(card.memory or 0, charge.mib) if takes_whole_card else charge.mib
-                usage[charge.pod.key] += Usage(reserved, charge.used_mib or 0)
+                usage[charge.pod.key] += Usage(card.reserved_mib(charge), charge.used_mib or 0)
                 located[charge.pod.key, pool.resource] += charge.replicas
 
     def of(pod: PodInfo) -> Usage:

@@ -2,18 +2,17 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from cluster.errors import GpupackError
 from gpupack.commands.options import Kubeconfig
 from gpupack.survey import session
 from gpupack.survey.client import Client
 from gpupack.survey.read import take_survey
-from gpupack.survey.screen import show
 from gpupack.survey.survey import NODES
-from gpupack.top.render import render
-from gpupack.top.usage import Scope, usage
-from gpupack.top.watch import watch
+from gpupack.top._groups import Grouping
+from gpupack.top.usage import Scope
+from gpupack.top.watch import show_once, watch
 
 
 def top(
@@ -25,22 +24,31 @@ def top(
     config: session.SettingsFile = None,
     kubeconfig: Kubeconfig = None,
     context: session.Context = None,
+    by: Annotated[
+        Grouping | None, Option("--by", help="Sum up by team or by workload: budgets, waste, better sizes.")
+    ] = None,
 ) -> None:
     """Show nodes, cards and pods: the GPU memory asked for, against what is used.
 
     A card's figures count all of its pods. It lists the current namespace's, unless you pass -n or -A.
+    With --by it sums up every namespace that you may read, unless you pass -n.
     """
+    if by and nodes:
+        raise BadParameter("--by sums up whole namespaces, so it takes no NODE")
 
-    async def look(client: Client) -> None:
+    async def run(client: Client) -> None:
         home = namespace or client.credentials.namespace
         survey = await take_survey(client, config, home)
-        survey.gaps.require(NODES)
+        survey.require_nodes_or_pods()
+        if nodes:
+            survey.gaps.require(NODES)
         if unknown := sorted({*(nodes or ())} - {node.metadata.name for node in survey.gpu_nodes}):
             raise GpupackError(f"there is no GPU node {unknown[0]}. To see a namespace, pass -n")
-        scope = Scope(None if all_namespaces else home, frozenset(nodes or ()))
+        everywhere = all_namespaces or (by and not namespace)
+        scope = Scope(None if everywhere else home, frozenset(nodes or ()), by)
         if keep_watching:
-            await watch(client, survey, scope, output)
+            await watch(client, survey, scope, output, config)
         else:
-            show(usage(survey, scope), render, output)
+            show_once(survey, scope, output)
 
-    session.run(look, kubeconfig, context)
+    session.run(run, kubeconfig, context)

@@ -92,7 +92,7 @@ def _doubts(node: str, report: GpuNodeStatus, survey: Survey) -> Iterator[Findin
     if ahead > survey.settings.placement.stale_after_seconds:
         message = f"Its readings are dated {duration(ahead)} ahead, so they go stale that much too late."
         yield warning("clock", message, "Set the node's clock right.")
-    if unread := [seat.resource for seat in survey.seats(node) if not seat.card.uuid]:
+    if unread := [view.resource for view in survey.cards_on(node) if not view.card.uuid]:
         message = f"It offers {some(unread)}, but the agent reports no such GPU, so live use is unknown."
         yield warning("unreported", message, "Compare gpupack agent --once with nvidia-smi there.")
 

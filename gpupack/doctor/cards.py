@@ -1,4 +1,4 @@
-"""Checks of one node's cards: their health, and their page of the ledger."""
+"""Checks of one node's cards: their health, and their memory."""
 
 from collections.abc import Iterator
 
@@ -11,10 +11,10 @@ _NOTABLE_STRAY_MIB = 512
 
 
 def check_health(node: str, survey: Survey) -> Iterator[Finding]:
-    unhealthy = [seat for seat in survey.seats(node) if not seat.card.healthy]
-    for seat in unhealthy:
-        problem = f": {seat.device.problem}" if seat.device.problem else ""
-        message = sentence(f"{seat.name.capitalize()} ({seat.card.uuid}) is unhealthy{problem}")
+    unhealthy = [view for view in survey.cards_on(node) if not view.card.healthy]
+    for view in unhealthy:
+        problem = f": {view.device.problem}" if view.device.problem else ""
+        message = sentence(f"{view.name.capitalize()} ({view.card.uuid}) is unhealthy{problem}")
         yield fault("unhealthy", message, "Drain the node and reboot it. docs/agent.md has the other ways.")
     for resource, offer in survey.ledger.states[node].host.offers.items():
         if not unhealthy and (withdrawn := offer.capacity - offer.allocatable) > 0:
@@ -24,28 +24,31 @@ def check_health(node: str, survey: Survey) -> Iterator[Finding]:
 
 def check_books(node: str, survey: Survey) -> Iterator[Finding]:
     state = survey.ledger.states[node]
-    for seat in survey.seats(node):
-        card, which = seat.card, seat.name.capitalize()
-        if card.memory and card.free < 0 and card.replicas + len(card.pinned) > 1:
-            message = f"{which} is overbooked by {size(-card.free)}, so its pods may run out of memory."
-            remedy = "See which use more than they asked for."
-            yield warning("overbooked", message, remedy, f"gpupack top -A {node}")
+    for view in survey.cards_on(node):
+        card, which = view.card, view.name.capitalize()
+        see_top = f"gpupack top -A {node}"
+        if card.overbooked:
+            message = f"{which} is overbooked: its pods ask for {size(card.declared)} of {size(card.memory)}."
+            yield warning("overbooked", message, "Delete one of its pods, to have it placed again.", see_top)
+        elif (free := view.free_mib or 0) < 0:
+            message = f"{which} is short of memory by {size(-free)}, so its pods may run out."
+            yield warning("short-of-memory", message, "See what uses more than it asked for.", see_top)
         if state.stale:
             continue
-        if (stray := seat.stray_mib or 0) >= _NOTABLE_STRAY_MIB:
-            message = f"{which} has {size(stray)} in use that belongs to no pod, and so is not free."
+        if (stray := view.device.stray_mib or 0) >= _NOTABLE_STRAY_MIB:
+            message = f"{which} has {size(stray)} in use outside any pod, which is not free."
             yield note("stray", message, "nvidia-smi on the node names the process.")
-        if (taken := sum(use.used_mib or 0 for use in seat.guests)) >= _NOTABLE_STRAY_MIB:
+        if (taken := sum(use.used_mib or 0 for use in view.uncounted_pods)) >= _NOTABLE_STRAY_MIB:
             message = f"{which} has {size(taken)} in use by pods that were not given it, and so is not free."
             finding = note("unrequested", message, "Most often their image sets NVIDIA_VISIBLE_DEVICES=all.")
-            finding.pods = [f"{use.namespace}/{use.name}" for use in seat.guests]
+            finding.pods = [f"{use.namespace}/{use.name}" for use in view.uncounted_pods]
             yield finding
     if state.unheld and not state.stale:
         yield _unheld(state, survey)
 
 
 def _unheld(state: NodeState, survey: Survey) -> Finding:
-    charges = (charge for card in state.cards if card.uuid in state.unheld for charge in card.charges)
+    charges = (charge for card in state.cards if state.is_contested(card) for charge in card.charges)
     if pods := [charge.pod for charge in charges if charge.replicas and not charge.pod.is_holder]:
         message = "A card with pinned pods lost its holder, and the device plugin gave it to another pod."
         finding = fault("contested", message, "Delete that pod, or the fractions, to have them placed again.")

@@ -30,8 +30,8 @@ _RUNTIME_REMEDY = (
 
 def summarize(node: Node, survey: Survey) -> NodeSummary:
     name = node.metadata.name
-    seats = survey.seats(name)
-    kinds = Counter((s.resource, s.card.model, s.card.sharing, s.card.replicas, s.card.memory) for s in seats)
+    views = survey.cards_on(name)
+    kinds = Counter((s.resource, s.card.model, s.card.sharing, s.card.replicas, s.card.memory) for s in views)
     age = survey.age_of_readings(name)
     return NodeSummary(
         name=name,

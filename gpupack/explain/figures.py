@@ -8,7 +8,7 @@ from extender.ledger._account import replica_loads
 from extender.ledger._pod import PodRequest
 from extender.ledger._state import NodeState
 from gpupack.explain.result import CardFigures
-from gpupack.survey.survey import Seat, Survey
+from gpupack.survey.survey import CardView, Survey
 from gpupack.survey.words import count, duration, some
 
 _MOST_CARDS = 4
@@ -31,17 +31,17 @@ def describe(request: PodRequest) -> str:
     return ", ".join(parts if request.policy.sized or not request.gpus else [*parts, "no size"]) or "no GPU"
 
 
-def needed(request: PodRequest, seat: Seat) -> int | None:
-    card = seat.card
+def needed(request: PodRequest, view: CardView) -> int | None:
+    card = view.card
     if card.memory is None:
         return None
     return int(replica_loads(request, 1, card.model, card.memory, card.replicas)[0])
 
 
-def card_figures(seat: Seat, needed_mib: int | None) -> CardFigures:
-    card = seat.card
+def card_figures(view: CardView, needed_mib: int | None) -> CardFigures:
+    card = view.card
     return CardFigures(
-        name=seat.name,
+        name=view.name,
         uuid=card.uuid,
         model=card.model,
         memory_mib=card.memory,
@@ -53,12 +53,12 @@ def card_figures(seat: Seat, needed_mib: int | None) -> CardFigures:
     )
 
 
-def in_figures(reason: Reason, request: PodRequest, state: NodeState, seats: Sequence[Seat]) -> str:
-    """`seats` are those of the resources that the pod asks for."""
-    cards = [seat.card for seat in seats]
+def in_figures(reason: Reason, request: PodRequest, state: NodeState, views: Sequence[CardView]) -> str:
+    """`views` are those of the resources that the pod asks for."""
+    cards = [view.card for view in views]
     match reason:
         case Reason.NO_MEMORY | Reason.NO_MEMORY_ON_SOME:
-            return _memory(request, state, seats)
+            return _memory(request, state, views)
         case Reason.NO_REPLICA:
             return replicas(request, state)
         case Reason.NO_GPU:
@@ -71,14 +71,14 @@ def in_figures(reason: Reason, request: PodRequest, state: NodeState, seats: Seq
             largest = max(card.memory or 0 for card in cards)
             return f"needs {request.policy.memory}Mi; its largest GPU holds {largest}Mi"
         case Reason.OVER_MPS_LIMIT:
-            seat = next(seat for seat in seats if seat.card.sharing == "mps")
-            limit = (seat.card.memory or 0) // seat.card.replicas
-            cap = f"MPS limits each of {seat.card.replicas} replicas to {limit}Mi"
-            return f"needs {needed(request, seat)}Mi; {cap}"
+            view = next(view for view in views if view.card.sharing == "mps")
+            limit = (view.card.memory or 0) // view.card.replicas
+            cap = f"MPS limits each of {view.card.replicas} replicas to {limit}Mi"
+            return f"needs {needed(request, view)}Mi; {cap}"
         case Reason.UNHEALTHY:
-            sick = (seat for seat in seats if not seat.card.healthy)
+            sick = (view for view in views if not view.card.healthy)
             return some(
-                f"{seat.name} is unhealthy ({seat.device.problem or 'no cause given'})" for seat in sick
+                f"{view.name} is unhealthy ({view.device.problem or 'no cause given'})" for view in sick
             )
         case Reason.MEMORY_UNKNOWN:
             return "the memory of its GPUs is unknown"
@@ -112,21 +112,20 @@ def replicas(request: PodRequest, state: NodeState) -> str:
     return "; ".join(said)
 
 
-def _memory(request: PodRequest, state: NodeState, seats: Sequence[Seat]) -> str:
-    known = sorted((seat for seat in seats if seat.card.memory), key=lambda seat: -seat.card.free)
+def _memory(request: PodRequest, state: NodeState, views: Sequence[CardView]) -> str:
+    known = sorted((view for view in views if view.card.memory), key=lambda view: -view.card.free)
     shown = known if len(known) <= _MOST_CARDS else [known[0], known[-1]]
-    said = [f"needs {some(f'{needed(request, seat)}Mi' for seat in known)}"]
-    for seat in shown:
-        card = seat.card
+    said = [f"needs {some(f'{needed(request, view)}Mi' for view in known)}"]
+    for view in shown:
+        card = view.card
         where = "outside any pod"
-        if seat.guests:
-            where = (
-                f"with no booking, also by {some((f'{use.namespace}/{use.name}' for use in seat.guests), 2)}"
-            )
-        elif seat.stray_mib is None:
+        if view.uncounted_pods:
+            users = some((f"{use.namespace}/{use.name}" for use in view.uncounted_pods), 2)
+            where = f"with no booking, also by {users}"
+        elif view.device.stray_mib is None:
             where = "beyond what is booked"
         stray = f" ({card.stray}Mi is used {where})" if card.stray else ""
-        said.append(f"{seat.name} has {max(card.free, 0)}Mi free of {card.memory}Mi{stray}")
+        said.append(f"{view.name} has {max(card.free, 0)}Mi free of {card.memory}Mi{stray}")
     if len(shown) < len(known):
         said.append(f"{len(known) - len(shown)} more lie between")
     if unreported := sum(len(state.pools[resource].unreported) for resource in wanted(request)):

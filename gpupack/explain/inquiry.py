@@ -41,9 +41,7 @@ def explanation(pod: Pod, survey: Survey, events: list[Event]) -> Explanation:
         phase="Terminating" if meta.deletion_timestamp else pod.status.phase,
         node=pod.spec.node_name,
         scheduler=pod.spec.scheduler_name,
-        age_seconds=_age(
-            meta.creation_timestamp.timestamp() if meta.creation_timestamp else survey.now, survey
-        ),
+        age_seconds=survey.age_of(pod),
         asks=describe(PodInfo.of(pod, survey.settings).request),
         scheduler_message=scheduled.message if scheduled and pod.waiting else "",
         events=[
@@ -86,13 +84,13 @@ def _answer(pod: Pod, survey: Survey) -> Answer:
 
 def _holder(pod: Pod, survey: Survey) -> Answer:
     node = pod.spec.node_name
-    held = [seat for seat in survey.seats(node) if seat.card.holder == pod.metadata.name]
+    held = [view for view in survey.cards_on(node) if view.card.holder == pod.metadata.name]
     return Answer(
         cause="placed",
         summary=f"It is one of gpupack's holders. It keeps a card on {node} for pinned fractions, so that "
         "the device plugin gives it to nobody else, and goes shortly after the last of them.",
         details=[
-            f"On {seat.name}: {some(map(key_of, seat.card.pinned)) or 'no pod just now'}." for seat in held
+            f"On {view.name}: {some(map(key_of, view.card.pinned)) or 'no pod just now'}." for view in held
         ],
     )
 

@@ -9,7 +9,7 @@ from gpupack.explain.result import Answer
 from gpupack.explain.waiting import UNSEEN, recreate
 from gpupack.survey.admission import admission
 from gpupack.survey.objects import Pod
-from gpupack.survey.survey import Seat, Survey
+from gpupack.survey.survey import CardView, Survey
 from gpupack.survey.words import sentence
 from gpupack.top.usage import pod_usage
 
@@ -45,10 +45,10 @@ def why_placed(pod: Pod, survey: Survey) -> Answer:
     if pod.finished:
         answer.cause, answer.summary = "ended", f"It has ended, and holds nothing on {node}."
         return answer
-    for seat in survey.seats(node):
-        for charge in seat.card.charges:
+    for view in survey.cards_on(node):
+        for charge in view.card.charges:
             if charge.pod.uid == pod.metadata.uid:
-                _add_stay(answer, seat, charge, survey)
+                _add_card(answer, view, charge, survey)
     if not answer.cards and node in survey.nodes:
         answer.details.append("The agent has not said which card it has.")
     if answer.cards and survey.ledger.states[node].stale:
@@ -68,10 +68,10 @@ def _history(pod: Pod, survey: Survey) -> str:
     )
 
 
-def _add_stay(answer: Answer, seat: Seat, charge: Charge, survey: Survey) -> None:
-    card, usage = seat.card, pod_usage(seat, charge, survey)
-    answer.cards.append(card_figures(seat, charge.mib))
-    said = [f"Now it has {seat.name}" + (f" ({card.uuid})." if card.uuid else ".")]
+def _add_card(answer: Answer, view: CardView, charge: Charge, survey: Survey) -> None:
+    card, usage = view.card, pod_usage(view, charge, survey)
+    answer.cards.append(card_figures(view, charge.mib))
+    said = [f"Now it has {view.name}" + (f" ({card.uuid})." if card.uuid else ".")]
     if card.memory is not None:
         left = f"has {card.free}Mi free" if card.free >= 0 else f"is over-committed by {-card.free}Mi"
         said.append(f"It is charged {charge.mib}Mi, {_BASES[charge.basis]}.")

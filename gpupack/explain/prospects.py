@@ -13,7 +13,7 @@ from gpupack.explain import figures
 from gpupack.explain.advice import ADVICE
 from gpupack.explain.result import Cause, Prospect
 from gpupack.survey.objects import Node, Pod
-from gpupack.survey.survey import Seat, Survey
+from gpupack.survey.survey import CardView, Survey
 from gpupack.survey.words import some
 
 Obstacle = tuple[Cause, str, str]  # its kind, the facts, and the next step
@@ -41,9 +41,9 @@ def _prospect(
     name, request = node.metadata.name, check.request
     state = survey.ledger.states[name]
     wanted = figures.wanted(request)
-    seats = [seat for seat in survey.seats(name) if seat.resource in wanted]
+    views = [view for view in survey.cards_on(name) if view.resource in wanted]
     verdict = _counted(request, state) or check.verdict(name)
-    gpus = _kept(ahead) if verdict is Reason.KEPT else _gpus(verdict, request, state, seats, survey)
+    gpus = _kept(ahead) if verdict is Reason.KEPT else _gpus(verdict, request, state, views, survey)
     obstacles = [gpus, _host(request, state), *_constraints(pod, node)]
     # The one that is hardest to lift decides: there is no use in tolerating the taint of too small a card.
     cause, detail, next_step = max(filter(None, obstacles), key=lambda each: _NEAREST_FIRST.index(each[0]))
@@ -53,7 +53,7 @@ def _prospect(
         detail=detail,
         next_step=next_step,
         reason=verdict.text if isinstance(verdict, Reason) else "",
-        cards=[figures.card_figures(seat, figures.needed(request, seat)) for seat in seats if with_cards],
+        cards=[figures.card_figures(view, figures.needed(request, view)) for view in views if with_cards],
     )
 
 
@@ -74,7 +74,7 @@ def _kept(ahead: list[PodInfo]) -> Obstacle:
 
 
 def _gpus(
-    verdict: Verdict, request: PodRequest, state: NodeState, seats: list[Seat], survey: Survey
+    verdict: Verdict, request: PodRequest, state: NodeState, views: list[CardView], survey: Survey
 ) -> Obstacle:
     readings = figures.staleness(state.name, survey)
     if not isinstance(verdict, Reason):
@@ -83,7 +83,7 @@ def _gpus(
         return "fits", f"{room}, but {readings}" if state.stale else room, ""
 
     cause, next_step = ADVICE[verdict]
-    detail = figures.in_figures(verdict, request, state, seats)
+    detail = figures.in_figures(verdict, request, state, views)
     if verdict is Reason.NO_REPLICA:
         offers = [
             (state.host.offers[resource], number) for resource, number in figures.wanted(request).items()
@@ -93,7 +93,7 @@ def _gpus(
         if any(offer.allocatable < number for offer, number in offers):
             return "unavailable", detail, "gpupack doctor says why the device plugin has withdrawn them."
     if verdict is Reason.MEMORY_UNKNOWN and not state.stale:
-        if not any(seat.card.uuid for seat in seats):
+        if not any(view.card.uuid for view in views):
             return cause, "the agent reports none of the GPUs that it offers", next_step
         return "never-fits", "NVML gives no memory figures for its GPUs", "Remove the pod's size."
     if verdict is Reason.STALE:

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from typing import get_args
 
 from cluster import names
 from cluster.names import DEFAULT_SCHEDULER
@@ -45,6 +46,8 @@ def why_waiting(pod: Pod, survey: Survey, nodes: list[Prospect] | None = None) -
     among_nodes = _among_nodes(pod, survey, nodes)
     answer = _gated(pod) or _not_ours(pod, survey, among_nodes) or _unanswered(pod, survey) or among_nodes
     answer.nodes = [] if among_nodes.cause == "unknown" else nodes
+    if answer.cause == "unknown":
+        answer = _from_last_attempt(pod) or answer
     seen = admission(pod, survey)
     if seen == "missed" and answer.cause != "missed-webhook":
         answer.details.append(f"{UNSEEN[seen]}, so it may lack a toleration.")
@@ -178,6 +181,23 @@ def _among_nodes(pod: Pod, survey: Survey, nodes: list[Prospect]) -> Answer:
             "judge, such as a volume, a host port or pod affinity: go by what the scheduler says.",
         )
     return Answer(cause=nearest.cause, summary=_SUMMARIES[nearest.cause], next_step=nearest.next_step)
+
+
+def _from_last_attempt(pod: Pod) -> Answer | None:
+    """Return the extender's answer from the pod's condition, for a user who can't read the nodes."""
+    tried = pod.status.condition("PodScheduled")
+    advice = [ADVICE[reason] for reason in Reason if tried and reason.text in tried.message]
+    if not advice:
+        return None
+    cause, next_step = min(advice, key=lambda each: get_args(Cause).index(each[0]))
+    if cause == "never-fits":  # of some nodes: the scheduler may have passed over others for being full
+        return Answer(
+            cause="unknown", summary="It waits, and some nodes can never take it.", next_step=next_step
+        )
+    details = ["That is from the scheduler's last attempt. Your access doesn't show each node's figures."]
+    return Answer(
+        cause=cause, summary=_SUMMARIES.get(cause, "It waits."), next_step=next_step, details=details
+    )
 
 
 def _holder_trouble(pod: Pod, survey: Survey, nodes: list[Prospect]) -> Answer | None:

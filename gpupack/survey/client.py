@@ -1,4 +1,4 @@
-"""The API client, for a person who may not be allowed to read everything."""
+"""The command line's API client, and the record of what its user may not read."""
 
 import time
 from collections.abc import Awaitable
@@ -33,7 +33,7 @@ class Client(Api):
     _skew = 0.0
 
     async def greet(self) -> None:
-        """Learns the server's version and time. Raises if it can't be reached or doesn't accept us."""
+        """Read the server's version and time. Raises if it can't be reached or rejects the credentials."""
         async with self._open("GET", "/version", timeout=aiohttp.ClientTimeout(total=TIMEOUT)) as response:
             date, body = response.headers.get("Date"), await response.read()
         try:
@@ -44,11 +44,11 @@ class Client(Api):
             self._skew = skew
 
     def now(self) -> float:
-        """The cluster's time. A Lease lasts 15 s, and a laptop's clock can be further out than that."""
+        """Return the cluster's time. A Lease lasts 15 s, and a laptop's clock can be further out."""
         return time.time() + self._skew
 
     async def dry_run(self, pod: Json, namespace: str) -> tuple[Json, list[str]]:
-        """The pod as it would be stored, and the warnings that came with it. Nothing is stored."""
+        """Return the pod as it would be stored, and the admission warnings. Nothing is stored."""
         async with self._open(
             "POST",
             Pod.path(namespace=namespace),
@@ -60,7 +60,7 @@ class Client(Api):
 
 
 class Gaps:
-    """Lets a survey go on without what it may not read, and remembers what that was."""
+    """What a survey couldn't read, and why. The survey goes on without it."""
 
     def __init__(self) -> None:
         self._found: dict[str, Gap] = {}
@@ -71,16 +71,20 @@ class Gaps:
     def add(self, what: str, why: str) -> None:
         self._found.setdefault(what, Gap(what=what, why=why))
 
+    def denied(self, what: str) -> bool:
+        """Return whether RBAC refused it. Another failure may pass."""
+        return what in self._found and self._found[what].why.startswith(DENIED)
+
     def all(self) -> list[Gap]:
         return sorted(self._found.values(), key=lambda gap: gap.what.lower())
 
     def require(self, what: str) -> None:
-        """For what there is no going on without."""
+        """Raise GpupackError, with the cause, if `what` couldn't be read."""
         if what in self._found:
             raise GpupackError(self._found[what].why)
 
     async def read(self, what: str, call: Awaitable[R]) -> R | None:
-        """None if there is no such thing, or if it can't be read, which is a gap."""
+        """Return the call's result, or None if it is not found or fails. A failure is recorded as `what`."""
         try:
             return await call
         except ApiError as error:

@@ -1,21 +1,32 @@
-"""Taking a survey."""
+"""Reading a cluster's objects into a Survey."""
 
 import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
-from cluster.gpunode import GpuNode
+from cluster._quota import ResourceQuota
+from cluster.gpunode import GpuNode, GpuNodeStatus
 from cluster.objects import Namespace
 from gpupack.survey.client import Client, Gaps
 from gpupack.survey.install import find_install
 from gpupack.survey.objects import Node, Pod
-from gpupack.survey.survey import NAMESPACES, NODES, PODS, REPORTS, Survey, is_gpu_node, wants_gpu
+from gpupack.survey.survey import (
+    NAMESPACES,
+    NODES,
+    PODS,
+    QUOTAS,
+    REPORTS,
+    Survey,
+    is_gpu_node,
+    pods_in,
+    wants_gpu,
+)
 
 UNFINISHED = "status.phase!=Succeeded"  # a failed pod may be one that the kubelet turned away
 
 
 async def take_survey(client: Client, config: Path | None, namespace: str) -> Survey:
-    """Someone who may not list all pods gets those of `namespace`."""
+    """Read the cluster once. A user who may not list all pods gets those of `namespace`."""
     gaps, now = Gaps(), client.now()
     nodes, gpu_nodes, namespaces = await asyncio.gather(
         gaps.read(NODES, client.list(Node)),
@@ -33,13 +44,30 @@ async def take_survey(client: Client, config: Path | None, namespace: str) -> Su
         return ours or pod.spec.node_name in with_gpus or wants_gpu(pod, settings)
 
     pods = await gaps.read(PODS, _pods(client, "", matters))
-    if pods is None:
-        pods = await gaps.read(f"pods in {namespace}", _pods(client, namespace, matters))
+    only_namespace = namespace if pods is None else ""
+    if only_namespace:
+        pods = await gaps.read(pods_in(namespace), _pods(client, namespace, matters))
+    reports = without_other_namespaces(reports, only_namespace)
+    quotas = await gaps.read(QUOTAS, client.list(ResourceQuota, namespace=only_namespace))
     labels = {each.metadata.name: each.metadata.labels for each in namespaces or ()}
-    return Survey(install, now, by_name, pods or [], reports, labels, gaps)
+    return Survey(install, now, by_name, pods or [], reports, labels, gaps, only_namespace, quotas or [])
+
+
+def without_other_namespaces(reports: dict[str, GpuNodeStatus], namespace: str) -> dict[str, GpuNodeStatus]:
+    """Return the reports with the names of other namespaces' pods removed. With "", they are unchanged.
+
+    A GpuNode names every pod on its node. A user who may not list those pods is never shown their names.
+    """
+    if not namespace:
+        return reports
+    redacted = {node: report.model_copy(deep=True) for node, report in reports.items()}
+    for use in (use for report in redacted.values() for device in report.devices for use in device.pods):
+        if use.namespace != namespace:
+            use.namespace, use.name = "(another namespace)", "(a pod)"
+    return redacted
 
 
 async def _pods(client: Client, namespace: str, matters: Callable[[Pod], bool]) -> list[Pod]:
-    """Sifted a page at a time, since most of a large cluster's pods have nothing to do with GPUs."""
+    """Return the pods that matter, filtered a page at a time: most of a large cluster's use no GPU."""
     pages = client.pages(Pod, namespace=namespace, params={"fieldSelector": UNFINISHED})
     return [pod async for page in pages for pod in page.items if matters(pod)]

@@ -1,4 +1,4 @@
-"""A cluster at one moment, and the extender's ledger of it. Pure."""
+"""A snapshot of a cluster, and the extender's ledger of it. Pure."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -7,12 +7,13 @@ from functools import cached_property
 
 from agent.nvml.causes import lacks_hardware
 from cluster import names
+from cluster._quota import ResourceQuota, memory_budgets
 from cluster.gpunode import Device, GpuNodeStatus, PodUse
 from cluster.matching import selects
 from cluster.request import gpu_request, is_gpu_resource
 from cluster.settings import Settings
 from extender.ledger._ledger import Ledger
-from extender.ledger._pod import Pending, PodInfo, is_holder
+from extender.ledger._pod import PodInfo, is_holder
 from extender.ledger._state import Card
 from gpupack.survey.client import Gaps
 from gpupack.survey.install import DEFAULTS, Install
@@ -22,44 +23,43 @@ from webhook.limits import GPU_LIMIT
 from webhook.precedence import names_a_size
 
 NODES, PODS, REPORTS, NAMESPACES = "nodes", "pods in all namespaces", "GpuNodes", "namespaces"
+QUOTAS = "ResourceQuotas"
 GKE_LABEL = "cloud.google.com/gke-accelerator"
 
 _GPU_LABELS = ("nvidia.com/gpu.product", "nvidia.com/mig.config", GKE_LABEL)
 
 
 @dataclass(frozen=True)
-class Seat:
-    """A card of the ledger, with the agent's line for it."""
+class CardView:
+    """A card or MIG slice of the ledger, with its name and the agent's readings of it."""
 
     name: str  # "card 0" or "slice 2.1", by nvidia-smi's number for the card
     resource: str
     card: Card
     device: Device
 
-    def use(self, pod: PodInfo) -> PodUse:
-        """The agent's line for a pod, which is empty until it has one."""
-        for use in self.device.pods:
-            if use.uid == pod.uid or (not use.uid and f"{use.namespace}/{use.name}" == key_of(pod)):
-                return use
-        return PodUse()
-
     @property
-    def guests(self) -> list[PodUse]:
-        """Pods with memory here and no charge: they asked for no GPU, or are hidden from the survey."""
-        charged = [self.use(charge.pod) for charge in self.card.charges]
-        return [use for use in self.device.pods if use.used_mib and use not in charged]
-
-    @property
-    def stray_mib(self) -> int | None:
-        """What the agent sees in use outside any pod. The ledger's figure also has the guests."""
-        device = self.device
-        if device.used_mib is None or device.unmatched or any(use.used_mib is None for use in device.pods):
+    def free_mib(self) -> int | None:
+        """Return the MiB that a new pod could get: 0 if none can get the card, negative if it is short."""
+        card = self.card
+        if card.memory is None:
             return None
-        return max(device.used_mib - sum(use.used_mib or 0 for use in device.pods), 0)
+        if card.holder or card.taken < card.replicas:
+            return card.free if card.healthy else min(card.free, 0)
+        # A pod with no size is counted as all of an unshared card, so any other use would seem a shortage.
+        return 0 if card.replicas == 1 and not card.declared and not card.pinned else min(card.free, 0)
+
+    @property
+    def uncounted_pods(self) -> list[PodUse]:
+        """Return the pods with memory here and no reservation: they asked for no GPU, or are hidden."""
+        counted = {id(charge.reading) for charge in self.card.charges}
+        return [use for use in self.device.pods if use.used_mib and id(use) not in counted]
 
 
 @dataclass(frozen=True)
 class Survey:
+    """A cluster's objects at one moment, as far as the user may read them."""
+
     install: Install
     now: float
     nodes: Mapping[str, Node] = field(default_factory=dict)
@@ -67,10 +67,17 @@ class Survey:
     reports: dict[str, GpuNodeStatus] = field(default_factory=dict)
     namespaces: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # their labels
     gaps: Gaps = field(default_factory=Gaps)
+    only_namespace: str = ""  # the one whose pods were read, if the user may not list them in all
+    quotas: list[ResourceQuota] = field(default_factory=list)
+
+    def require_nodes_or_pods(self) -> None:
+        """Raise GpupackError, with the cause, if neither could be read."""
+        if NODES in self.gaps:
+            self.gaps.require(pods_in(self.only_namespace))
 
     @cached_property
     def settings(self) -> Settings:
-        """Where none were found, the pods themselves may show that pinning is on."""
+        """Return the installed settings or, failing that, the defaults with `pinning` as the pods show it."""
         settings = self.install.settings
         if self.install.source != DEFAULTS:
             return settings
@@ -91,15 +98,19 @@ class Survey:
 
     @cached_property
     def gpu_pods(self) -> list[Pod]:
-        """Without holders, which are gpupack's own."""
+        """Return the pods that ask for a GPU, by namespace and name, leaving out holders."""
         wanting = (p for p in self.pods if wants_gpu(p, self.settings) and not is_holder(p, self.settings))
         return sorted(wanting, key=lambda pod: pod.metadata.key)
 
     @cached_property
-    def nominees(self) -> list[Pending]:
-        """Pods that have preempted others, and wait for them to go."""
-        waiting = (p for p in self.gpu_pods if p.status.nominated_node_name and not p.spec.node_name)
-        return [Pending.of(pod, PodInfo.of(pod, self.settings)) for pod in waiting]
+    def workloads(self) -> Mapping[str, str]:
+        """Return `Kind/name` of each GPU pod's workload, by the pod's UID."""
+        return {pod.metadata.uid: pod.workload for pod in self.gpu_pods}
+
+    @cached_property
+    def budgets(self) -> Mapping[str, int]:
+        """Return the GPU memory budget in MiB of each namespace that has one."""
+        return memory_budgets(self.quotas)
 
     @cached_property
     def pods_by_node(self) -> Mapping[str, list[Pod]]:
@@ -110,36 +121,42 @@ class Survey:
 
     @cached_property
     def has_webhook(self) -> bool:
-        """Whether there is any sign of one, working or not."""
+        """Return whether there is any sign of gpupack's webhook, working or not."""
         admitted = any(names.ADMITTED in pod.metadata.annotations for pod in self.gpu_pods)
         return self.install.registration is not None or admitted
 
-    def seats(self, node: str) -> list[Seat]:
-        return self._seats.get(node, [])
+    def cards_on(self, node: str) -> list[CardView]:
+        """Return a node's cards and slices, in nvidia-smi's order."""
+        return self._cards.get(node, [])
 
     @cached_property
-    def _seats(self) -> dict[str, list[Seat]]:
-        return {node: list(self._seats_on(node)) for node in self.ledger.states}
+    def _cards(self) -> dict[str, list[CardView]]:
+        return {node: sorted(self._views_on(node), key=_position) for node in self.ledger.states}
 
-    def _seats_on(self, node: str) -> Iterator[Seat]:
+    def _views_on(self, node: str) -> Iterator[CardView]:
         devices = self.reports.get(node, GpuNodeStatus()).devices
         by_uuid = {device.uuid: device for device in devices if device.uuid}
-        places = _places(devices)
+        card_names = _card_names(devices)
         pools = self.ledger.states[node].pools.values()
         cards = ((pool.resource, card) for pool in pools for card in pool.cards)
         for number, (resource, card) in enumerate(cards):
-            name = places.get(card.uuid) or f"{'slice' if card.sharing == 'mig' else 'card'} {number}"
-            yield Seat(name, resource, card, by_uuid.get(card.uuid, Device()))
+            name = card_names.get(card.uuid) or f"{'slice' if card.sharing == 'mig' else 'card'} {number}"
+            yield CardView(name, resource, card, by_uuid.get(card.uuid, Device()))
 
     def age_of_readings(self, node: str) -> float | None:
-        """In seconds. None if there are none, or if the agent can't take any."""
+        """Return the age in seconds of a node's readings, or None if it has none or NVML can't be read."""
         report = self.reports.get(node)
         if report is None or report.error or report.observed_at is None:
             return None
         return max(self.now - report.observed_at.timestamp(), 0)
 
+    def age_of(self, pod: Pod) -> int:
+        """Return the seconds since a pod was created."""
+        created = pod.metadata.creation_timestamp
+        return max(int(self.now - created.timestamp()), 0) if created else 0
+
     def covers(self, namespace: str) -> bool:
-        """Whether the webhook is meant to see a namespace's pods."""
+        """Return whether the webhook is meant to see a namespace's pods."""
         if self.settings.exempts(namespace):
             return False
         registration = self.install.registration
@@ -147,19 +164,24 @@ class Survey:
         return registration is None or selects(registration.hook.namespace_selector, labels)
 
 
+def pods_in(namespace: str) -> str:
+    """Return the name of the gap that is recorded if a namespace's pods can't be listed."""
+    return f"pods in {namespace}"
+
+
 def key_of(pod: PodInfo) -> str:
     return f"{pod.namespace}/{pod.name}"
 
 
 def wants_gpu(pod: Pod, settings: Settings) -> bool:
-    """A size alone counts, although without the webhook it gets the pod nothing."""
+    """Return whether a pod requests a GPU or has a size, which only the webhook turns into a request."""
     annotations = pod.metadata.annotations
     sized = names_a_size(annotations) or GPU_LIMIT in annotations
     return sized or bool(gpu_request(pod.spec, settings.resource_names))
 
 
 def is_gpu_node(node: Node, report: GpuNodeStatus | None, settings: Settings) -> bool:
-    """Whether anything says that it has GPUs, even if it offers none."""
+    """Return whether a resource, label, taint or report says that a node has GPUs, even if it offers none."""
     labels, status = node.metadata.labels, node.status
     keys = (*status.capacity, *status.allocatable, *(taint.key for taint in node.spec.taints))
     return (
@@ -170,12 +192,17 @@ def is_gpu_node(node: Node, report: GpuNodeStatus | None, settings: Settings) ->
     )
 
 
-def _places(devices: list[Device]) -> dict[str, str]:
+def _position(view: CardView) -> list[int]:
+    return [int(number) for number in view.name.split()[1].split(".")]
+
+
+def _card_names(devices: list[Device]) -> dict[str, str]:
+    """Return "card 0" or "slice 2.1" for each device, by UUID."""
     cards = list(dict.fromkeys(device.parent or device.uuid for device in devices))
     slices: dict[str, int] = defaultdict(int)
-    places = {}
+    found = {}
     for device in devices:
         index = cards.index(device.parent or device.uuid) if device.index is None else device.index
-        places[device.uuid] = f"slice {index}.{slices[device.parent]}" if device.parent else f"card {index}"
+        found[device.uuid] = f"slice {index}.{slices[device.parent]}" if device.parent else f"card {index}"
         slices[device.parent] += 1
-    return {uuid: place for uuid, place in places.items() if uuid}
+    return {uuid: name for uuid, name in found.items() if uuid}

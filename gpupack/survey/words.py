@@ -3,12 +3,21 @@
 from collections.abc import Iterable
 
 
-def size(mib: int) -> str:
-    """Rounded, for a glance."""
-    return f"{mib}Mi" if abs(mib) < 1024 else f"{mib / 1024:.1f}".removesuffix(".0") + "Gi"
+def size(mib: int | None, unknown: str = "?") -> str:
+    """Return MiB as Gi to one decimal. Small figures are in Gi too, so that an answer has one unit."""
+    if mib is None:
+        return unknown
+    gib = f"{mib / 1024:.1f}".removesuffix(".0")
+    return {"0": "<0.1Gi", "-0": "-0.1Gi"}.get(gib, f"{gib}Gi") if mib else "0Gi"
+
+
+def quantity(mib: int) -> str:
+    """Return MiB as a size for a manifest, in Gi. It is rounded down, so a whole card's memory still fits."""
+    return f"{mib * 100 // 1024 / 100:g}Gi"
 
 
 def duration(seconds: float) -> str:
+    """Return a time as kubectl shows an age: `90s`, `5m`, `3h` or `2d`."""
     for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= 2 * length:
             return f"{int(seconds // length)}{unit}"
@@ -16,11 +25,12 @@ def duration(seconds: float) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    """Return `1 pod` or `2 pods`."""
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def some(items: Iterable[str], most: int = 5) -> str:
-    """A list without its repeats, cut short if it is long."""
+    """Join the distinct items with commas. A long list ends with "and 3 more"."""
     distinct = list(dict.fromkeys(items))
     if len(distinct) > most + 1:
         return f"{', '.join(distinct[:most])} and {len(distinct) - most} more"
@@ -28,6 +38,6 @@ def some(items: Iterable[str], most: int = 5) -> str:
 
 
 def sentence(text: str) -> str:
-    """Someone else's message, fit to stand among ours."""
+    """Return a message from elsewhere with a full stop at its end."""
     text = text.strip()
     return text if not text or text.endswith((".", "?", "!")) else f"{text}."

@@ -1,5 +1,6 @@
 """Usage as a table with bars. Every bar is as long as its card's memory."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -7,11 +8,10 @@ from dataclasses import dataclass, replace
 from rich.text import Text
 
 from cluster.policy import MEMORY
-from cluster.quantity import format_mib
 from gpupack.survey.screen import Cell, Screen, column_widths, styled
-from gpupack.survey.survey import PODS
-from gpupack.survey.words import count, duration, size, some
-from gpupack.top.usage import CardUsage, NodeUsage, PodUsage, Usage
+from gpupack.survey.survey import NODES, PODS
+from gpupack.survey.words import count, duration, quantity, size, some
+from gpupack.top.usage import CardUsage, NodeUsage, PodUsage, UnlocatedPod, Usage
 
 Row = list[Cell]
 
@@ -19,7 +19,7 @@ _HEADER: Row = ["NAME", "MEMORY", "USED", "ASKED", "FREE", "UTIL", ""]
 _FIGURES = (2, 3, 4, 5)
 _SHORTEST_BAR, _LONGEST_BAR, _NARROWEST_NAMES, _ROOM_FOR_NOTES = 12, 32, 14, 11
 _DRIVERS_OWN_MIB = 16  # even an empty card has a little in use
-_USED, _OVER, _BOOKED, _FREE = ("█", "green"), ("▓", "red"), ("▒", "cyan"), ("·", "dim")
+_USED, _OVER, _RESERVED, _FREE = ("█", "green"), ("▓", "red"), ("▒", "cyan"), ("·", "dim")
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,16 @@ class _Layout:
 
 
 def render(usage: Usage, screen: Screen) -> None:
+    denied = {gap.what for gap in usage.unchecked}
     cards = [card for node in usage.nodes for card in node.cards]
     if usage.nodes:
         layout = _layout(usage, screen.width)
         screen.table(list(_rows(usage, layout)), right=_FIGURES)
         screen.gap()
-        _footer(cards, screen)
+        _footer(cards, 0 if PODS in denied else usage.pods_in_other_namespaces, screen)
         _advice([pod for card in cards for pod in card.pods], layout, screen)
+    elif NODES in denied:
+        _pods_alone(usage.unlocated_pods, usage.namespace, screen)
     else:
         screen.prose("No node has GPUs. If one should, gpupack doctor says what it lacks.")
     if usage.waiting_pods:
@@ -47,13 +50,15 @@ def render(usage: Usage, screen: Screen) -> None:
         screen.prose(some(usage.waiting_pods, 10), lead="  ")
         screen.remedy("", f"gpupack explain {usage.waiting_pods[0]}", 2)
     screen.unchecked(usage.unchecked)
-    if any(gap.what == PODS for gap in usage.unchecked):
+    if usage.nodes and PODS in denied:
         screen.prose("What other pods asked for is unknown, so less may be free than it seems.", lead="    ")
 
 
 def _layout(usage: Usage, width: int) -> _Layout:
-    """Names get room first, and then the bars. A name is never cut: people copy them."""
+    """Return the widths of names and bars. Names get room first, and are never cut: people copy them."""
     loose = _Layout(width, 0, with_namespaces=usage.namespace is None)
+    if width == sys.maxsize:
+        return replace(loose, bar=_LONGEST_BAR)
     rows = list(_rows(usage, loose))
     _, _, *figures = column_widths(rows)
     room = width - sum(figures) - 2 * (len(_HEADER) - 1) - _ROOM_FOR_NOTES
@@ -88,7 +93,7 @@ def _named(name: str, cells: Row, layout: _Layout) -> list[Row]:
 def _about(node: NodeUsage) -> Text:
     sizes: dict[tuple[str, str], list[str]] = defaultdict(list)
     for card in node.cards:
-        sizes[card.model or "unknown model", card.sharing].append(_size(card.memory_mib))
+        sizes[card.model or "unknown model", card.sharing].append(size(card.memory_mib))
     kinds = "; ".join(
         f"{model}, {'unshared' if sharing == 'none' else sharing}, {' or '.join(dict.fromkeys(each))} each"
         for (model, sharing), each in sizes.items()
@@ -106,24 +111,26 @@ def _card_row(card: CardUsage, layout: _Layout) -> Row:
     memory, used, free = card.memory_mib, card.used_mib, card.free_mib
     bar: Cell = styled("unknown", "dim")
     if memory and free is not None:
-        booked = memory - free - (used or 0)
-        bar = _bar(layout.bar, memory, (used or 0, _USED), (booked, _BOOKED), (memory, _FREE))
+        unused = memory - free - (used or 0)
+        bar = _bar(layout.bar, memory, (used or 0, _USED), (unused, _RESERVED), (memory, _FREE))
     if not card.healthy:
         note = styled("unhealthy", "red")
-    elif free is not None and free < 0:
+    elif card.overbooked:
         note = styled("overbooked", "red")
+    elif free is not None and free < 0:
+        note = styled("short of memory", "red")
     elif card.replicas > 1:
         note = styled(f"{card.replicas_taken}/{card.replicas} taken", "dim")
     else:
-        note = styled("pinned" if card.held else "", "dim")
-    left = styled(_size(free), "red" if free is not None and free < 0 else "")
+        note = styled("pinned" if card.held else "taken whole" if card.replicas_taken else "", "dim")
+    left = styled(size(free), "red" if free is not None and free < 0 else "")
     asked = size(card.asked_mib) if memory else "?"
-    return [f"  {card.name}", bar, _size(used), asked, left, _percent(card.utilization), note]
+    return [f"  {card.name}", bar, size(used), asked, left, _percent(card.utilization), note]
 
 
 def _pod_cells(pod: PodUsage, card: CardUsage, layout: _Layout) -> Row:
     used, allowed = pod.used_mib or 0, pod.size_mib or pod.charged_mib
-    parts = (min(used, allowed), _USED), (used - allowed, _OVER), (pod.charged_mib - used, _BOOKED)
+    parts = (min(used, allowed), _USED), (used - allowed, _OVER), (pod.charged_mib - used, _RESERVED)
     bar = _bar(layout.bar, card.memory_mib, *parts) if card.memory_mib else ""
     if pod.size_mib is not None:
         asked = size(pod.size_mib)
@@ -131,12 +138,17 @@ def _pod_cells(pod: PodUsage, card: CardUsage, layout: _Layout) -> Row:
         asked = "-"
     else:
         asked = "all" if card.replicas == 1 else f"~{size(pod.charged_mib)}" if card.memory_mib else "?"
-    note = styled("over size", "red") if pod.over_size else styled("idle" * pod.idle, "yellow")
-    return [bar, _size(pod.used_mib), asked, "", _percent(pod.utilization), note]
+    if pod.over_size:
+        note = styled("over size", "red")
+    elif pod.idle:
+        note = styled("idle", "yellow")
+    else:
+        note = styled(f"1 of {pod.cards} cards" if pod.cards > 1 else "", "dim")
+    return [bar, size(pod.used_mib), asked, "", _percent(pod.utilization), note]
 
 
 def _bar(width: int, whole: int, *parts: tuple[int, tuple[str, str]]) -> Text:
-    """Whatever is more than nothing gets at least one cell, as long as there is room."""
+    """Return a bar of `width` cells for `whole` MiB. A part above 0 gets a cell, if any is left."""
     bar, total = Text(), 0
     for mib, (glyph, style) in parts:
         if mib > 0:
@@ -146,8 +158,8 @@ def _bar(width: int, whole: int, *parts: tuple[int, tuple[str, str]]) -> Text:
     return bar
 
 
-def _footer(cards: list[CardUsage], screen: Screen) -> None:
-    key = ((_USED, "used"), (_OVER, "beyond its size"), (_BOOKED, "booked, not in use"), (_FREE, "free"))
+def _footer(cards: list[CardUsage], hidden: int, screen: Screen) -> None:
+    key = ((_USED, "used"), (_OVER, "beyond its size"), (_RESERVED, "reserved, not in use"), (_FREE, "free"))
     glyphs = (part for mark, text in key for part in (styled(*mark), styled(f" {text}  ", "dim")))
     screen.line(*glyphs, styled("~ estimated", "dim"))
     measured = [card for card in cards if card.memory_mib and card.used_mib is not None]
@@ -159,31 +171,16 @@ def _footer(cards: list[CardUsage], screen: Screen) -> None:
         screen.prose(
             f"{count(len(measured), 'GPU')} with readings: {used} used and {asked} asked, of {memory}."
         )
-    if hidden := sum(card.pods_in_other_namespaces for card in cards):
+    if hidden:
         screen.prose(f"Counted but not listed: {count(hidden, 'pod')} in other namespaces. -A lists them.")
 
 
 def _advice(pods: list[PodUsage], layout: _Layout, screen: Screen) -> None:
-    rows: list[Row] = []
+    """Add a row for each pod that is over its size, idle or too large, once however many cards it is on."""
+    on_cards: dict[str, list[PodUsage]] = defaultdict(list)
     for pod in sorted(pods, key=lambda pod: (not pod.over_size, not pod.idle, -pod.charged_mib)):
-        peak, better = _size(pod.peak_mib), format_mib(pod.suggested_mib or 0)
-        if pod.over_size:
-            said = f"over its size: peak {peak}, asked {_size(pod.size_mib)}"
-            rows.append([layout.name(pod), styled(f"{said}; suggested size {better}", "red")])
-        elif pod.idle:
-            since = f" for {duration(pod.idle_seconds)}" if pod.idle_seconds else ""
-            said = f"idle{since}, and holds {size(pod.charged_mib)}"
-            rows.append(
-                [
-                    layout.name(pod),
-                    styled(said + f"; suggested size {better}" * bool(pod.suggested_mib), "yellow"),
-                ]
-            )
-        elif pod.suggested_mib:
-            asked = (
-                f"charged {size(pod.charged_mib)}" if pod.size_mib is None else f"asked {size(pod.size_mib)}"
-            )
-            rows.append([layout.name(pod), f"peak {peak}, {asked}; suggested size {better}"])
+        on_cards[layout.name(pod)].append(pod)
+    rows: list[Row] = [[name, advice] for name, each in on_cards.items() if (advice := _advice_for(each))]
     if rows:
         screen.gap()
         screen.table([["POD", "WORTH A LOOK"], *rows])
@@ -191,8 +188,36 @@ def _advice(pods: list[PodUsage], layout: _Layout, screen: Screen) -> None:
         screen.prose(f"Set a size with {MEMORY}. It is a reservation, not a cap.", "dim")
 
 
-def _size(mib: int | None) -> str:
-    return "?" if mib is None else size(mib)
+def _advice_for(on_cards: list[PodUsage]) -> Text | None:
+    pod = max(on_cards, key=lambda each: each.peak_mib or 0)  # one size has to do for all of its cards
+    suggestion = f"; suggested size {quantity(pod.suggested_mib)}" if pod.suggested_mib else ""
+    if pod.over_size:
+        return styled(
+            f"over its size: peak {size(pod.peak_mib)}, asked {size(pod.size_mib)}{suggestion}", "red"
+        )
+    if all(each.idle for each in on_cards):
+        since = f" for {duration(pod.idle_seconds)}" if pod.idle_seconds else ""
+        reserved = sum(each.reserved_mib for each in on_cards)
+        return styled(f"idle{since}, and reserves {size(reserved)}{suggestion}", "yellow")
+    if not suggestion:
+        return None
+    asked = f"reserves {size(pod.reserved_mib)}" if pod.size_mib is None else f"asked {size(pod.size_mib)}"
+    return styled(f"peak {size(pod.peak_mib)}, {asked}{suggestion}")
+
+
+def _pods_alone(pods: list[UnlocatedPod], namespace: str | None, screen: Screen) -> None:
+    """Add what the pods themselves say, for a user who may not list nodes."""
+    if not pods:
+        screen.prose(f"No GPU pod in {namespace or 'any namespace'} has a node.")
+        return
+    rows: list[Row] = [["POD", "NODE", "GPUS", "ASKED", "WORKLOAD"]]
+    for pod in pods:
+        name = pod.name if namespace else f"{pod.namespace}/{pod.name}"
+        asked = f"{pod.fraction:g} of a card" if pod.fraction else size(pod.size_mib, "no size")
+        rows.append([name, pod.node, str(pod.gpus), asked, pod.workload])
+    screen.table(rows, right=(2, 3))
+    screen.gap()
+    screen.prose("Their use can't be read with your access. gpupack top --by namespace shows the budget.")
 
 
 def _percent(utilization: int | None) -> str:

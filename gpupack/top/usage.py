@@ -1,6 +1,7 @@
 """What `top` shows, which is also its JSON. Pure. Memory is in MiB, and None where it is unknown."""
 
-import math
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,12 +10,12 @@ from pydantic import Field
 from cluster.gpunode import PodUse
 from cluster.objects import Model
 from cluster.policy import Sharing
+from extender.ledger._pod import PodInfo
 from extender.ledger._state import Basis, Charge
 from gpupack.survey.client import Gap
-from gpupack.survey.survey import Seat, Survey, key_of
-
-_SIZE_STEP = 256  # a suggestion is a round figure
-_WORTH_GIVING_BACK = 1024
+from gpupack.survey.survey import CardView, Survey, key_of
+from gpupack.top._groups import Grouping
+from gpupack.top._sizing import better_size, idle_seconds, is_idle, peak_mib
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,12 @@ class Scope:
 
     namespace: str | None = None  # None for all
     nodes: frozenset[str] = frozenset()  # empty for all
+    by: Grouping | None = None  # sums in place of nodes and cards
 
 
 class PodUsage(Model):
+    """One pod on one card."""
+
     namespace: str
     name: str
     pinned: bool
@@ -40,6 +44,11 @@ class PodUsage(Model):
     idle_seconds: int | None
     over_size: bool
     suggested_mib: int | None = Field(alias="suggestedMiB")  # a better size, where the present one is poor
+    reserved_mib: int = Field(default=0, alias="reservedMiB")  # its charge, or all of a card that it takes
+    limit_mib: int | None = Field(default=None, alias="limitMiB")
+    limited_by: str | None = None  # what enforces that limit
+    cards: int = 1  # how many it is on in all
+    workload: str = ""  # Kind/name
 
 
 class CardUsage(Model):
@@ -57,10 +66,14 @@ class CardUsage(Model):
     used_mib: int | None = Field(alias="usedMiB")
     asked_mib: int = Field(alias="askedMiB")  # its pods' sizes, and the charges of those without one
     stray_mib: int | None = Field(alias="strayMiB")
-    free_mib: int | None = Field(alias="freeMiB")  # negative if over-committed
+    free_mib: int | None = Field(alias="freeMiB")  # what a new pod could get; negative if memory is short
     utilization: int | None
     pods: list[PodUsage]
     pods_in_other_namespaces: int
+    reserved_mib: int = Field(default=0, alias="reservedMiB")
+    peak_mib: int | None = Field(default=None, alias="peakMiB")  # the sum of its pods' peaks
+    stranded_mib: int = Field(default=0, alias="strandedMiB")  # unreserved, but no new pod can get the card
+    overbooked: bool = False  # its pods' sizes exceed its memory
 
 
 class NodeUsage(Model):
@@ -72,35 +85,67 @@ class NodeUsage(Model):
     unlocated_pods: list[str]  # bound here, on a card that the agent has yet to name
 
 
+class Capacity(Model):
+    """The sums of the cards' figures. One that is unknown adds nothing."""
+
+    cards: int = 0
+    memory_mib: int = Field(default=0, alias="memoryMiB")
+    used_mib: int | None = Field(default=None, alias="usedMiB")  # None if no card has a reading
+    peak_mib: int = Field(default=0, alias="peakMiB")
+    reserved_mib: int = Field(default=0, alias="reservedMiB")
+    stray_mib: int = Field(default=0, alias="strayMiB")
+    stranded_mib: int = Field(default=0, alias="strandedMiB")
+    free_mib: int = Field(default=0, alias="freeMiB")
+
+
+class UnlocatedPod(Model):
+    """A bound pod whose card is not known: the agent has yet to say, or the user may not read GpuNodes."""
+
+    namespace: str
+    name: str
+    workload: str
+    node: str
+    gpus: int
+    size_mib: int | None = Field(alias="sizeMiB")
+    fraction: float | None
+
+
 class Usage(Model):
     namespace: str | None  # None for all
     nodes: list[NodeUsage]
     waiting_pods: list[str]
     unchecked: list[Gap]
+    capacity: Capacity = Field(default_factory=Capacity)
+    unlocated_pods: list[UnlocatedPod] = Field(default_factory=list)
+    pods_in_other_namespaces: int = 0
 
 
 def usage(survey: Survey, scope: Scope) -> Usage:
-    namespace, names = scope.namespace, (node.metadata.name for node in survey.gpu_nodes)
+    """Return the nodes, cards and pods in a scope, of those that the user may read."""
+    namespace = survey.only_namespace or scope.namespace
+    names = (node.metadata.name for node in survey.gpu_nodes)
+    nodes = [_node(name, survey, namespace) for name in names if not scope.nodes or name in scope.nodes]
     waiting = (pod.metadata for pod in survey.gpu_pods if pod.waiting)
     return Usage(
         namespace=namespace,
-        nodes=[_node(name, survey, namespace) for name in names if not scope.nodes or name in scope.nodes],
+        nodes=nodes,
         waiting_pods=[meta.key for meta in waiting if namespace in (None, meta.namespace)],
         unchecked=survey.gaps.all(),
+        capacity=_capacity([card for node in nodes for card in node.cards]),
+        unlocated_pods=[
+            _unlocated_pod(pod, survey)
+            for node in sorted(scope.nodes or survey.ledger.states)
+            for pod in _unlocated(node, survey, namespace)
+        ],
+        pods_in_other_namespaces=sum(_count_elsewhere(node.name, survey, namespace) for node in nodes),
     )
 
 
-def pod_usage(seat: Seat, charge: Charge, survey: Survey) -> PodUsage:
-    pod, memory = charge.pod, seat.card.memory
-    use = seat.use(pod)
+def pod_usage(view: CardView, charge: Charge, survey: Survey) -> PodUsage:
+    """Return one pod's figures on one card."""
+    pod, memory, reading = charge.pod, view.card.memory, charge.reading or PodUse()
     size = pod.request.policy.size_on(memory) if memory else pod.request.policy.memory
-    peak = max((mib for mib in (use.peak_mib, use.used_mib) if mib is not None), default=None)
-    idle_for = survey.now - use.idle_since.timestamp() if use.idle_since else None
-    if idle_for is None:  # a report that keeps no history still says what the pod is doing now
-        idle = use.utilization == 0 and use.first_used_at is None
-    else:
-        idle = idle_for >= survey.settings.agent.idle_after_seconds
-    idle = idle and not survey.ledger.states[pod.node].stale
+    peak, idle, idle_for = peak_mib(charge), is_idle(charge, survey), idle_seconds(charge, survey)
     return PodUsage(
         namespace=pod.namespace,
         name=pod.name,
@@ -109,45 +154,61 @@ def pod_usage(seat: Seat, charge: Charge, survey: Survey) -> PodUsage:
         size_mib=size,
         charged_mib=charge.mib,
         charged_by=charge.basis,
-        used_mib=use.used_mib,
+        used_mib=reading.used_mib,
         peak_mib=peak,
-        utilization=use.utilization,
+        utilization=reading.utilization,
         idle=idle,
         idle_seconds=int(idle_for) if idle and idle_for is not None else None,
         over_size=size is not None and (peak or 0) > size,
-        suggested_mib=_suggestion(charge, use, size, peak, memory, survey) if peak and memory else None,
+        suggested_mib=better_size(charge, memory, survey) if memory else None,
+        reserved_mib=view.card.reserved_mib(charge),
+        limit_mib=reading.limit_mib,
+        limited_by=reading.limited_by,
+        workload=survey.workloads.get(pod.uid, ""),
     )
-
-
-def _suggestion(
-    charge: Charge, use: PodUse, size: int | None, peak: int, memory: int, survey: Survey
-) -> int | None:
-    """A pod over its size needs more at once. A smaller size is safe only once the pod has warmed up."""
-    rules = survey.settings.placement
-    better = min(math.ceil(peak * (1 + rules.peak_margin) / _SIZE_STEP) * _SIZE_STEP, memory)
-    if size is not None and peak > size:
-        return better
-    since = use.first_used_at.timestamp() if use.first_used_at else charge.pod.started
-    if since is None or survey.now - since < rules.warm_up_seconds:
-        return None
-    return better if better <= min(charge.mib // 2, charge.mib - _WORTH_GIVING_BACK) else None
 
 
 def _node(name: str, survey: Survey, namespace: str | None) -> NodeUsage:
     state, report, age = survey.ledger.states[name], survey.reports.get(name), survey.age_of_readings(name)
-    located = {charge.pod.key for card in state.cards for charge in card.charges}
-    uncertain = (t for t in survey.ledger.pods(name) if t.key not in located and not t.is_holder)
+    cards = [_card(view, survey, namespace, state.stale) for view in survey.cards_on(name)]
+    pods = [pod for card in cards for pod in card.pods]
+    cards_of = Counter((pod.namespace, pod.name) for pod in pods)
+    for pod in pods if len(cards_of) < len(pods) else ():
+        pod.cards = cards_of[pod.namespace, pod.name]
     return NodeUsage(
         name=name,
         stale=state.stale,
         readings_age_seconds=None if age is None else int(age),
         error=report.error if report else "",
-        cards=[_card(seat, survey, namespace, state.stale) for seat in survey.seats(name)],
-        unlocated_pods=sorted(key_of(pod) for pod in uncertain if namespace in (None, pod.namespace)),
+        cards=cards,
+        unlocated_pods=[key_of(pod) for pod in _unlocated(name, survey, namespace)],
     )
 
 
-def _guest(use: PodUse) -> PodUsage:
+def _count_elsewhere(node: str, survey: Survey, namespace: str | None) -> int:
+    """Return how many of a node's GPU pods are in another namespace."""
+    return sum(namespace not in (None, p.namespace) and not p.is_holder for p in survey.ledger.pods(node))
+
+
+def _unlocated(node: str, survey: Survey, namespace: str | None) -> list[PodInfo]:
+    located = {charge.pod.key for card in survey.ledger.states[node].cards for charge in card.charges}
+    pods = (pod for pod in survey.ledger.pods(node) if pod.key not in located and not pod.is_holder)
+    return sorted((pod for pod in pods if namespace in (None, pod.namespace)), key=key_of)
+
+
+def _unlocated_pod(pod: PodInfo, survey: Survey) -> UnlocatedPod:
+    return UnlocatedPod(
+        namespace=pod.namespace,
+        name=pod.name,
+        workload=survey.workloads.get(pod.uid, ""),
+        node=pod.node,
+        gpus=max(sum(wanted.count for wanted in pod.request.gpus.resources), 1),
+        size_mib=pod.request.policy.memory,
+        fraction=float(pod.request.policy.fraction or 0) or None,
+    )
+
+
+def _uncounted_pod(use: PodUse) -> PodUsage:
     return PodUsage(
         **use.model_dump(include={"namespace", "name", "replicas", "used_mib", "peak_mib", "utilization"}),
         pinned=False,
@@ -161,17 +222,18 @@ def _guest(use: PodUse) -> PodUsage:
     )
 
 
-def _card(seat: Seat, survey: Survey, namespace: str | None, stale: bool) -> CardUsage:
-    card, device = seat.card, seat.device
-    pods = [pod_usage(seat, charge, survey) for charge in card.charges if not charge.pod.is_holder]
-    asked = sum(pod.size_mib or pod.charged_mib for pod in pods)
-    pods += [] if stale else map(_guest, seat.guests)  # in old readings they are most likely pods that ended
+def _card(view: CardView, survey: Survey, namespace: str | None, stale: bool) -> CardUsage:
+    card, device, free = view.card, view.device, view.free_mib
+    pods = [pod_usage(view, charge, survey) for charge in card.charges if not charge.pod.is_holder]
+    asked, reserved = sum(p.size_mib or p.charged_mib for p in pods), sum(p.reserved_mib for p in pods)
+    if not stale:  # in old readings, these are most likely pods that have ended
+        pods += map(_uncounted_pod, view.uncounted_pods)
     listed = [pod for pod in pods if namespace in (None, pod.namespace)]
     return CardUsage(
-        name=seat.name,
+        name=view.name,
         uuid=card.uuid,
         model=card.model,
-        resource=seat.resource,
+        resource=view.resource,
         sharing=card.sharing,
         healthy=card.healthy,
         problem=device.problem,
@@ -181,9 +243,27 @@ def _card(seat: Seat, survey: Survey, namespace: str | None, stale: bool) -> Car
         memory_mib=card.memory,
         used_mib=device.used_mib,
         asked_mib=asked,
-        stray_mib=seat.stray_mib,
-        free_mib=None if card.memory is None else card.free,
+        stray_mib=device.stray_mib,
+        free_mib=free,
         utilization=device.utilization,
         pods=sorted(listed, key=lambda pod: (-pod.charged_mib, pod.namespace, pod.name)),
         pods_in_other_namespaces=len(pods) - len(listed),
+        reserved_mib=reserved,
+        peak_mib=None if device.used_mib is None else sum(pod.peak_mib or 0 for pod in pods),
+        stranded_mib=max((card.memory or 0) - reserved - card.stray, 0) if free == 0 else 0,
+        overbooked=card.overbooked,
+    )
+
+
+def _capacity(cards: Sequence[CardUsage]) -> Capacity:
+    used = [card.used_mib for card in cards if card.used_mib is not None]
+    return Capacity(
+        cards=len(cards),
+        memory_mib=sum(card.memory_mib or 0 for card in cards),
+        used_mib=sum(used) if used else None,
+        peak_mib=sum(card.peak_mib or 0 for card in cards),
+        reserved_mib=sum(card.reserved_mib for card in cards),
+        stray_mib=sum(card.stray_mib or 0 for card in cards),
+        stranded_mib=sum(card.stranded_mib for card in cards),
+        free_mib=sum(max(card.free_mib or 0, 0) for card in cards),
     )

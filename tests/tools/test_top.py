@@ -56,7 +56,7 @@ def test_it_shows_asked_against_used_and_who_is_idle_or_over_size(busy_cluster, 
     }
     assert usage["waitingPods"] == ["default/queued"]
     for said in (
-        "over its size: peak 5.9Gi, asked 4Gi; suggested size 6656Mi",
+        "over its size: peak 5.9Gi, asked 4Gi; suggested size 6.5Gi",
         "idle for 3h",
         "slice 0.1",
         "█▓",

@@ -1,0 +1,74 @@
+// Small pieces that several sections use.
+
+import { h } from "./dom.js";
+import { param, url } from "./view.js";
+import { gib } from "./words.js";
+
+const SEGMENTS = {
+  used: "Used",
+  peak: "Up to its peak",
+  reserved: "Reserved, not in use",
+  over: "Over its size",
+  stray: "Used outside pods",
+  stranded: "Can't be given out",
+  free: "Free",
+};
+const GOOD_CAUSES = ["placed", "fits", "ended", "no-gpu-request"];
+const PASSING_CAUSES = ["no-memory", "no-replica", "no-cpu-or-ram", "over-quota", "unavailable", "gated", "unknown"];
+
+export const keyOf = (pod) => `${pod.namespace}/${pod.name}`;
+
+/** Return a bar of `whole` MiB. `parts` has the MiB of each kind in SEGMENTS; they shrink if they exceed it. */
+export function bar(whole, parts) {
+  const shown = Object.entries(parts).filter(([, mib]) => mib > 0);
+  const describe = ([kind, mib]) => `${SEGMENTS[kind]}: ${gib(mib)}`;
+  return h("div.bar", { role: "img", "aria-label": shown.map(describe).join(". ") || "Empty" },
+    shown.map(([kind, mib]) => h(`span.${kind}`, { style: `width: ${(100 * mib) / whole}%`, title: describe([kind, mib]) })));
+}
+
+/** Return the bar of a card, or of all cards together. */
+export function memoryBar({ memoryMiB, usedMiB, peakMiB, strayMiB, strandedMiB, freeMiB }) {
+  const used = usedMiB - strayMiB;
+  const peak = Math.max(peakMiB, used);
+  const reserved = memoryMiB - freeMiB - strandedMiB - strayMiB - peak;
+  return bar(memoryMiB, { used, peak: peak - used, reserved, stray: strayMiB, stranded: strandedMiB, free: freeMiB });
+}
+
+export const legend = () =>
+  h("ul.legend", Object.entries(SEGMENTS).map(([kind, label]) => h("li", h(`span.swatch.${kind}`), label)));
+
+export const tag = (level, text, title = null) => h(`span.tag.${level}`, { title }, text);
+
+export const causeTag = (cause) =>
+  tag(GOOD_CAUSES.includes(cause) ? "good" : PASSING_CAUSES.includes(cause) ? "warn" : "bad", cause.replaceAll("-", " "));
+
+export const podLink = (pod) =>
+  h("a", { href: url({ pod: keyOf(pod) }) }, h("span.muted", `${pod.namespace}/`), pod.name);
+
+export const nextStep = ({ nextStep, command }) =>
+  (nextStep || command) && h("p.step", nextStep, command && h("code", command));
+
+/** Return a table. A heading that starts with ">" is of a column of figures. */
+export function table(headings, rows) {
+  const align = (column) => (headings[column].startsWith(">") ? ".figure" : "");
+  return h("div.scroll", h("table",
+    h("thead", h("tr", headings.map((text, column) => h(`th${align(column)}`, { scope: "col" }, text.replace(">", ""))))),
+    h("tbody", rows.map((cells) => h("tr", cells.map((cell, column) => h(`td${align(column)}`, [cell])))))));
+}
+
+/** Return a section for one page of a list, with links to the other pages. */
+export function section(title, page, content, whenEmpty) {
+  const filtered = ["q", "namespace"].some(param) || (page.name === "nodes" && param("show"));
+  return h("section", { id: page.name, "data-key": page.name, "aria-label": title },
+    h("div.heading", h("h2", title, " ", h("span.muted", page.total.toLocaleString("en"))), page.pages > 1 && pager(title, page)),
+    page.total ? content : h("p.panel.empty", filtered ? "Nothing matches the filters." : whenEmpty));
+}
+
+function pager(title, { name, number, pages, start, items }) {
+  const link = (text, to) => h("a.button", {
+    href: url({ [name]: Math.min(to, pages) > 1 && Math.min(to, pages) }),
+    "aria-disabled": String(to < 1 || to > pages),
+  }, text);
+  return h("nav", { "aria-label": `Pages of ${title}` },
+    h("span.muted", `${start + 1}–${start + items.length}`), link("Previous", number - 1), link("Next", number + 1));
+}

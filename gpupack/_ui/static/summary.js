@@ -1,0 +1,82 @@
+// The top of the page: the cluster at a glance, waiting pods, teams and workloads.
+
+import { h } from "./dom.js";
+import { bar, causeTag, keyOf, legend, memoryBar, nextStep, podLink, section, table, tag } from "./parts.js";
+import { filterUrl } from "./view.js";
+import { count, duration, gib, percent, quantity } from "./words.js";
+
+export function glance({ capacity, total, nodes, waiting, onlyNamespace }) {
+  const known = capacity.memoryMiB > 0;
+  const share = (mib) => (known && mib !== null ? `${percent(mib, capacity.memoryMiB)} of the memory` : "");
+  const used = known ? capacity.usedMiB : total.usedMiB;
+  const tile = (label, figure, note, level = "") =>
+    h("div.tile", h("dt", label), h(`dd.big${level}`, figure), h("dd.muted", note));
+  return h("section.panel", { id: "glance", "data-key": "glance", "aria-label": "At a glance" },
+    h("dl.tiles",
+      known && tile("GPU memory", gib(capacity.memoryMiB), `${count(capacity.cards, "GPU")} on ${count(nodes.length, "node")}`),
+      tile("Reserved", gib(total.reservedMiB), `by ${count(total.pods, "pod")}${onlyNamespace && ` in ${onlyNamespace}`}`),
+      tile("Used", gib(used), share(used)),
+      known && tile("Free", gib(capacity.freeMiB), "for new pods"),
+      tile("Could be had back", gib(total.reclaimableMiB), "idle or oversized pods"),
+      tile("Waiting", count(waiting.length, "pod"),
+        waiting.length ? `longest for ${duration(waiting[0].ageSeconds)}` : "", waiting.length ? ".warn" : "")),
+    known && [memoryBar(capacity), legend()]);
+}
+
+export function access({ onlyNamespace, unchecked }) {
+  return unchecked.length > 0 && h("p.panel.notice", { "data-key": "access" },
+    onlyNamespace && h("strong", `You can see the pods of ${onlyNamespace} only. `),
+    "Not checked: ", unchecked.map((gap, index) => [index > 0 && ", ", h("span", { title: gap.why }, gap.what)]),
+    ". Unknown figures are shown as “?”.");
+}
+
+/** `answers` has explain's answer for each pod, by namespace/name, once it has arrived. */
+export function waitingPods(page, answers) {
+  const row = (pod, answer = answers.get(keyOf(pod))) =>
+    h("li", { "data-key": keyOf(pod) },
+      h("div", podLink(pod), h("p.muted", `for ${duration(pod.ageSeconds)}`, answer?.asks && ` · ${answer.asks}`)),
+      answer?.cause
+        ? h("div", h("p", causeTag(answer.cause), " ", answer.summary),
+            answer.nodes.length > 0 && h("p.muted", `Nearest node, ${answer.nodes[0].node}: ${answer.nodes[0].detail}`),
+            nextStep(answer))
+        : h("div.muted", answer?.error ?? "Working out why…"));
+  return page.total > 0 && section("Waiting pods", page, h("ul.panel.rows", page.items.map((pod) => row(pod))));
+}
+
+export function teams(page) {
+  const largest = Math.max(...page.items.map((team) => team.reservedMiB), 1);
+  const row = (team) => [
+    [h("a", { href: filterUrl({ namespace: team.namespace }) }, team.namespace),
+      team.budgetMiB !== null && team.reservedMiB > team.budgetMiB && [" ", tag("bad", "over budget")],
+      team.waitingPods > 0 && [" ", tag("warn", `${team.waitingPods} waiting`)]],
+    bar(team.budgetMiB || largest, {
+      used: team.usedMiB, reserved: team.reservedMiB - team.usedMiB, free: team.budgetMiB - team.reservedMiB,
+    }),
+    gib(team.usedMiB),
+    gib(team.reservedMiB),
+    team.budgetMiB === null ? h("span.muted", "none") : gib(team.budgetMiB),
+  ];
+  const content = table(["Namespace", "Memory", ">Used", ">Reserved", ">Budget"], page.items.map(row));
+  return section("Teams", page, h("div.panel", content), "No namespace has a GPU pod or a budget.");
+}
+
+export function workloads(page) {
+  const row = (each) => [
+    [h("a", { href: filterUrl({ namespace: each.namespace, q: each.workload }) },
+        h("span.muted", `${each.namespace}/`), each.workload.split("/")[1]),
+      h("span.muted.small", ` ${each.workload.split("/")[0]}`, each.pods > 1 && ` ×${each.pods}`),
+      each.idlePods > 0 && [" ", tag("warn", each.idlePods < each.pods ? `${each.idlePods} idle` : "idle")]],
+    each.sizeMiB === null ? h("span.muted", "none") : gib(each.sizeMiB),
+    gib(each.peakMiB),
+    each.suggestedMiB === null ? h("span.muted", { title: "Too little is known yet" }, "–") : quantity(each.suggestedMiB),
+    each.reclaimableMiB ? h("strong", gib(each.reclaimableMiB)) : h("span.muted", gib(each.reclaimableMiB)),
+  ];
+  const content = table(["Workload", ">Size", ">Peak", ">Suggested", ">To get back"], page.items.map(row));
+  return section("Workloads", page, h("div.panel", content), "No workload asks for a GPU.");
+}
+
+export function unlocatedPods(page) {
+  const row = (pod) => [podLink(pod), pod.node, pod.gpus, pod.sizeMiB ? gib(pod.sizeMiB) : pod.fraction ?? "none"];
+  const content = table(["Pod", "Node", ">GPUs", ">Size"], page.items.map(row));
+  return page.total > 0 && section("Pods whose card is not known", page, h("div.panel", content));
+}
