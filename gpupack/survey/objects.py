@@ -8,6 +8,7 @@ from cluster.objects import Cause, Condition, ContainerState, Json, Metadata, Mo
 
 # A container waits with these reasons in the ordinary course of starting.
 _STARTING = ("", "ContainerCreating", "PodInitializing")
+_LONGEST_QUOTE = 300  # characters
 _REPLICA_SET_OWNERS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
 
 
@@ -29,8 +30,17 @@ class ContainerStatus(objects.ContainerStatus):
         if now is None or now.reason in (*_STARTING, "Completed"):
             return ""
         last = self.last_state.terminated if now.reason == "CrashLoopBackOff" else now
-        words = " ".join(last.message.split())[-300:] if last else ""
+        words = _last_words(last.message) if last else ""
         return f"{now.reason}: {words}" if words else now.reason
+
+
+def _last_words(message: str) -> str:
+    """Return the end of a message, where a chain of errors has its cause, on one line and in whole words."""
+    text = " ".join(message.split())
+    if len(text) <= _LONGEST_QUOTE:
+        return text
+    end = text[-_LONGEST_QUOTE - 1 :]
+    return f"... {end.partition(' ')[2] or end}"
 
 
 class PodStatus(objects.PodStatus):

@@ -156,6 +156,28 @@ def test_a_silent_agent_is_traced_to_its_cause(plane, kube, gpupack):
     assert "enforce=privileged" in said["refused"]
 
 
+def test_an_agent_that_cannot_start_is_a_fault_at_once_and_is_quoted_in_whole_words(plane, kube, gpupack):
+    plane.create_namespace(scenes.SYSTEM)
+    add_daemon_set(kube, "gpupack-agent", namespace=scenes.SYSTEM, image="gpupack")
+    add_node(kube, "fresh")
+    message = "unrecoverable " * 40 + "failed to initialize NVML"
+    scenes.add_failing_pod(plane, "agent", scenes.SYSTEM, "fresh", "RunContainerError", message, AGENT_LABELS)
+
+    findings = {each["check"]: each for each in gpupack("doctor", "-o", "json").json["findings"]}
+
+    assert "agents" not in findings
+    assert findings["agent-down"]["level"] == "fault"
+    assert "RunContainerError: ... unrecoverable unrecoverable" in findings["agent-down"]["message"]
+    assert findings["agent-down"]["message"].endswith("failed to initialize NVML.")
+    assert "nvidia-smi" in findings["agent-down"]["remedy"]
+
+
+def test_a_driver_pod_that_restarts_outside_an_upgrade_is_maintenance(kube, gpupack):
+    label = "nvidia.com/gpu.deploy.device-plugin"
+    add_node(kube, "paused", labels={label: "paused-for-driver-upgrade"})
+    assert f"driver upgrade is under way ({label}=paused-for-driver-upgrade)" in gpupack("doctor").out
+
+
 def test_what_is_true_of_many_nodes_is_said_once(kube, gpupack):
     for name in "abc":
         add_node(kube, name, taints=["sku=gpu:NoSchedule"])
