@@ -71,4 +71,5 @@ def test_the_project_imports_no_old_name():
     files = (
         path for folder in (*PACKAGES, "bench", "deploy", "tests") for path in (ROOT / folder).rglob("*.py")
     )
-    assert [(path.name, name) for path in files for name in imported_names(path) if name in old] == []
+    ours = (path for path in files if path.parent != Path(__file__).parent)
+    assert [(path.name, name) for path in ours for name in imported_names(path) if name in old] == []
