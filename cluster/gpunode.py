@@ -57,6 +57,9 @@ class PodUse(Model):
     # The most that it can allocate here, and what holds it to that: a LimitedBy. Both None if nothing does.
     limit_mib: int | None = Field(default=None, alias="limitMiB")
     limited_by: str | None = None
+    # Those of `replicas` that the plugin has stopped counting since it was reconfigured.
+    outdated_replicas: int | None = None
+    whole_card: bool | None = None  # it got the device unshared, and sharing has been turned on since
 
 
 class Device(Model):
@@ -88,6 +91,13 @@ class Device(Model):
         return (self.used_mib or 0) - sum(use.used_mib or 0 for use in self.pods)
 
 
+class PluginReport(Model):
+    """What the agent can tell about the node's device plugin."""
+
+    kind: str = ""  # "nvidia" or "gke", by the form of its device IDs
+    mps: bool | None = None  # it shares the cards through MPS
+
+
 class GpuNodeStatus(Model):
     observed_at: Time | None = None
     error: str = ""  # why NVML can't be read at all; `devices` are then the last known
@@ -96,6 +106,8 @@ class GpuNodeStatus(Model):
     warnings: list[str] = Field(default_factory=list)  # what the agent has to do without
     driver_version: str = ""
     devices: list[Device] = Field(default_factory=list)
+    plugin: PluginReport | None = None  # None while the kubelet lists no ID on offer
+    system_uuid: str | None = Field(default=None, alias="systemUUID")  # the Node's, to tell machines apart
 
     def to_json(self) -> Json:
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)

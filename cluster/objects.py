@@ -152,9 +152,15 @@ class NodeSpec(Model):
     taints: list[Taint] = Field(default_factory=list)
 
 
+class _SystemInfo(Model):
+    system_uuid: str = Field(default="", alias="systemUUID")
+    os_image: str = ""
+
+
 class NodeStatus(Model):
     capacity: Quantities = Field(default_factory=dict)
     allocatable: Quantities = Field(default_factory=dict)
+    node_info: _SystemInfo = Field(default_factory=_SystemInfo)
 
 
 class Node(Object):

@@ -24,6 +24,7 @@ from pydantic.alias_generators import to_camel
 from cluster import names
 from cluster._yaml import BoundedLoader
 from cluster.errors import GpupackError, first_problem
+from cluster.hardware import AllocationPolicy
 from cluster.policy import POLICY_KEYS, Policy, PolicyError
 
 _DAY = 24 * 3600
@@ -126,7 +127,7 @@ class Certificates(Section):
 
 
 class Placement(Section):
-    allocation_policy: Literal["distributed", "packed"] = "distributed"  # must match the device plugin's
+    allocation_policy: AllocationPolicy = "distributed"  # must match the device plugin's
     several_replicas_on_mps: bool = False
     stale_after_seconds: Seconds = 120
     warm_up_seconds: Seconds = 600

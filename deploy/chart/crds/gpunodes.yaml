@@ -34,6 +34,13 @@ spec:
                 errorSince: {type: string, format: date-time, description: Since when it has had that errorCode.}
                 warnings: {type: array, items: {type: string}, description: What the agent has to do without.}
                 driverVersion: {type: string}
+                systemUUID: {type: string, description: The Node's. A report with another is from an earlier machine.}
+                plugin:
+                  description: The node's device plugin. Left out while the kubelet lists no ID on offer.
+                  type: object
+                  properties:
+                    kind: {type: string, description: "nvidia or gke, by the form of its device IDs."}
+                    mps: {type: boolean, description: It shares the cards through MPS.}
                 devices:
                   description: The cards or, for a card in MIG mode, its slices.
                   type: array
@@ -69,3 +76,5 @@ spec:
                             idleSince: {type: string, format: date-time, description: Since when it has done no work here.}
                             limitMiB: {type: integer, minimum: 0, description: The most that it can allocate here. Left out if nothing limits it.}
                             limitedBy: {type: string, description: "What enforces limitMiB: driver, mps or mig."}
+                            outdatedReplicas: {type: integer, minimum: 0, description: Those of its replicas that the plugin has stopped counting since it was reconfigured.}
+                            wholeCard: {type: boolean, description: "It got the device unshared, and sharing has been turned on since."}
