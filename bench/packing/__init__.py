@@ -1,1 +1,1 @@
-"""How well gpupack packs."""
+"""Measures how well gpupack packs."""

@@ -1,4 +1,6 @@
-"""How well gpupack packs: `python -m bench.packing FOLDER [default] [others] [churn] [plugin] [scheduler]`.
+"""Measures how well gpupack packs.
+
+    python -m bench.packing FOLDER [default] [others] [churn] [plugin] [scheduler]
 
 FOLDER holds the CSV files of Alibaba's openb trace.
 """

@@ -1,4 +1,4 @@
-"""A trace's GPU pods through the webhook, the real kube-scheduler and the extender, and through replay.
+"""Compares replay with a trace's GPU pods run through the webhook, kube-scheduler and the extender.
 
 Fractions are pinned, so each card's first one waits for a holder and for the agent's report. The GPUs and
 the kubelets are simulated.
@@ -48,7 +48,7 @@ def compare(nodes: Sequence[TraceNode], pods: Sequence[TracePod], seed: int) -> 
 
 
 def _settle(kube: Kube) -> set[str]:
-    """The pods that run, once no more have started for a while."""
+    """Return the names of the running pods, once no more have started for a while."""
     running, since = set[str](), time.monotonic()
     while time.monotonic() - since < _SETTLED_SECONDS:
         time.sleep(3)

@@ -1,4 +1,4 @@
-"""The production traces through `gpupack replay`'s code."""
+"""Runs the production traces through `gpupack replay`'s code."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,7 +32,7 @@ class Traces:
         return read_pods(self._folder / f"openb_pod_list_{trace}.csv")
 
     def show(self, trace: str, policies: Sequence[str], options: RunOptions, runs: int) -> None:
-        """Prints each figure's mean and standard deviation over the seeds."""
+        """Print each figure's mean and standard deviation over the seeds."""
         pods, first = self.pods(trace), options.seed or 0
         print(f"{trace}, {runs} seeds, {options}")
         if options == RunOptions(first):

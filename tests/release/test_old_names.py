@@ -45,6 +45,27 @@ print(fit(ask=ledger.informed(second), node=state, settings=ledger.settings).nam
 print(placer.sift(ask, ["n"])[0], next(ledger.without("n", ["a"], 1000).cards).free)
 """
 
+REPLAY_POLICY = """
+from gpupack.replay.baselines import Chooser
+from gpupack.replay.floor import Choice
+from gpupack.replay.run import POLICIES, Rules, run
+from gpupack.replay.trace import Job, Machine, Shape
+
+class MostRam(Chooser):
+    def choose(self, number, shape):
+        return Choice(int(self.floor.memory.argmax()))
+
+POLICIES["most-ram"] = MostRam
+machines = [Machine(name, cpu=9, memory=mib, cards=1, model="") for name, mib in (("a", 8), ("b", 9))]
+jobs = [Job(name, Shape(1, 0, 1, 1000)._replace(memory=2)) for name in "pq"]
+outcome = run(machines=machines, jobs=jobs, policy="most-ram", rules=Rules(None))
+print([spot.node for spot in outcome.spots])
+"""
+
+
+def test_a_replay_policy_written_against_the_release_runs():
+    assert subprocess.check_output([sys.executable, "-c", REPLAY_POLICY], cwd=ROOT, text=True) == "[1, 0]\n"
+
 
 def test_a_program_written_against_the_release_runs():
     output = subprocess.check_output([sys.executable, "-c", PROGRAM], cwd=ROOT, text=True)
