@@ -1,6 +1,6 @@
 """A pod with a size and no whole GPU resource: what it should request, and in which container."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from cluster import names
 from cluster.matching import Constraints, Toleration, is_condition, unselected, untolerated
@@ -14,16 +14,19 @@ from webhook.limits import SECTIONS, gpu_amounts
 from webhook.patch import Patch, Path
 from webhook.shapes import Spec, Template
 
+_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+
 
 class NotOffered(Refusal):
     """No node offers what the pod needs just now. The manifest itself may be fine."""
 
 
 def choose_container(pod: Template, name: str | None) -> tuple[Path, str]:
-    """The container with this name, or else the first."""
+    """Return the path and name of the named container, else of the default one, else of the first."""
     containers = {container.name: path for path, container in pod.containers()}
     if not pod.spec.containers:
         raise Refusal("the pod has a size, but no container to give a GPU to")
+    name = name or default_container(pod)
     if name is None:
         return ("spec", "containers", 0), pod.spec.containers[0].name
     if name not in containers:
@@ -33,23 +36,41 @@ def choose_container(pod: Template, name: str | None) -> tuple[Path, str]:
     return containers[name], name
 
 
-def choose_resource(policy: Policy, spec: Spec, context: Context) -> str:
-    """The marker if pinning is on; else a replica, a whole card or a slice, the first that is on offer."""
-    settings = context.settings
-    if settings.pinning != "none" and policy.allows_sharing("none"):
-        return names.MARKER
+def default_container(pod: Template) -> str | None:
+    """Return the container that kubectl would choose. Tools that put a sidecar first name the user's so."""
+    name = pod.metadata.annotations.get(_DEFAULT_CONTAINER)
+    return name if any(container.name == name for container in pod.spec.containers) else None
 
-    offers: list[Offer] = []
-    for reaches in _reaches(spec, settings):
-        offers = context.inventory.offers(policy, reaches)
+
+def choose_resource(policy: Policy, spec: Spec, context: Context) -> str:
+    """Return the marker if the fraction is pinned with `env` or `cdi`, else a stock resource."""
+    if context.settings.pinning in ("env", "cdi") and policy.allows_sharing("none"):
+        return names.MARKER
+    return offered_resource(policy, spec, context)
+
+
+def offered_resource(policy: Policy, spec: Spec, context: Context) -> str:
+    """Return the resource of a replica, a whole card or a slice: the first that could hold the size."""
+    inventory, seen = context.inventory, []
+    tolerated, soon_tolerated, selected = node_filters(spec, context.settings)
+    for reaches, withdrawn in (
+        (tolerated, False),
+        (soon_tolerated, False),
+        (soon_tolerated, True),
+        (selected, False),
+        (selected, True),
+    ):
+        offers = inventory.offers(policy, reaches, withdrawn)
         if best := _best(policy, offers):
             return best.resource
+        seen += offers
     if policy.sharing == ("mig",):
-        raise _no_slice(policy, offers)
+        raise _no_slice(policy, seen)
     # A pod that fits nowhere still needs a name that nodes offer, or the extender couldn't say why it waits.
-    others = context.inventory.offers(Policy(sharing=policy.sharing), lambda _: True)
-    likely = [offer for offer in (*offers, *others) if offer.sharing != "mig"]
-    return likely[0].resource if likely else _usual_resource(settings)
+    for withdrawn in (False, True):
+        seen += inventory.offers(Policy(sharing=policy.sharing), lambda _: True, withdrawn)
+    likely = [offer for offer in seen if offer.sharing != "mig"]
+    return likely[0].resource if likely else _usual_resource(context.settings)
 
 
 def _best(policy: Policy, offers: list[Offer]) -> Offer | None:
@@ -63,14 +84,14 @@ def _best(policy: Policy, offers: list[Offer]) -> Offer | None:
     return cards[0] if cards else None
 
 
-def _reaches(spec: Spec, settings: Settings) -> list[Callable[[Node], bool]]:
-    """Ever wider tests of whether the pod may run on a node.
+def node_filters(spec: Spec, settings: Settings) -> list[Callable[[Node], bool]]:
+    """Return three tests of whether the pod may run on a node, each wider than the last.
 
     If it asked for a name that only other nodes offer, it would wait for ever or, with `nodeName`, start with
     no GPU: a kubelet passes over a resource that it never offered.
     """
     if spec.node_name:
-        return [lambda node: node.metadata.name == spec.node_name]
+        return [lambda node: node.metadata.name == spec.node_name] * 3
     selector = ({} if settings.selector == "auto" else settings.selector) | spec.node_selector
     pod = Constraints(node_selector=selector, affinity=spec.affinity)
     tolerations = [*spec.tolerations, *(Toleration(**dict(each)) for each in settings.tolerations)]
@@ -83,25 +104,39 @@ def _reaches(spec: Spec, settings: Settings) -> list[Callable[[Node], bool]]:
 
 
 def _usual_resource(settings: Settings) -> str:
-    exact = [name for name in settings.resource_names if "*" not in name]
-    return exact[0] if exact and names.GPU not in exact else names.GPU
+    """Return the first exact name in `resourceNames`, for when no node shows which name is in use."""
+    return next((name for name in settings.resource_names if "*" not in name), names.GPU)
 
 
 def request_one(
     patch: Patch, pod: Template, chosen: Path, resource: str, settings: Settings, why: str
 ) -> None:
-    """Makes one of `resource`, in the chosen container, the pod's only GPU request."""
+    """Make one of `resource`, in the chosen container, the pod's only GPU request."""
+    set_requests(patch, pod, {chosen: 1}, resource, settings, why)
+
+
+def set_requests(
+    patch: Patch, pod: Template, counts: Mapping[Path, int], resource: str, settings: Settings, why: str
+) -> None:
+    """Replace the pod's GPU requests with these counts of `resource`, by container.
+
+    A container in `counts` loses its GPU resources at zero too, and gets nothing if its count is 0.
+    """
     for path, container in pod.containers():
         for name, amount in gpu_amounts(container, settings.resource_names).items():
-            if name != resource if path == chosen else amount:
+            if (amount or path in counts) and not (name == resource and counts.get(path)):
                 for section in SECTIONS:
                     patch.remove((*path, "resources", section, name), why)
-    for section in SECTIONS:
-        patch.set((*chosen, "resources", section, resource), "1", why)
+    for path, count in counts.items():
+        for section in SECTIONS:
+            if count:
+                patch.set((*path, "resources", section, resource), str(count), why)
+            elif not patch.get((*path, "resources", section)):
+                patch.remove((*path, "resources", section), why)
 
 
 def _smallest(offer: Offer) -> tuple[int, str]:
-    """Of two profiles with the same memory, 1g.10gb comes before 2g.10gb, and before 1g.10gb.me."""
+    """Return a sort key for MIG profiles: memory, then name, so 1g.10gb precedes 2g.10gb and 1g.10gb.me."""
     return offer.memory_mib or 0, offer.resource
 
 

@@ -1,7 +1,8 @@
 """What the cluster's nodes offer, and the two choices that rest on it: a selector and a resource name."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from cluster import names
@@ -9,7 +10,7 @@ from cluster.gpunode import GpuNode
 from cluster.hardware import labelled
 from cluster.objects import Metadata, Node, NodeSpec
 from cluster.policy import Policy, Sharing
-from cluster.request import offered
+from cluster.request import is_gpu_resource, offered
 
 # Only labels with one fixed value: one that names a model would shut out the next node pool.
 WELL_KNOWN_LABELS = {
@@ -38,11 +39,22 @@ class Offer:
     replicas: int = 1
 
     def may_hold(self, policy: Policy) -> bool:
-        """A card of unknown size may well do, but a profile's name is no guide to what a slice holds."""
+        """Return whether one device could hold the policy's size. If unknown: yes for a card, no for MIG."""
         if self.memory_mib is None:
             return self.sharing != "mig"
         most = self.memory_mib // self.replicas if self.sharing == "mps" else self.memory_mib
         return (policy.size_on(self.memory_mib) or 0) <= most
+
+
+@dataclass(frozen=True, slots=True)
+class Supply:
+    """An offer as one node has it. Nodes with equal supplies differ only in their labels and taints."""
+
+    offer: Offer
+    devices: int  # cards or slices, not replicas
+    withdrawn: bool  # the node offers no GPU just now, as after a reboot, and is expected to offer this again
+    agent_listed: bool  # the node lists gpupack.io/gpu, perhaps at 0
+    agent_ready: bool  # ... and above 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,25 +63,32 @@ class NodeFacts:
     offers: frozenset[Offer]
     has_gpus: bool
     autoscaled: bool
+    # Its GPU resources and gpupack.io/gpu, with those at 0.
+    capacity: Mapping[str, int] = field(default_factory=dict, hash=False)
+    agent_ready: bool = False
 
     @classmethod
     def of(cls, node: Node, patterns: tuple[str, ...]) -> Self:
-        """What the Node alone says."""
-        labels = node.metadata.labels
-        allocatable = offered(node.status.allocatable, patterns)
-        has_gpus = bool(allocatable or offered(node.status.capacity, patterns))
+        """Return the facts in a Node object, without its agent's report."""
+        labels, status = node.metadata.labels, node.status
+        allocatable = offered(status.allocatable, patterns)
+        listed = (*patterns, names.PLUGIN_GPU)
+        capacity = {name: 0 for name in status.capacity | status.allocatable if is_gpu_resource(name, listed)}
+        capacity |= offered(status.allocatable, listed) | offered(status.capacity, listed)
         keys = (*labels, *node.metadata.annotations, *(taint.key for taint in node.spec.taints))
-        metadata = Metadata(name=node.metadata.name, labels=labels if has_gpus else {})
+        metadata = Metadata(name=node.metadata.name, labels=labels if capacity else {})
         return cls(
-            node=Node(metadata=metadata, spec=node.spec if has_gpus else NodeSpec()),
+            node=Node(metadata=metadata, spec=node.spec if capacity else NodeSpec()),
             offers=frozenset(_labelled_offer(labels, name, count) for name, count in allocatable.items()),
-            has_gpus=has_gpus,
+            has_gpus=bool(capacity),
             autoscaled=any(key.startswith(_AUTOSCALER_KEYS) for key in keys),
+            capacity=capacity,
+            agent_ready=bool(offered(status.allocatable, (names.PLUGIN_GPU,))),
         )
 
 
 def measured_offers(report: GpuNode) -> frozenset[Offer]:
-    """What a node's agent says. It can't tell MPS from time-slicing; the labels do."""
+    """Return the offers in an agent's report. MPS appears as time-slicing; the node's labels correct it."""
     return frozenset(
         Offer(
             device.resource,
@@ -83,43 +102,88 @@ def measured_offers(report: GpuNode) -> frozenset[Offer]:
 
 
 class Inventory:
-    """A snapshot of every node. With none given, nothing is known."""
+    """A snapshot of the nodes. Unless it is `complete`, an empty one means that nothing is known."""
 
-    def __init__(self, nodes: Iterable[tuple[NodeFacts, frozenset[Offer]]] = (), *, autoscaled: bool = False):
-        self._nodes_by_offer: dict[Offer, list[Node]] = {}
+    def __init__(
+        self,
+        nodes: Iterable[tuple[NodeFacts, frozenset[Offer]]] = (),
+        *,
+        autoscaled: bool = False,
+        complete: bool = False,
+    ):
+        self._nodes_by_supply: dict[Supply, list[Node]] = {}
         gpu_nodes = []
         for facts, measured in nodes:
             autoscaled |= facts.autoscaled
             if facts.has_gpus:
                 gpu_nodes.append(facts.node.metadata.labels)
-            for offer in _best_known(facts, measured):
-                self._nodes_by_offer.setdefault(offer, []).append(facts.node)
+            for supply in _supplies(facts, measured):
+                self._nodes_by_supply.setdefault(supply, []).append(facts.node)
+        self.autoscaled, self.complete, self.has_gpus = autoscaled, complete, bool(gpu_nodes)
         # An autoscaler's node templates lack these labels, so it would never add a node for the pod.
         self.selector = {} if autoscaled else _common_label(gpu_nodes)
 
-    def offers(self, policy: Policy, reaches: Callable[[Node], bool]) -> list[Offer]:
-        """Those that a pod may use, the most common first."""
-        allowed = [
-            offer
-            for offer, nodes in self._nodes_by_offer.items()
-            if policy.allows_sharing(offer.sharing)
-            and policy.allows_model(offer.model)
+    def supplies(self, policy: Policy, reaches: Callable[[Node], bool]) -> list[Supply]:
+        """Return the supplies that the policy allows, on nodes that the pod can reach."""
+        return [
+            supply
+            for supply, nodes in self._nodes_by_supply.items()
+            if policy.allows_sharing(supply.offer.sharing)
+            and policy.allows_model(supply.offer.model)
             and any(map(reaches, nodes))
         ]
-        return sorted(allowed, key=lambda offer: (-len(self._nodes_by_offer[offer]), offer.resource))
+
+    def offers(self, policy: Policy, reaches: Callable[[Node], bool], withdrawn: bool = False) -> list[Offer]:
+        """Return the present offers that a pod may use, or the withdrawn ones, the most common first."""
+        nodes: Counter[Offer] = Counter()
+        for supply in self.supplies(policy, reaches):
+            if supply.withdrawn == withdrawn:
+                nodes[supply.offer] += len(self._nodes_by_supply[supply])
+        return sorted(nodes, key=lambda offer: (-nodes[offer], offer.resource))
+
+
+def _supplies(facts: NodeFacts, measured: frozenset[Offer]) -> Iterable[Supply]:
+    for offer in _best_known(facts.offers or _withdrawn_offers(facts, measured), measured):
+        devices = facts.capacity.get(offer.resource, 0) // offer.replicas
+        listed = names.PLUGIN_GPU in facts.capacity
+        yield Supply(offer, max(devices, 1), not facts.offers, listed, facts.agent_ready)
+
+
+def _withdrawn_offers(facts: NodeFacts, measured: frozenset[Offer]) -> frozenset[Offer]:
+    """Return what a node that offers nothing will offer when its device plugin is back.
+
+    A Node lists every name that it ever had, at 0. The agent's last report, the capacity or the labels tell
+    the latest from those that were given up.
+    """
+    labels = facts.node.metadata.labels
+    listed = [name for name in facts.capacity if name != names.PLUGIN_GPU]
+    renamed = (labelled(labels, names.GPU).replicas or 1) > 1 and not any(
+        value.endswith("-SHARED") for value in labels.values()
+    )
+    latest = (
+        [offer.resource for offer in measured if offer.resource]
+        or [name for name in listed if facts.capacity[name]]
+        or [name for name in listed if labelled(labels, name).model and _is_renamed(name) == renamed]
+        or listed
+    )
+    return frozenset(_labelled_offer(labels, name, facts.capacity.get(name) or 1) for name in latest)
+
+
+def _is_renamed(resource: str) -> bool:
+    return resource.endswith(names.SHARED_SUFFIX)
 
 
 def _labelled_offer(labels: Mapping[str, str], resource: str, allocatable: int) -> Offer:
     devices = labelled(labels, resource)
     replicas = devices.replicas or allocatable // (devices.count or allocatable)
-    if resource.endswith(names.SHARED_SUFFIX):
+    if _is_renamed(resource):
         replicas = max(replicas, 2)
     return Offer(resource, devices.sharing(replicas), devices.model, devices.memory_mib, max(replicas, 1))
 
 
-def _best_known(node: NodeFacts, measured: frozenset[Offer]) -> Iterable[Offer]:
-    """The Node says which resources are on offer; NVML, where it has been read, says what they hold."""
-    for guess in node.offers:
+def _best_known(guesses: frozenset[Offer], measured: frozenset[Offer]) -> Iterable[Offer]:
+    """Yield the Node's offers, with the model and memory that NVML measured wherever it has."""
+    for guess in guesses:
         devices = [device for device in measured if device.resource == guess.resource]
         for device in devices:
             sharing = device.sharing if guess.sharing == "none" or device.sharing == "mig" else guess.sharing

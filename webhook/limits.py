@@ -15,6 +15,7 @@ from webhook.shapes import Template
 
 GPU_LIMIT = names.PREFIX + "gpu-limit"  # on a template: `CONTAINER=0.25`, in place of the limit
 SECTIONS = ("limits", "requests")
+OWN_RESOURCES = (names.MARKER, names.PLUGIN_GPU)  # what pinned pods request
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,11 +31,11 @@ class FractionalLimit:
 
     @property
     def record(self) -> str:
-        """How a template's `gpupack.io/gpu-limit` says it."""
+        """Return the value of `gpupack.io/gpu-limit` for this limit, such as `main=0.25`."""
         return f"{self.container}={self.text}"
 
     def added_to(self, own: Policy) -> Policy:
-        """The pod's own policy with this as its size, unless the two disagree."""
+        """Return the pod's own policy with this fraction as its size. Raises `Refusal` if they disagree."""
         if own.memory is not None or own.fraction not in (None, self.fraction):
             key = MEMORY if own.memory is not None else FRACTION
             raise Refusal(f"{self.resource}: {self.text} and {key} both give a size. Keep one of them")
@@ -47,10 +48,10 @@ class FractionalLimit:
 
 
 def gpu_amounts(container: Container, patterns: tuple[str, ...]) -> dict[str, Fraction]:
-    """The GPU resources that a container lists, those at zero and the marker included."""
+    """Return a container's GPU resources and their amounts, with zeros and gpupack's own resources."""
     resources, amounts = container.resources, {}
     for name in {**resources.limits, **resources.requests}:
-        if name != names.MARKER and not is_gpu_resource(name, patterns):
+        if name not in OWN_RESOURCES and not is_gpu_resource(name, patterns):
             continue
         limit = parse_quantity(resources.limits.get(name, "0"))
         request = parse_quantity(resources.requests.get(name, "0"))
@@ -63,7 +64,7 @@ def gpu_amounts(container: Container, patterns: tuple[str, ...]) -> dict[str, Fr
 
 
 def fractional_limit(pod: Template, patterns: tuple[str, ...]) -> FractionalLimit | None:
-    """The part of a GPU that the resources ask for, as it was typed or as a template recorded it."""
+    """Return the part of a GPU that the resources ask for, as typed or as recorded in a template."""
     listed = [
         FractionalLimit(path, container.name, resource, amount)
         for path, container in pod.containers()
@@ -77,7 +78,7 @@ def fractional_limit(pod: Template, patterns: tuple[str, ...]) -> FractionalLimi
         return None
 
     what = f"container {limit.container!r} asks for {limit.resource}: {limit.text}"
-    if limit.resource.startswith(names.MIG_PREFIX) or limit.resource == names.MARKER:
+    if limit.resource.startswith(names.MIG_PREFIX) or limit.resource in OWN_RESOURCES:
         raise Refusal(f"{what}, which can't be divided. Ask for 1, and give the size in {MEMORY}")
     if not Fraction(1, 10_000) <= limit.fraction < 1:
         raise Refusal(f"{what}. Ask for a whole number of GPUs, or for a part of one, such as 0.25")
@@ -90,7 +91,10 @@ def fractional_limit(pod: Template, patterns: tuple[str, ...]) -> FractionalLimi
 
 
 def _recorded(pod: Template, zeros: list[FractionalLimit]) -> FractionalLimit | None:
-    """A record counts only beside the zero that was left with it, and so ends with the user's own line."""
+    """Return the fraction in `gpupack.io/gpu-limit`, if its container still lists the resource at zero.
+
+    So removing the resource from the manifest takes the GPU away, though the annotation stays.
+    """
     annotations = pod.metadata.annotations
     name, _, text = annotations.get(GPU_LIMIT, "").partition("=")
     divisible = (zero for zero in zeros if not zero.resource.startswith(names.MIG_PREFIX))

@@ -24,6 +24,7 @@ _PLURALS = {
     ("apps/v1", "Deployment"): "deployments",
     ("apps/v1", "StatefulSet"): "statefulsets",
     ("apps/v1", "DaemonSet"): "daemonsets",
+    ("v1", "ReplicationController"): "replicationcontrollers",
     ("batch/v1", "Job"): "jobs",
     ("batch/v1", "CronJob"): "cronjobs",
 }
@@ -38,7 +39,7 @@ class Owners:
         self._last_read: OrderedDict[str, Metadata] = OrderedDict()  # by path; for when a read fails
 
     async def workload(self, pod: Metadata, namespace: str, deadline: float) -> tuple[list[Layer], list[str]]:
-        """The layers, the strongest first, and a warning if the chain of owners couldn't be followed."""
+        """Return the layers of a pod's owners, the strongest first, and a warning if one can't be read."""
         layers: list[Layer] = []
         owner = pod.controller
         while owner is not None and owner.name and (owner.api_version, owner.kind) in _PLURALS:
@@ -52,20 +53,21 @@ class Owners:
             if parent is not None and parent.kind != _PARENTS.get(owner.kind):
                 parent = None
             # A ReplicaSet has copies of its Deployment's annotations, and keeps those that were removed.
-            if owner.kind != "ReplicaSet":
+            if owner.kind != "ReplicaSet" or parent is None:
                 layers.append(Layer(f"{owner.kind} {owner.name}", found.annotations))
             owner = parent
         return layers, []
 
     async def namespace(self, name: str, deadline: float) -> Mapping[str, str]:
-        """For a namespace so new that the watch hasn't brought it yet. Raises ApiError."""
+        """Return the annotations of a namespace that the watch hasn't brought yet. Raises ApiError."""
         found = await self._read("Namespace", Namespace.path(quote(name, safe="")), deadline)
         return found.annotations if found else {}
 
     async def _owner(self, owner: OwnerReference, namespace: str, deadline: float) -> Metadata | None:
         plural = _PLURALS[owner.api_version, owner.kind]
         # The API server validates the pod only after us, so the name may be anything.
-        path = f"/apis/{owner.api_version}/namespaces/{quote(namespace, safe='')}/{plural}/"
+        root = "apis" if "/" in owner.api_version else "api"
+        path = f"/{root}/{owner.api_version}/namespaces/{quote(namespace, safe='')}/{plural}/"
         path += quote(owner.name, safe="")
         known = self._last_read.get(path)
         if known is not None and known.uid != owner.uid:

@@ -7,13 +7,21 @@ from cluster.objects import Json
 
 Path = tuple[str | int, ...]
 
+_MOST_WARNINGS = 20  # about one object
+_LONGEST_MESSAGE = 1000  # characters; a message may quote any part of the object
+
 
 class Malformed(GpupackError):
     """An object that no API server would send."""
 
 
+def shortened(message: str) -> str:
+    """Return a warning or a refusal, cut to the longest that is sent."""
+    return message if len(message) <= _LONGEST_MESSAGE else message[: _LONGEST_MESSAGE - 3] + "..."
+
+
 def lookup(tree: Any, path: Path, expected: type = object) -> Any:
-    """The value there, or None."""
+    """Return the value at `path`, or None. Raises `Malformed` if it isn't of the expected type."""
     for depth, step in enumerate(path):
         if tree is None:
             return None
@@ -29,9 +37,10 @@ def lookup(tree: Any, path: Path, expected: type = object) -> Any:
 
 
 class Patch:
-    """Each edit is made on `result` too, so the next operation is sure to apply after it.
+    """The operations of a JSON Patch, with the patched object, the reasons and the warnings.
 
-    That matters: a patch that doesn't apply fails the request whatever the webhook's failure policy.
+    Each edit is made on `result` too, so the next operation is sure to apply after it. A patch that doesn't
+    apply fails the request whatever the webhook's failure policy.
     An edit that changes nothing adds no operation, and the original object is never modified.
     """
 
@@ -69,6 +78,7 @@ class Patch:
         self.result = _with(self.result, path[:-1], parent)
 
     def warn(self, text: str) -> None:
+        text = shortened(text) if len(self.warnings) < _MOST_WARNINGS else "further warnings are left out"
         if text not in self.warnings:
             self.warnings.append(text)
 
@@ -87,7 +97,7 @@ def _pointer(path: Path) -> str:
 
 
 def _with(tree: Any, path: Path, value: Any) -> Any:
-    """`tree` with one value replaced. Only the way down to it is copied."""
+    """Return `tree` with one value replaced. Only the way down to it is copied."""
     if not path:
         return value
     step, copy = path[0], tree.copy()

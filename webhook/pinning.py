@@ -1,9 +1,10 @@
-"""How a pinned pod gets its card: bind writes an annotation, and one container reads it as a variable."""
+"""Pinning with `env` or `cdi`: bind writes an annotation, and one container reads it as a variable."""
 
 from cluster import names
 from cluster.names import DEFAULT_SCHEDULER
 from cluster.objects import Json
 from cluster.settings import Settings
+from webhook import steering
 from webhook.context import Refusal
 from webhook.patch import Patch, Path
 from webhook.shapes import ContainerWithEnv, Template
@@ -20,6 +21,7 @@ _NO_CARD: Json = {"name": VARIABLE, "value": "void"}
 
 
 def pin(patch: Patch, pod: Template, chosen: Path, settings: Settings) -> None:
+    """Make the chosen container's variable read the card that bind writes, and void the others'."""
     otherwise = f"or ask for a replica with {names.GPU}: 1"
     if pod.spec.node_name:
         raise Refusal(
@@ -31,6 +33,8 @@ def pin(patch: Patch, pod: Template, chosen: Path, settings: Settings) -> None:
             f"only {settings.scheduler_name} can give a pinned fraction its card, and this pod names "
             f"{pod.spec.scheduler_name}. Remove spec.schedulerName, {otherwise}"
         )
+    if why := steering.bypass(pod.spec, settings):
+        raise Refusal(f"this pod can't have a pinned fraction, as {why}. Ask for {names.GPU}: 1")
     for path, container in pod.containers():
         if path == chosen:
             why = f"give container {container.name} the card that the scheduler chooses"
@@ -40,11 +44,28 @@ def pin(patch: Patch, pod: Template, chosen: Path, settings: Settings) -> None:
 
 
 def unpin(patch: Patch, pod: Template) -> None:
-    """In a copy of a pinned pod, the variable would be empty, and hide the device plugin's card."""
+    """Remove the variable from a copy of a pinned pod. It would be empty, and hide the plugin's card."""
     for path, container in pod.containers():
         for index in reversed(_definitions(container)):
             if _reads_card(patch, (*path, "env", index)):
                 patch.remove((*path, "env", index), f"let the device plugin set {VARIABLE}")
+
+
+def remove_variable(patch: Patch, path: Path, why: str) -> bool:
+    """Remove a container's own definitions of the variable, and return whether it had any."""
+    env = patch.get((*path, "env")) or []
+    found = [index for index, entry in enumerate(env) if defines_the_variable(entry)]
+    for index in reversed(found):
+        patch.remove((*path, "env", index), why)
+    return bool(found)
+
+
+def pinned_container(patch: Patch, pod: Template) -> str | None:
+    """Return the name of the container that already reads the card, in a pod that was pinned before."""
+    for path, container in pod.containers():
+        if any(_reads_card(patch, (*path, "env", index)) for index in _definitions(container)):
+            return container.name
+    return None
 
 
 def defines_the_variable(entry: object) -> bool:

@@ -8,18 +8,22 @@ from dataclasses import replace
 
 from cluster import names
 from cluster.objects import Json, Metadata
-from cluster.policy import FRACTION, MEMORY, Policy
-from cluster.request import GpuRequest, gpu_request, is_gpu_resource
+from cluster.policy import FRACTION, Policy
+from cluster.quantity import parse_quantity
+from cluster.request import amount, gpu_request, is_gpu_resource
 from cluster.settings import Settings
-from webhook import fraction, pinning, precedence, steering
+from webhook import _ineffective, _plugin_pinning, _resources, precedence, steering
+from webhook._demand import Demand, requested
+from webhook._foreign import detect
+from webhook._foreign.translate import Translated, translate
 from webhook.context import Context, Refusal
-from webhook.limits import GPU_LIMIT, SECTIONS, FractionalLimit, fractional_limit, gpu_amounts
+from webhook.limits import GPU_LIMIT, OWN_RESOURCES, SECTIONS, FractionalLimit, fractional_limit
 from webhook.patch import Patch, lookup
 from webhook.shapes import ANNOTATIONS, Template, read
 
 
 def admit_pod(raw: Json, context: Context) -> Patch:
-    """Raises `Refusal` or `PolicyError`."""
+    """Return the patch for a new pod. Raises `Refusal` or `PolicyError`."""
     patch, pod, settings = Patch(raw), read(Template, raw), context.settings
     annotations = pod.metadata.annotations
     if context.namespace == settings.namespace and names.HOLDER_LABEL in pod.metadata.labels:
@@ -27,65 +31,111 @@ def admit_pod(raw: Json, context: Context) -> Patch:
 
     _strip_own_annotations(patch)
     inherited = precedence.inherited(patch, context)
-    ignored = precedence.is_ignored(annotations, inherited)
-    limit = None if ignored else fractional_limit(pod, settings.resource_names)
-    request = gpu_request(pod.spec, settings.resource_names)
-    wants_gpu = bool(request or limit or precedence.names_a_size(annotations))
-    if not ignored:
-        precedence.warn_of_slips(patch, pod, context)
-
-    if wants_gpu and not ignored:
-        _admit_gpu_pod(patch, pod, request, limit, inherited, context)
+    if precedence.is_ignored(annotations, inherited):
+        _admit_ignored_pod(patch, pod, context)
         return patch
-    patch.remove((*ANNOTATIONS, names.ADMITTED), f"remove {names.ADMITTED}, which only gpupack may write")
-    if not ignored:
-        patch.remove((*ANNOTATIONS, GPU_LIMIT), "forget a fraction that is no longer asked for")
-        precedence.read_leniently(patch, annotations, "on a pod without a GPU")
-    elif wants_gpu or GPU_LIMIT in annotations:
-        _inherit(patch, Policy(ignore=True), context)  # or it would look as if it had missed the webhook
+
+    limit = fractional_limit(pod, settings.resource_names)
+    precedence.warn_of_slips(patch, pod, context)
+    provider, translated = detect.other_provider(pod, settings), None
+    if settings.translate and not provider:
+        own = precedence.parse(annotations, lenient=True)
+        translated = translate(patch, pod, limit.added_to(own) if limit else own, inherited, context)
+        pod = read(Template, patch.result) if translated else pod
+
+    has_size = precedence.names_a_size(pod.metadata.annotations)
+    if not (limit or has_size or (translated and translated.demand) or requested(pod, settings)):
+        _admit_cpu_pod(patch, pod)
+    elif provider:
+        _admit_foreign_pod(patch, pod, provider, limit, context)
+    else:
+        _admit_gpu_pod(patch, pod, limit, translated, inherited, context)
     return patch
 
 
 def may_inherit(raw: Json, metadata: Metadata, settings: Settings) -> bool:
-    """False for a pod whose admission can't depend on its workload, its namespace or the nodes."""
+    """Return False for a pod whose admission can't depend on its workload, its namespace or the nodes."""
     if precedence.names_a_size(metadata.annotations) or GPU_LIMIT in metadata.annotations:
         return True
     # On the JSON itself: this runs before every admission, and decoding the pod twice would show.
     return any(
-        amount != "0" and (name == names.MARKER or is_gpu_resource(name, settings.resource_names))
+        quantity != "0" and (name in OWN_RESOURCES or is_gpu_resource(name, settings.resource_names))
         for group in ("containers", "initContainers")
         for index, _ in enumerate(lookup(raw, ("spec", group), list) or ())
         for section in SECTIONS
-        for name, amount in (lookup(raw, ("spec", group, index, "resources", section), dict) or {}).items()
-    )
+        for name, quantity in (lookup(raw, ("spec", group, index, "resources", section), dict) or {}).items()
+    ) or (bool(settings.translate) and detect.asks_translated_system(read(Template, raw), settings))
+
+
+def _admit_ignored_pod(patch: Patch, pod: Template, context: Context) -> None:
+    annotations, settings = pod.metadata.annotations, context.settings
+    if any(parse_quantity(amount(container, names.PLUGIN_GPU)) for _, container in pod.containers()):
+        raise Refusal(f"a pod that gpupack ignores can't request {names.PLUGIN_GPU}. Ask for {names.GPU}")
+    _forget(patch, names.ADMITTED, names.REQUESTED)
+    own = precedence.parse(annotations, lenient=True)
+    if own.ignore is None:
+        source = precedence.source_of(names.PREFIX + "ignore", context)
+        _ineffective.warn_of_all(patch, own, f"{source} has {names.PREFIX}ignore")
+    has_size = precedence.names_a_size(annotations) or GPU_LIMIT in annotations
+    if (
+        has_size
+        or gpu_request(pod.spec, settings.resource_names)
+        or detect.asks_translated_system(pod, settings)
+    ):
+        _inherit(patch, Policy(ignore=True), context)  # or it would look as if it had missed the webhook
+
+
+def _admit_cpu_pod(patch: Patch, pod: Template) -> None:
+    _forget(patch, names.ADMITTED, names.REQUESTED)
+    patch.remove((*ANNOTATIONS, GPU_LIMIT), "forget a fraction that is no longer asked for")
+    own = precedence.read_leniently(patch, pod.metadata.annotations, "on a pod without a GPU")
+    _ineffective.warn_of_all(patch, own, "the pod asks for no GPU and has no size")
+
+
+def _admit_foreign_pod(
+    patch: Patch, pod: Template, provider: str, limit: FractionalLimit | None, context: Context
+) -> None:
+    """Admit a pod that gets its GPU from another system. It needs only to tolerate the GPU nodes' taint."""
+    if limit or any(name in OWN_RESOURCES for name in requested(pod, context.settings)):
+        raise Refusal(
+            f"gpupack can't provide a part of a GPU here, as {provider}. Ask only one system for it"
+        )
+    _forget(patch, names.REQUESTED)
+    _ineffective.warn_of_all(patch, precedence.parse(pod.metadata.annotations), provider)
+    steering.tolerate(patch, pod.spec, context)
+    patch.set((*ANNOTATIONS, names.ADMITTED), "true", "mark it as admitted")
 
 
 def _admit_gpu_pod(
     patch: Patch,
     pod: Template,
-    request: GpuRequest,
     limit: FractionalLimit | None,
+    translated: Translated | None,
     inherited: Policy,
     context: Context,
 ) -> None:
+    settings = context.settings
+    demand = translated.demand if translated else None
     own = precedence.parse(pod.metadata.annotations)
     if limit is not None:
-        if own.fraction is None:
-            why = f"take {limit.resource}: {limit.text} as the pod's size"
-            patch.set((*ANNOTATIONS, FRACTION), limit.text, why)
-        if (limit.fraction * 1000).denominator != 1:  # only a manifest that no API server has read yet
-            patch.warn(f"the API server will round {limit.resource}: {limit.text} up to thousandths")
-        own = limit.added_to(own)
-    if inherited.container and (request or limit):  # the resources already say which container has the GPU
+        own = _take_limit(patch, own, limit)
+    if inherited.container and (limit or demand or requested(pod, settings)):  # these name the container
         inherited = replace(inherited, container=None)
     policy = own.over(inherited)
     _inherit(patch, policy, context)
+    if settings.memory_limit == "auto":
+        _plugin_pinning.refuse_limit_variables(pod)
 
-    if request.pinned and request.claims:
-        raise Refusal(f"{names.MARKER} stands for a fraction, and can't go with {request.claims[0].resource}")
-    pinned = (limit is not None or not request.claims) and _give_fraction(patch, pod, policy, limit, context)
-    if not pinned:
-        pinning.unpin(patch, pod)
+    if limit is not None:
+        named = limit.resource.endswith(names.SHARED_SUFFIX)
+        demand = Demand({limit.path: 1}, limit.resource if named else names.ANY_RESOURCE)
+    elif demand is None:
+        demand = _resources.read_demand(patch, pod, policy, context)
+    pinned, obstacle = _resources.provide(patch, pod, demand, policy, context)
+    expects_cap = settings.memory_limit == "auto" or (translated is not None and translated.capped)
+    if policy.sized and expects_cap:
+        _ineffective.warn_of_cap(patch, policy, obstacle, context)
+    _ineffective.warn_of_bypass(patch, pod, policy, context)
 
     steering.tolerate(patch, pod.spec, context)
     steering.select(patch, pod.spec, context)
@@ -94,43 +144,36 @@ def _admit_gpu_pod(
     patch.set((*ANNOTATIONS, names.ADMITTED), "true", "mark it as admitted")
 
 
+def _take_limit(patch: Patch, own: Policy, limit: FractionalLimit) -> Policy:
+    """Write a fractional limit as the pod's size, and return its own policy with that size."""
+    if own.fraction is None:
+        patch.set(
+            (*ANNOTATIONS, FRACTION), limit.text, f"take {limit.resource}: {limit.text} as the pod's size"
+        )
+    if (limit.fraction * 1000).denominator != 1:  # only a manifest that no API server has read yet
+        patch.warn(f"the API server will round {limit.resource}: {limit.text} up to thousandths")
+    return limit.added_to(own)
+
+
 def _inherit(patch: Patch, policy: Policy, context: Context) -> None:
-    """The pod's own values stay as typed: the next `kubectl apply` would only put them back."""
+    """Write the policy's keys that the pod lacks.
+
+    Its own values stay as typed: the next `kubectl apply` would only put them back.
+    """
     for key, value in policy.annotations().items():
         if patch.get((*ANNOTATIONS, key)) is None:
             why = f"take {key}: {value} from {precedence.source_of(key, context)}"
             patch.set((*ANNOTATIONS, key), value, why)
 
 
-def _give_fraction(
-    patch: Patch, pod: Template, policy: Policy, limit: FractionalLimit | None, context: Context
-) -> bool:
-    """Returns whether the pod is pinned."""
-    settings = context.settings
-    if not policy.sized:
-        raise Refusal(
-            f"the pod requests {names.MARKER} but has no size. Add {MEMORY} or {FRACTION}; "
-            "for a copy made by kubectl debug, pass --keep-annotations"
-        )
-    marked = (c.name for _, c in pod.containers() if gpu_amounts(c, ()).get(names.MARKER))
-    chosen, name = fraction.choose_container(
-        pod, limit.container if limit else policy.container or next(marked, None)
-    )
-    if limit is not None and limit.resource.endswith(names.SHARED_SUFFIX):
-        resource = limit.resource
-    else:
-        resource = fraction.choose_resource(policy, pod.spec, context)
-    why = f"request {resource}: 1 in container {name}, for a share of one GPU"
-    fraction.request_one(patch, pod, chosen, resource, settings, why)
-    if resource == names.MARKER:
-        pinning.pin(patch, pod, chosen, settings)
-    return resource == names.MARKER
+def _forget(patch: Patch, *keys: str) -> None:
+    for key in keys:
+        patch.remove((*ANNOTATIONS, key), f"remove {key}, which only gpupack may write")
 
 
 def _strip_own_annotations(patch: Patch) -> None:
-    for key in names.OWN_ANNOTATIONS:
-        if key != names.ADMITTED:
-            patch.remove((*ANNOTATIONS, key), f"remove {key}, which only gpupack may write")
+    """Remove what gpupack wrote about another pod. The two keys that admission writes are checked later."""
+    _forget(patch, *(key for key in names.OWN_ANNOTATIONS if key not in (names.ADMITTED, names.REQUESTED)))
     if patch.get((*ANNOTATIONS, names.ADMITTED)) is None:
         return
     # The API server lists what the client sent in managedFields before it calls us. That is how the guard

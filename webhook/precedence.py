@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
+from itertools import islice
 
 from cluster import names
 from cluster.policy import FRACTION, MEMORY, POLICY_KEYS, Policy, PolicyError, misspelt_keys
@@ -11,10 +12,12 @@ from webhook.patch import Patch
 from webhook.shapes import Template
 
 _LONGEST_REMEMBERED = 256  # characters; an annotation can have 256 KiB
+_MOST_SPELL_CHECKED = 256  # annotations of one object
+_MOST_TYPOS = 5  # reported for one object, so that they don't crowd out other warnings
 
 
 def names_a_size(annotations: Mapping[str, str]) -> bool:
-    """Whether there is a size, readable or not."""
+    """Return whether the annotations have a size key, whether or not its value is valid."""
     return MEMORY in annotations or FRACTION in annotations
 
 
@@ -23,7 +26,7 @@ def ours(annotations: Mapping[str, str]) -> dict[str, str]:
 
 
 def parse(annotations: Mapping[str, str], *, lenient: bool = False) -> Policy:
-    """`Policy.parse`, remembered: a workload's pods and a namespace's all say the same."""
+    """Return `Policy.parse`'s result, cached, as the pods of a workload or a namespace repeat it."""
     said = tuple((key, annotations[key]) for key in POLICY_KEYS if key in annotations)
     if any(len(value) > _LONGEST_REMEMBERED for _, value in said):
         return Policy.parse(annotations, lenient=lenient)
@@ -36,7 +39,7 @@ def _parse(said: tuple[tuple[str, str], ...], lenient: bool) -> Policy:
 
 
 def layers(context: Context) -> list[Layer]:
-    """Those that say anything, the strongest first."""
+    """Return the layers that have a policy key, the strongest first and the settings' defaults last."""
     defaults = {names.PREFIX + key: value for key, value in context.settings.defaults.items()}
     every = (*context.layers, Layer("the settings", defaults))
     return [layer for layer in every if not layer.annotations.keys().isdisjoint(POLICY_KEYS)]
@@ -48,7 +51,10 @@ def is_ignored(annotations: Mapping[str, str], from_above: Policy) -> bool:
 
 
 def inherited(patch: Patch, context: Context) -> Policy:
-    """A mistake up there is passed over with a warning: it isn't this pod's, and would stop many."""
+    """Return the policy of the pod's workload, namespace and settings.
+
+    A bad value there is skipped with a warning: it isn't this pod's mistake, and would stop many pods.
+    """
     policy = Policy()
     for layer in layers(context):
         policy = policy.over(read_leniently(patch, layer.annotations, f"on {layer.source}"))
@@ -64,7 +70,7 @@ def read_leniently(patch: Patch, annotations: Mapping[str, str], where: str) -> 
 
 
 def source_of(key: str, context: Context) -> str:
-    """Where an inherited key came from."""
+    """Return the name of the layer from which a key is inherited."""
     for layer in layers(context):
         if key in parse(layer.annotations, lenient=True).annotations():
             return layer.source
@@ -72,7 +78,7 @@ def source_of(key: str, context: Context) -> str:
 
 
 def warn_of_slips(patch: Patch, pod: Template, context: Context) -> None:
-    """Of policy that has no effect, being misspelt or in the wrong place."""
+    """Warn of policy keys that are misspelt, or written as labels or resources."""
     warn_of_typos(patch, pod.metadata.annotations)
     for layer in context.layers:
         warn_of_typos(patch, layer.annotations, f"on {layer.source}: ")
@@ -83,10 +89,11 @@ def warn_of_slips(patch: Patch, pod: Template, context: Context) -> None:
 
 
 def warn_of_typos(patch: Patch, annotations: Mapping[str, str], where: str = "") -> None:
-    for key in annotations:
-        # The longest valid key has 317 characters, and the API server refuses the rest after us.
-        if len(key) <= 317 and (warning := _typo(key)):
-            patch.warn(where + warning)
+    """Warn of annotations that look like ours but aren't."""
+    # The longest valid key has 317 characters, and the API server refuses the rest after us.
+    keys = (key for key in islice(annotations, _MOST_SPELL_CHECKED) if len(key) <= 317)
+    for warning in islice(filter(None, map(_typo, keys)), _MOST_TYPOS):
+        patch.warn(where + warning)
 
 
 @lru_cache(maxsize=4096)  # fuzzy matching costs more than all the rest of an admission

@@ -15,12 +15,13 @@ from cluster.gpunode import GpuNode
 from cluster.objects import Json, Namespace, Node
 from cluster.settings import Settings
 from webhook import precedence
+from webhook._foreign import detect
 from webhook.context import Context, Layer
 from webhook.fraction import NotOffered
 from webhook.inventory import Inventory, NodeFacts, measured_offers
-from webhook.patch import Malformed, Patch
+from webhook.patch import Malformed, Patch, lookup, shortened
 from webhook.review import POD, AdmissionRequest, decide, group_and_kind
-from webhook.shapes import read
+from webhook.shapes import Template, read
 from webhook.workload import TEMPLATES, first_pod
 
 
@@ -33,7 +34,7 @@ class Preview:
 
 
 def preview(manifests: Sequence[Json], settings: Settings, namespace: str) -> list[Preview]:
-    """One for each manifest but the nodes. The scheduler is taken to be running."""
+    """Return a preview for each manifest but the nodes. The scheduler is taken to be running."""
     nodes, measured, layers = {}, {}, {}
     for manifest in manifests:
         with _naming(manifest):
@@ -80,6 +81,10 @@ def _preview(manifest: Json, context: Context, *, knows_nodes: bool) -> Preview:
         result.patch.warn(f"put the value of {key} in quotes: the API server takes only text there")
 
     refusal = decision.refusal
+    if refusal is None:
+        written = read(Template, lookup(quoted, TEMPLATES.get(kind, ())) or {})
+        for note in detect.notes(written, context.settings):
+            result.patch.warn(note)
     if refusal is None and kind in TEMPLATES:
         try:
             pod = first_pod(result.patch.result, kind[1], TEMPLATES[kind], context)
@@ -92,11 +97,11 @@ def _preview(manifest: Json, context: Context, *, knows_nodes: bool) -> Preview:
             "kubectl get nodes,gpunodes -o yaml"
         )
         return result
-    return replace(result, error=str(refusal or ""))
+    return replace(result, error=shortened(str(refusal or "")))
 
 
 def _namespace(manifest: Json) -> Preview:
-    """The webhook never sees one, so otherwise only its first GPU pod would show a mistake."""
+    """Check a Namespace's policy. The webhook never sees one, so only its first GPU pod shows a mistake."""
     result = Preview(_title(manifest), Patch(manifest))
     annotations = read(Namespace, _as_text(manifest, [])).metadata.annotations
     precedence.read_leniently(result.patch, annotations, "for its pods")
@@ -105,7 +110,7 @@ def _namespace(manifest: Json) -> Preview:
 
 
 def _not_reviewed(manifest: Json) -> Preview:
-    """It may be a misspelt kind, and then "unchanged" alone would pass for a clean bill of health."""
+    """Warn if an object of another kind has containers. "Unchanged" alone would suggest it was checked."""
     result = Preview(_title(manifest), Patch(manifest))
     if _has_containers(manifest):
         kinds = ", ".join(kind for _, kind in (POD, *TEMPLATES))
@@ -123,7 +128,7 @@ def _has_containers(tree: Any) -> bool:
 
 
 def _as_text(tree: Any, unquoted: list[str]) -> Any:
-    """A copy with the annotations' values as text, and the keys of those that weren't in `unquoted`."""
+    """Return a copy with every annotation's value as text. Adds the keys of the others to `unquoted`."""
     if not isinstance(tree, dict):
         return tree
     copy = {key: _as_text(value, unquoted) for key, value in tree.items()}

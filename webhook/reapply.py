@@ -9,49 +9,92 @@ from cluster.names import DEFAULT_SCHEDULER
 from cluster.objects import Container, Json
 from cluster.policy import Policy
 from cluster.quantity import parse_quantity
-from cluster.request import gpu_request, is_gpu_resource
+from cluster.request import is_gpu_resource
 from cluster.settings import Settings
+from webhook._demand import requested
+from webhook._foreign import detect
+from webhook._foreign.translate import remove_resources
 from webhook.context import Refusal
 from webhook.inventory import WELL_KNOWN_LABELS
-from webhook.limits import SECTIONS
+from webhook.limits import OWN_RESOURCES, SECTIONS
 from webhook.patch import Patch, Path
 from webhook.pinning import defines_the_variable
 from webhook.shapes import Template, read
 from webhook.steering import as_json
 
+_FIXED = "a pod's GPU size can't change. Delete the pod and create it again"
 _WHY = "keep what admission gave the pod"
 
 
 def readmit_pod(raw: Json, stored: Json, settings: Settings) -> Patch:
+    """Return the patch that restores what admission changed, in an update of the stored pod."""
     patch, before = Patch(raw), Patch(stored)
     new, old = read(Template, raw), read(Template, stored)
     if names.ADMITTED not in old.metadata.annotations:
         return patch
 
-    if (new.spec.scheduler_name, old.spec.scheduler_name) == (DEFAULT_SCHEDULER, settings.scheduler_name):
-        patch.set(("spec", "schedulerName"), settings.scheduler_name, _WHY)
+    replaced = (DEFAULT_SCHEDULER, *(system.scheduler for system in detect.translated(settings)))
+    ours = (DEFAULT_SCHEDULER, settings.scheduler_name)
+    if new.spec.scheduler_name in replaced and old.spec.scheduler_name in ours:
+        patch.set(("spec", "schedulerName"), old.spec.scheduler_name, _WHY)
 
     # A client replaces these two whole, so its own entries push ours out.
     tolerations: Path = ("spec", "tolerations")
-    for ours in map(as_json, settings.tolerations):
-        if ours in (before.get(tolerations) or ()) and ours not in (patch.get(tolerations) or ()):
-            patch.append(tolerations, ours, _WHY)
+    for added in map(as_json, settings.tolerations):
+        if added in (before.get(tolerations) or ()) and added not in (patch.get(tolerations) or ()):
+            patch.append(tolerations, added, _WHY)
     for key in WELL_KNOWN_LABELS if settings.selector == "auto" else settings.selector:
         if key in old.spec.node_selector and key not in new.spec.node_selector:
             patch.set(("spec", "nodeSelector", key), old.spec.node_selector[key], _WHY)
 
     size = Policy.parse(old.metadata.annotations, lenient=True)
-    pinned = gpu_request(old.spec, ()).pinned
+    pinned = any(name in OWN_RESOURCES for name in requested(old, settings))
+    translated = _keep_translation(patch, new, old, size, settings)
+    if translated or names.REQUESTED in old.metadata.annotations:
+        _keep_resource_name(patch, new, old, settings)
     old_containers = dict(old.containers())
     for path, container in new.containers():
         if (was := old_containers.get(path)) is None or was.name != container.name:
             continue
-        if size.sized:
+        if size.sized or pinned:
             _keep_resources(patch, path, container, was, size, settings)
         env = (*path, "env")
         if pinned and _other_variables(patch.get(env)) == _other_variables(before.get(env)):
             patch.set(env, before.get(env), _WHY)
     return patch
+
+
+def _keep_translation(patch: Patch, new: Template, old: Template, size: Policy, settings: Settings) -> bool:
+    """Remove another system's resources again, and return whether the update is written for that system."""
+    found = False
+    for system in detect.translated(settings):
+        if any(key in system.resources for key in system.requests(old)):
+            continue  # it was admitted before the setting was turned on
+        if any(key in system.resources for key in system.requests(new)):
+            asked = system.translate(new)
+            resized = (asked.policy.memory, asked.policy.fraction) != (size.memory, size.fraction)
+            if asked.policy.sized and resized and not asked.exclusive:
+                raise Refusal(_FIXED)
+        if system.requests(new) or system.hints(new) or new.spec.scheduler_name == system.scheduler:
+            remove_resources(patch, new, system)
+            found = True
+    return found
+
+
+def _keep_resource_name(patch: Patch, new: Template, old: Template, settings: Settings) -> None:
+    """Remove the whole GPUs that admission put under another name, if the manifest still asks for as many."""
+    held = requested(old, settings)
+    counts = {path: count for each in held.values() for path, count in each.items()}
+    recorded = old.metadata.annotations.get(names.REQUESTED, names.ANY_RESOURCE)
+    name = names.GPU if recorded == names.ANY_RESOURCE else recorded
+    asked = requested(new, settings).get(name, {})
+    same = asked.keys() <= counts.keys() and max(asked.values(), default=0) == max(counts.values(), default=0)
+    if name in held or not same:
+        return
+    for path in asked:
+        for section in SECTIONS:
+            if parse_quantity(patch.get((*path, "resources", section, name)) or 0) >= 1:
+                patch.remove((*path, "resources", section, name), _WHY)
 
 
 def _keep_resources(
@@ -66,7 +109,7 @@ def _keep_resources(
             if amount >= 1:  # a real change, which the API server refuses in its own words
                 continue
             if amount and amount != size.fraction:
-                raise Refusal("a pod's GPU size can't change. Delete the pod and create it again")
+                raise Refusal(_FIXED)
             if name in stored:
                 patch.set((*path, "resources", section, name), stored[name], _WHY)
             else:

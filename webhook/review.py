@@ -9,7 +9,7 @@ import orjson
 from cluster.objects import Json, Model
 from cluster.policy import PolicyError
 from webhook.context import Context, Refusal
-from webhook.patch import Malformed, Patch
+from webhook.patch import Malformed, Patch, shortened
 from webhook.pod import admit_pod
 from webhook.reapply import readmit_pod
 from webhook.workload import TEMPLATES, admit_workload
@@ -41,7 +41,7 @@ class AdmissionRequest(Model):
 
     @property
     def concerns_us(self) -> bool:
-        """A webhook configuration that sends more than ours does must do no harm."""
+        """Return whether this creates or updates a pod or a workload. Anything else is admitted unchanged."""
         known = self.group_and_kind == POD or self.group_and_kind in TEMPLATES
         return known and not self.sub_resource and self.operation in ("CREATE", "UPDATE")
 
@@ -72,11 +72,11 @@ class Decision:
                 response["patchType"] = "JSONPatch"
                 response["patch"] = base64.b64encode(orjson.dumps(self.patch.operations)).decode()
             case "refused":
-                response["status"] = {"code": 400, "message": str(self.refusal)}
+                response["status"] = {"code": 400, "message": shortened(str(self.refusal))}
             case "would_patch":
                 warnings += [f"gpupack, in audit mode, would {reason}" for reason in self.patch.reasons]
             case "would_refuse":
-                warnings.append(f"gpupack, in audit mode, would refuse this: {self.refusal}")
+                warnings.append(shortened(f"gpupack, in audit mode, would refuse this: {self.refusal}"))
         if warnings:
             response["warnings"] = warnings
         return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
@@ -87,7 +87,7 @@ def group_and_kind(raw: Json) -> tuple[str, str]:
 
 
 def decide(request: AdmissionRequest, context: Context) -> Decision:
-    """Raises `Malformed` for an object that no API server would send."""
+    """Return the patch or the refusal. Raises `Malformed` for an object that no API server would send."""
     audit = context.settings.mode == "audit"
     try:
         patch = _admit(request, context)

@@ -81,6 +81,6 @@ class Webhook:
 
 
 def _patience(query: bytes) -> float:
-    """The API server says how long it will wait, as `?timeout=5s`. Look-ups get half of that at most."""
+    """Return the seconds allowed for look-ups: at most half of the API server's `?timeout=5s`."""
     timeout = re.search(rb"\btimeout=(\d{1,3})s", query)
     return min(int(timeout[1]) / 2, LONGEST_LOOKUP_SECONDS) if timeout else LONGEST_LOOKUP_SECONDS

@@ -37,6 +37,10 @@ class Spec(PodSpec, Constraints):
     containers: list[ContainerWithEnv] = Field(default_factory=list)  # type: ignore[assignment]
     init_containers: list[ContainerWithEnv] = Field(default_factory=list)  # type: ignore[assignment]
     runtime_class_name: str = ""
+    resource_claims: list[Json] = Field(default_factory=list)
+    # Either makes the pod one of a gang: the first in Kubernetes 1.35, the second from 1.36.
+    workload_ref: Json | None = None
+    scheduling_group: Json | None = None
 
 
 class Template(Model):
@@ -44,7 +48,7 @@ class Template(Model):
     spec: Spec = Field(default_factory=Spec)
 
     def containers(self) -> Iterator[tuple[Path, ContainerWithEnv]]:
-        """Every container and where it is, the pod's first container first."""
+        """Yield each container with its path: the ordinary ones, then the init containers."""
         for index, container in enumerate(self.spec.containers):
             yield ("spec", "containers", index), container
         for index, container in enumerate(self.spec.init_containers):
@@ -65,7 +69,7 @@ def read(model: type[M], raw: Json) -> M:
 
 
 def _without_nulls(value: Any) -> Any:
-    """To Kubernetes, a null is the same as no value."""
+    """Return a copy without null values, which Kubernetes treats as absent."""
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value

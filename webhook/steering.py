@@ -32,7 +32,10 @@ def tolerate(patch: Patch, spec: Spec, context: Context) -> None:
 
 
 def select(patch: Patch, spec: Spec, context: Context) -> None:
-    """A nodeSelector is ANDed with the pod's own affinity, where another affinity term would be ORed."""
+    """Add the GPU nodes' labels to the nodeSelector.
+
+    That is ANDed with the pod's own affinity, where another affinity term would be ORed.
+    """
     if spec.node_name:  # it couldn't move the pod, only make the kubelet reject it
         return
     selector = context.settings.selector
@@ -49,11 +52,30 @@ def set_runtime_class(patch: Patch, spec: Spec, context: Context, *, pinned: boo
         patch.set(("spec", "runtimeClassName"), name, f"use the runtime class {name}")
 
 
+def bypass(spec: Spec, settings: configured.Settings) -> str:
+    """Return why our scheduler will never see this pod, as a clause, or "" if it can be sent there."""
+    named = spec.scheduler_name or DEFAULT_SCHEDULER
+    if spec.node_name:
+        return "it has spec.nodeName"
+    if named not in (DEFAULT_SCHEDULER, settings.scheduler_name):
+        return f"its spec.schedulerName is {named}"
+    if in_gang(spec) and named != settings.scheduler_name:
+        return "it belongs to a pod group, whose pods must all have the same scheduler"
+    return ""
+
+
+def in_gang(spec: Spec) -> bool:
+    return bool(spec.workload_ref or spec.scheduling_group)
+
+
 def route(patch: Patch, spec: Spec, context: Context, *, pinned: bool) -> None:
-    """A pod that names a dead scheduler waits without an event, so it goes to ours only if it must."""
+    """Name our scheduler in the pod, if it is running or the pod can't do without it.
+
+    A pod that names a stopped scheduler waits without an Event.
+    """
     ours = context.settings.scheduler_name
     named = spec.scheduler_name or DEFAULT_SCHEDULER
-    if spec.node_name or named not in (DEFAULT_SCHEDULER, ours) or ours == DEFAULT_SCHEDULER:
+    if bypass(spec, context.settings) or ours == DEFAULT_SCHEDULER:
         return
     if pinned or named == ours or context.scheduler == "running":
         patch.set(("spec", "schedulerName"), ours, f"have {ours} place it by GPU memory")
@@ -69,7 +91,7 @@ def as_json(toleration: configured.Toleration) -> Json:
 
 
 def _covers(present: Toleration, wanted: configured.Toleration) -> bool:
-    """Whether `present` tolerates every taint that `wanted` does."""
+    """Return whether `present` tolerates every taint that `wanted` does."""
     if present.effect not in ("", wanted.effect):
         return False
     if present.operator == "Exists":

@@ -74,7 +74,7 @@ class ClusterView:
         await together(self._look_for_karpenter(), *(watch.run() for watch in self._needed + self._optional))
 
     def unready(self) -> str:
-        """Once ready, always: with the API server away, old knowledge beats having no webhook."""
+        """Return why the view isn't ready, or "". It stays ready through an outage of the API server."""
         waiting = [watch for watch in self._needed if not watch.synced.is_set()]
         waiting += [watch for watch in self._optional if not (watch.synced.is_set() or watch.error)]
         if waiting or self._karpenter is None:
@@ -85,7 +85,7 @@ class ClusterView:
         return scheduler_state(next(iter(self._lease.items.values()), None), time.time())
 
     async def context(self, namespace: str, pod: Metadata, patience: float) -> Context:
-        """Waits at most `patience` seconds for the API server, and never fails."""
+        """Return a pod's context, waiting at most `patience` seconds for the API server. Never fails."""
         deadline = asyncio.get_running_loop().time() + patience
         layers, warnings = await self._owners.workload(pod, namespace, deadline)
         annotations = self._namespaces.get(namespace)
@@ -109,7 +109,8 @@ class ClusterView:
         autoscaled = self._karpenter is not False or found or not status.synced.is_set()
         if self._inventory is None or autoscaled != self._autoscaled:
             nodes = ((facts, self._measured.get(name, frozenset())) for name, facts in self._nodes.items())
-            self._inventory, self._autoscaled = Inventory(nodes, autoscaled=autoscaled), autoscaled
+            self._inventory = Inventory(nodes, autoscaled=autoscaled, complete=True)
+            self._autoscaled = autoscaled
         return self._inventory
 
     def _note(self, table: dict[str, V], name: str, value: V | None) -> None:
@@ -122,7 +123,7 @@ class ClusterView:
             table[name] = value
 
     async def _look_for_karpenter(self) -> None:
-        """Its API group shows it even while it has no nodes, and anyone may read that."""
+        """Poll for Karpenter's API group, which exists even while it has no nodes and needs no RBAC."""
         while True:
             try:
                 await self._api.read("/apis/karpenter.sh")
@@ -134,7 +135,7 @@ class ClusterView:
 
 
 class NoCluster:
-    """Stands in when there are no credentials: pods get what the settings alone say."""
+    """The view used without credentials: pods get what the settings alone say."""
 
     def __init__(self, settings: Settings, why: str) -> None:
         self._context, self._why = Context(settings), why

@@ -1,4 +1,4 @@
-"""A workload is checked when it is applied, and its template is touched only for `nvidia.com/gpu: 0.25`.
+"""Admission of workloads: each is checked, and its template is changed only for `nvidia.com/gpu: 0.25`.
 
 Controllers compare templates, and a Job's can't change at all. So the rewrite depends on the manifest alone,
 never on the cluster, and the same manifest always gives the same template.
@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from cluster.objects import Json, Metadata
 from cluster.policy import Policy, PolicyError
-from cluster.request import gpu_request
-from webhook import precedence
+from webhook import _kueue, precedence
+from webhook._demand import requested
+from webhook._foreign import detect
 from webhook.context import Context, Layer, Refusal
 from webhook.fraction import NotOffered
 from webhook.limits import GPU_LIMIT, FractionalLimit, fractional_limit
@@ -25,16 +26,19 @@ TEMPLATES: dict[tuple[str, str], Path] = {
     ("apps", "Deployment"): _TEMPLATE,
     ("apps", "StatefulSet"): _TEMPLATE,
     ("apps", "DaemonSet"): _TEMPLATE,
+    ("apps", "ReplicaSet"): _TEMPLATE,
     ("batch", "Job"): _TEMPLATE,
     ("batch", "CronJob"): (*_JOB_TEMPLATE, *_TEMPLATE),
 }
 
 
 def admit_workload(kind: str, at: Path, raw: Json, stored: Json | None, context: Context) -> Patch:
-    """Raises `Refusal` or `PolicyError`."""
+    """Return the patch for a workload whose pod template is at `at`. Raises `Refusal` or `PolicyError`."""
     patch, patterns = Patch(raw), context.settings.resource_names
     if stored is not None and _policy_and_template(raw, at) == _policy_and_template(stored, at):
         return patch  # whatever is wrong with it, it must still be possible to scale or delete it
+    if kind == "ReplicaSet" and _metadata(raw).controller:
+        return patch  # its controller compares the template with its own, and nobody would read a warning
 
     own_layers = _layers(kind, raw)
     context = replace(context, layers=(*own_layers, *context.layers))
@@ -44,7 +48,9 @@ def admit_workload(kind: str, at: Path, raw: Json, stored: Json | None, context:
         return patch
 
     limit = fractional_limit(template, patterns)
-    wants_gpu = limit or gpu_request(template.spec, patterns) or precedence.names_a_size(annotations)
+    whole = limit is None and bool(requested(template, context.settings))
+    foreign = detect.asks_translated_system(template, context.settings)
+    wants_gpu = whole or foreign or limit or precedence.names_a_size(annotations)
     for layer in own_layers:
         if wants_gpu or precedence.names_a_size(layer.annotations):
             _check(layer, wants_gpu=bool(wants_gpu))
@@ -53,14 +59,38 @@ def admit_workload(kind: str, at: Path, raw: Json, stored: Json | None, context:
         _record(patch, at, limit)
     elif stored is None or _mapping(raw, at) != _mapping(stored, at):
         patch.remove((*at, *ANNOTATIONS, GPU_LIMIT), "forget a fraction that is no longer asked for")
-    for warning in _rehearse(raw, at, context):
+    if wants_gpu and kind in _kueue.COUNTED_BY_TEMPLATE and _queue(raw):
+        _warn_of_queue(patch, template, whole, context)
+    for warning in _rehearse(_pod(raw, kind, at), context):
         patch.warn(warning)
     return patch
 
 
 def first_pod(raw: Json, kind: str, at: Path, context: Context) -> Patch:
-    """What would happen to a pod of this workload."""
-    return admit_pod(_mapping(raw, at), replace(context, layers=(*_layers(kind, raw), *context.layers)))
+    """Return the patch that a pod of this workload would get."""
+    return admit_pod(_pod(raw, kind, at), replace(context, layers=(*_layers(kind, raw), *context.layers)))
+
+
+def _pod(raw: Json, kind: str, at: Path) -> Json:
+    """Return the pod that the workload would make. Kueue gives a Deployment's pods its queue label."""
+    pod = Patch(_mapping(raw, at))
+    if kind == "Deployment" and (queue := _queue(raw)):
+        pod.set(("metadata", "labels", _kueue.QUEUE_LABEL), queue, "")
+    return pod.result
+
+
+def _queue(raw: Json) -> str:
+    """Return the name of the workload's Kueue queue, or ""."""
+    job = read(Metadata, _mapping(raw, (*_JOB_TEMPLATE, "metadata")))
+    return (_metadata(raw).labels | job.labels).get(_kueue.QUEUE_LABEL, "")
+
+
+def _warn_of_queue(patch: Patch, template: Template, whole: bool, context: Context) -> None:
+    if not whole and not detect.other_provider(template, context.settings):
+        patch.warn(_kueue.UNCOUNTED_TEMPLATE)
+    for system in detect.translated(context.settings):
+        if resources := [key for key in system.requests(template) if key in system.resources]:
+            patch.warn(_kueue.uncovered(resources[0]))
 
 
 def _check(layer: Layer, *, wants_gpu: bool) -> None:
@@ -76,7 +106,10 @@ def _check(layer: Layer, *, wants_gpu: bool) -> None:
 
 
 def _record(patch: Patch, at: Path, limit: FractionalLimit) -> None:
-    """The line stays, at zero, so that the next apply shows whether the user changed or removed it."""
+    """Move a fractional limit into `gpupack.io/gpu-limit`, and set the resource to zero.
+
+    The resource stays, so that the next apply shows whether the user changed or removed it.
+    """
     why = f"keep {limit.resource}: {limit.text} in {GPU_LIMIT}, as a template takes only whole GPUs"
     resources = (*at, *limit.path, "resources")
     patch.set((*resources, "limits", limit.resource), "0", why)
@@ -85,16 +118,16 @@ def _record(patch: Patch, at: Path, limit: FractionalLimit) -> None:
     patch.set((*at, *ANNOTATIONS, GPU_LIMIT), limit.record, why)
 
 
-def _rehearse(raw: Json, at: Path, context: Context) -> list[str]:
-    """Admits a pod of it, so that the user hears now what otherwise only a controller would."""
+def _rehearse(pod: Json, context: Context) -> list[str]:
+    """Return the warnings that a pod of the workload would get, which otherwise only a controller sees."""
     try:
-        return admit_pod(_mapping(raw, at), context).warnings
+        return admit_pod(pod, context).warnings
     except NotOffered as error:
         return [f"its pods will be refused for now: {error}"]
 
 
 def _layers(kind: str, raw: Json) -> list[Layer]:
-    metadata = read(Metadata, _mapping(raw, ("metadata",)))
+    metadata = _metadata(raw)
     layers = [Layer(f"{kind} {metadata.name}".strip(), metadata.annotations)]
     if job := _mapping(raw, (*_JOB_TEMPLATE, "metadata")):
         layers.insert(0, Layer(f"the jobTemplate of {layers[0].source}", read(Metadata, job).annotations))
@@ -103,6 +136,10 @@ def _layers(kind: str, raw: Json) -> list[Layer]:
 
 def _policy_and_template(raw: Json, at: Path) -> object:
     return [precedence.ours(layer.annotations) for layer in _layers("", raw)], _mapping(raw, at)
+
+
+def _metadata(raw: Json) -> Metadata:
+    return read(Metadata, _mapping(raw, ("metadata",)))
 
 
 def _mapping(raw: Json, path: Path) -> Json:

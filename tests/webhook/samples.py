@@ -14,6 +14,7 @@ from webhook.pod import admit_pod
 
 GPU = "nvidia.com/gpu"
 MARKER = "gpupack.io/shared-gpu"
+PINNED = "gpupack.io/gpu"
 TOLERATION = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
 WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob")
 
@@ -39,7 +40,10 @@ def workload(kind, pod, policy=None):
     metadata = copy.deepcopy(pod["metadata"])
     identity = {key: metadata.pop(key) for key in ("name", "namespace")}
     labels = {"app": identity["name"]}
-    template = {"metadata": {**metadata, "labels": labels}, "spec": copy.deepcopy(pod["spec"])}
+    template = {
+        "metadata": {**metadata, "labels": metadata.get("labels", {}) | labels},
+        "spec": copy.deepcopy(pod["spec"]),
+    }
     spec = {"template": template}
     if batch := kind in ("Job", "CronJob"):
         template["spec"]["restartPolicy"] = "Never"
@@ -68,20 +72,35 @@ def lease(age=0):
     }
 
 
-def inventory(*specs):
-    """Of nodes written as the lab's NodeSpec, with no agent."""
-    patterns = Settings().resource_names
-    return Inventory((NodeFacts.of(Node.model_validate(s.manifest()), patterns), frozenset()) for s in specs)
+def node(spec, *, agent=None, withdrawn=False):
+    """A Node whose agent offers `agent` of its resource. If `withdrawn`, its device plugin offers nothing."""
+    manifest = spec.manifest()
+    for amounts in (manifest["status"]["capacity"], manifest["status"]["allocatable"]):
+        amounts |= {name: "0" for name in amounts if withdrawn and name.startswith("nvidia.com/")}
+        amounts |= {} if agent is None else {PINNED: str(agent)}
+    return manifest
 
 
-def context(*, nodes=(), layers=(), scheduler="running", namespace="default", **settings):
+def inventory(*nodes, **options):
+    """Of Nodes or the lab's NodeSpecs, with no agent's report."""
+    manifests = (each if isinstance(each, dict) else each.manifest() for each in nodes)
+    facts = (NodeFacts.of(Node.model_validate(each), Settings().resource_names) for each in manifests)
+    return Inventory(((each, frozenset()) for each in facts), **options)
+
+
+def context(*, nodes=(), layers=(), scheduler="running", namespace="default", cluster=None, **settings):
+    """`cluster` has the inventory's options."""
     inherited = tuple(Layer(f"layer {index}", prefixed(policy)) for index, policy in enumerate(layers))
-    return Context(Settings(**settings), namespace, inherited, inventory(*nodes), scheduler)
+    return Context(Settings(**settings), namespace, inherited, inventory(*nodes, **cluster or {}), scheduler)
 
 
 def admitted(pod, **situation):
     """The pod after its patch, applied by an independent implementation."""
     return jsonpatch.apply_patch(pod, admit_pod(pod, context(**situation)).operations)
+
+
+def warnings(pod, **situation):
+    return admit_pod(pod, context(**situation)).warnings
 
 
 def review(obj, **request):

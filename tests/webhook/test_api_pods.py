@@ -43,7 +43,7 @@ def test_every_pod_shape(cluster):
             annotations["gpupack.io/admitted"] = "true"
             if TOLERATION not in expected["tolerations"]:
                 expected["tolerations"].append(TOLERATION)
-            if "nodeName" not in expected:
+            if "nodeName" not in expected and not path.name.startswith("hami"):  # that one is HAMi's to place
                 expected.setdefault("nodeSelector", {})["nvidia.com/gpu.present"] = "true"
                 if expected["schedulerName"] == "default-scheduler":
                     expected["schedulerName"] = "gpupack-scheduler"

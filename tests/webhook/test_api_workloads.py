@@ -115,6 +115,40 @@ def test_an_annotation_taken_off_a_deployment_is_gone_though_its_replica_set_kee
     assert policy_of(second) == {"admitted": "true"}
 
 
+def test_a_replica_set_without_a_deployment_is_a_workload_like_the_others(cluster):
+    assert (
+        policy_of(start(cluster, workload("ReplicaSet", pod("canary"), {"memory": "6Gi"})))["memory"] == "6Gi"
+    )
+    assert policy_of(start(cluster, workload("ReplicaSet", pod("part", "0.25"))))["fraction"] == "0.25"
+    with pytest.raises(ApiError, match=r"on ReplicaSet w: gpupack\.io/memory"):
+        cluster.admit(workload("ReplicaSet", pod("w"), {"memory": "6000"}))
+
+
+def test_a_rollout_s_replica_set_gives_its_pods_policy_and_never_reaches_the_webhook(cluster):
+    manifest = workload("ReplicaSet", pod("rollout"), {"memory": "6Gi"})
+    owner = {
+        "apiVersion": "argoproj.io/v1alpha1",
+        "kind": "Rollout",
+        "name": "r",
+        "uid": "1",
+        "controller": True,
+    }
+    manifest["metadata"]["ownerReferences"] = [owner]
+    calls = cluster.webhook.metric("admissions_total", kind="ReplicaSet")
+    assert policy_of(start(cluster, manifest))["memory"] == "6Gi"
+    assert cluster.webhook.metric("admissions_total", kind="ReplicaSet") == calls
+
+
+def test_a_replication_controller_gives_its_pods_policy(cluster):
+    manifest = workload("ReplicationController", pod("old"), {"memory": "6Gi"}) | {"apiVersion": "v1"}
+    manifest["spec"]["selector"] = {"app": "old"}
+    made, uid = pod("p"), cluster.apply(manifest)["metadata"]["uid"]
+    owner = {"apiVersion": "v1", "kind": manifest["kind"], "name": "old", "uid": uid, "controller": True}
+    made["metadata"]["ownerReferences"] = [owner]
+    assert policy_of(cluster.admit(made))["memory"] == "6Gi"
+    cluster.plane.run("kubectl", "delete", "replicationcontroller/old")
+
+
 @pytest.mark.parametrize("kind", WORKLOADS)
 def test_bad_policy_is_refused_when_the_workload_is_applied(cluster, kind):
     for manifest, message in [

@@ -12,7 +12,19 @@ from cluster.policy import Policy, PolicyError
 from cluster.settings import Settings
 from lab.hardware import A100, NodeSpec
 from lab.manifests import pod
-from tests.webhook.samples import GPU, MARKER, TOLERATION, WORKLOADS, context, prefixed, review, workload
+from tests.webhook.peers import CORES, MEM, PERCENT
+from tests.webhook.samples import (
+    GPU,
+    MARKER,
+    PINNED,
+    TOLERATION,
+    WORKLOADS,
+    context,
+    node,
+    prefixed,
+    review,
+    workload,
+)
 from webhook.context import Refusal
 from webhook.patch import Malformed
 from webhook.pod import admit_pod
@@ -161,6 +173,85 @@ def test_a_rewritten_template_is_stable_and_gives_the_pod_that_was_asked_for(kin
     assert actual == expected
 
 
+FOREIGN_AMOUNTS = one_of(
+    *[{MEM: "3k"}, {GPU: "2", MEM: "3k"}, {GPU: "1", PERCENT: "50"}, {GPU: "1", CORES: "100"}, {MEM: "0"}],
+    *[{PINNED: "1"}, {PINNED: "2", GPU: "1"}, {"amd.com/gpu": "1"}, {GPU + ".shared": "1", MEM: "3k"}],
+)
+FOREIGN_KEYS = st.lists(
+    one_of(
+        *[
+            ("gpu-fraction", "0.5"),
+            ("gpu-memory", "3000"),
+            ("gpu-fraction-num-devices", "2"),
+            ("mps", "true"),
+        ],
+        *[("nvidia.com/use-gputype", "L4"), ("nvidia.com/vgpu-mode", "mps"), ("nvidia.com/vgpu-mode", "mig")],
+        *[("gpupack.io/requested-resource", "any"), ("gpupack.io/requested-resource", GPU)],
+        ("nvidia.com/container.c0.gpu-memory.limit", "2Gi"),
+    ),
+    max_size=2,
+).map(dict)
+NODES = [
+    node(NodeSpec("gpu1", cards=2, replicas=4), agent=512),
+    node(NodeSpec("b", cards=2, replicas=4, renamed=True, mps=True), agent=512),
+    node(NodeSpec("c", cards=2), agent=512),
+    node(NodeSpec("d", replicas=4)),
+    node(NodeSpec("e", cards=2), agent=0, withdrawn=True),
+    node(NodeSpec("f", A100, mig=["1g.5gb"])),
+]
+
+
+@st.composite
+def any_pods(draw):
+    """With requests for other GPU systems, and what a pinned pod carries."""
+    written = draw(pods())
+    written["metadata"]["annotations"] = (written["metadata"].get("annotations") or {}) | draw(FOREIGN_KEYS)
+    if draw(st.booleans()):
+        draw(st.sampled_from(written["spec"]["containers"]))["resources"] = {"limits": draw(FOREIGN_AMOUNTS)}
+    written["spec"] |= draw(
+        one_of({}, {}, {"schedulerName": "hami-scheduler"}, {"schedulerName": "kai-scheduler"})
+    )
+    return written
+
+
+ANY_CONTEXTS = st.builds(
+    context,
+    nodes=st.lists(st.sampled_from(NODES), max_size=3),
+    layers=st.lists(POLICY, max_size=1),
+    scheduler=one_of("running", "running", "stopped"),
+    pinning=one_of("plugin", "plugin", "env", "none"),
+    translate=one_of([], ["hami"], ["hami", "kai"]),
+    cluster=one_of({}, {"complete": True}, {"complete": True, "autoscaled": True}),
+)
+
+
+@seeded
+@given(any_pods(), ANY_CONTEXTS)
+def test_a_pinned_or_translated_pod_is_whole_and_unchanged_the_second_time(written, situation):
+    try:
+        patch = admit_pod(written, situation)
+    except (Refusal, PolicyError):
+        event("refused")
+        return
+    result = jsonpatch.apply_patch(written, orjson.loads(orjson.dumps(patch.operations)))
+    assert admit_pod(result, situation).operations == []
+
+    spec, annotations = result["spec"], result["metadata"]["annotations"]
+    limits = [
+        (c.get("resources") or {}).get("limits", {})
+        for c in spec["containers"] + spec.get("initContainers", [])
+    ]
+    cards = {each[PINNED] for each in limits if PINNED in each}
+    event("pinned" if cards else "not pinned")
+    assert bool(cards) == ("gpupack.io/requested-resource" in annotations)
+    if cards:
+        assert len(cards) == 1
+        assert (spec["schedulerName"], spec.get("nodeName", "")) == ("gpupack-scheduler", "")
+        assert all(
+            each.get(name, "0") == "0" for each in limits for name in (GPU, GPU + ".shared", MARKER, MEM)
+        )
+
+
 def paths(tree, path=()):
     yield path
     if isinstance(tree, dict | list):
@@ -178,8 +269,11 @@ def test_a_wrong_type_anywhere_in_a_review_is_answered_or_called_malformed():
 
     async def outcomes():
         seen = set()
-        for pinning in ("none", "env"):
-            configured = Settings(pinning=pinning)
+        for configured in (
+            Settings(),
+            Settings(pinning="env"),
+            Settings(pinning="plugin", translate=["hami", "kai"]),
+        ):
             webhook = Webhook(NoCluster(configured, ""), configured)
             for whole in reviews:
                 for path in paths(whole):

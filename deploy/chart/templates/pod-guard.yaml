@@ -1,11 +1,14 @@
-{{- /* The API server evaluates this itself, so it holds while the webhook is down. */}}
-{{- if .Values.webhook.enabled }}
-{{- $guarded := "['admitted', 'cards', 'placement', 'retry', 'memory', 'fraction', 'container']" }}
+{{- /* The API server evaluates these itself, so they hold while the webhook is down. */}}
+{{- $settings := include "gpupack.settings" . | fromYaml }}
+{{- $guarded := "['admitted', 'cards', 'placement', 'retry', 'requested-resource', 'memory', 'fraction', 'container']" }}
+{{- $controlled := "object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))" }}
+{{- $orTranslated := include "gpupack.admission.orTranslated" (list . "object") }}
 {{- /*
 On create, gpupack.io/admitted is either the webhook's or the client's. What the client sent is listed in managedFields,
 and the webhook takes the mark off that list when it has seen the pod.
 */}}
 {{- $sentMark := "object.metadata.?managedFields.orValue([]).exists(entry, entry.?fieldsV1[?'f:metadata'][?'f:annotations'][?'f:gpupack.io/admitted'].hasValue())" }}
+{{- if .Values.webhook.enabled }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -33,6 +36,10 @@ spec:
               ('gpupack.io/admitted' in object.metadata.annotations
                 ? {{ $sentMark }}
                 : ['gpupack.io/gpu-limit', 'gpupack.io/memory', 'gpupack.io/fraction'].exists(key, key in object.metadata.annotations)))
+            {{- if $orTranslated }} ||
+            !object.metadata.?annotations[?'gpupack.io/admitted'].hasValue() && ({{ indent 14 $orTranslated }}
+              false)
+            {{- end }}
           : {{ $guarded }}.exists(name,
               object.metadata.?annotations[?('gpupack.io/' + name)] != oldObject.metadata.?annotations[?('gpupack.io/' + name)])
     - name: not-our-scheduler
@@ -49,14 +56,19 @@ spec:
     - name: forged
       expression: |-
         variables.changed.filter(name, name in ['cards', 'placement'] ||
+          name == 'requested-resource' && oldObject != null ||
           name == 'admitted' && (oldObject != null || {{ $sentMark }}))
     - name: resized
       expression: variables.changed.filter(name, oldObject != null && name in ['memory', 'fraction', 'container'])
     - name: sizeAlone
       expression: |-
         ('gpupack.io/memory' in variables.now || 'gpupack.io/fraction' in variables.now) &&
-        object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)) &&
+        {{ $controlled }} &&
         !{{ include "gpupack.admission.requestsGpu" (list . "object") | indent 8 | trim }}
+    - name: untranslated
+      expression: |-
+        {{ $controlled }} && ({{ indent 10 $orTranslated }}
+          false)
     - name: zeroedByUs
       expression: |-
         'gpupack.io/gpu-limit' in variables.now &&
@@ -79,7 +91,7 @@ spec:
     # would start with none, and a rollout would replace working pods with them. Refused, their controller tries again.
     - expression: |-
         oldObject != null || 'gpupack.io/admitted' in variables.now || 'gpupack.io/ignore' in variables.now ||
-        !(variables.sizeAlone || variables.zeroedByUs)
+        !(variables.sizeAlone || variables.zeroedByUs || variables.untranslated)
       reason: Forbidden
       message: this pod's template asks for part of a GPU, and gpupack's webhook, which provides that, did not answer
     - expression: size(variables.resized) == 0
@@ -96,5 +108,55 @@ metadata:
     {{- include "gpupack.labels" (list . "webhook") | nindent 4 }}
 spec:
   policyName: gpupack-pods
-  validationActions: [{{ eq (include "gpupack.settings" . | fromYaml).mode "audit" | ternary "Warn" "Deny" }}]
+  validationActions: [{{ eq $settings.mode "audit" | ternary "Warn" "Deny" }}]
+{{- end }}
+{{- if eq ($settings.pinning | default "" | lower) "plugin" }}
+{{- $containers := "object.spec.containers + object.spec.?initContainers.orValue([])" }}
+---
+# The agent gives a pod that requests gpupack.io/gpu the cards in its annotation. So this covers every namespace, and holds
+# in audit mode and with the webhook turned off. It refuses no pod that could run without gpupack.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpupack-cards
+  labels:
+    {{- include "gpupack.labels" (list . "cards") | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE], scope: Namespaced}
+  matchConditions:
+    - name: creates-or-rebooks-a-pinned-pod
+      expression: |-
+        (oldObject == null || ['cards', 'requested-resource', 'memory', 'fraction'].exists(name,
+          object.metadata.?annotations[?('gpupack.io/' + name)] != oldObject.metadata.?annotations[?('gpupack.io/' + name)])) &&
+        request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:gpupack-scheduler' &&
+        ({{ $containers }}).exists(c, c.?resources.?limits[?'gpupack.io/gpu'].orValue('0') != '0')
+  validations:
+    - expression: oldObject == null
+      reason: Forbidden
+      message: a pinned pod's gpupack.io/cards, gpupack.io/requested-resource and size can't be changed. Create the pod again
+    - expression: "!object.metadata.?annotations[?'gpupack.io/cards'].hasValue()"
+      reason: Forbidden
+      message: only gpupack may write the annotation gpupack.io/cards. Remove it from the manifest
+    - expression: object.spec.?nodeName.orValue('') == '' && object.spec.schedulerName == '{{ $settings.schedulerName }}'
+      reason: Forbidden
+      message: gpupack.io/gpu is only for pods that {{ $settings.schedulerName }} places. Ask for nvidia.com/gpu
+    {{- if .Values.webhook.enabled }}
+    - expression: |-
+        object.metadata.?annotations[?'gpupack.io/admitted'].hasValue() && !{{ $sentMark }}
+      reason: Forbidden
+      message: gpupack.io/gpu is written by gpupack's webhook, which did not see this pod. Ask for nvidia.com/gpu
+    {{- end }}
+    {{- if eq ($settings.memoryLimit | default "" | lower) "auto" }}
+    - expression: |-
+        !({{ $containers }}).exists(c, c.?env.orValue([]).exists(variable,
+          variable.name in ['NVIDIA_GPU_MEMORY_LIMIT', 'NVIDIA_GPU_MEMORY_REQUEST']))
+      reason: Forbidden
+      message: gpupack sets NVIDIA_GPU_MEMORY_LIMIT and NVIDIA_GPU_MEMORY_REQUEST from the pod's size. Remove them
+    {{- end }}
+---
+{{ include "gpupack.enforce" (list . "cards") }}
 {{- end }}

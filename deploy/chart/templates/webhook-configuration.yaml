@@ -36,7 +36,8 @@ The API server writes every zero as "0", and a pod with no containers has null f
 {{- $settings := include "gpupack.settings" (index . 0) | fromYaml }}
 {{- $patterns := list }}
 {{- $domains := list }}
-{{- range append ($settings.resourceNames | default (list "nvidia.com/gpu" "nvidia.com/gpu.shared" "nvidia.com/mig-*")) "gpupack.io/shared-gpu" }}
+{{- $stock := $settings.resourceNames | default (list "nvidia.com/gpu" "nvidia.com/gpu.shared" "nvidia.com/mig-*") }}
+{{- range concat $stock (list "gpupack.io/shared-gpu" "gpupack.io/gpu") }}
   {{- $patterns = append $patterns (. | replace "." "[.]" | replace "*" ".*") }}
   {{- $domains = append $domains (printf "name.startsWith('%s')" (regexFind "^[^/]*" .)) | uniq }}
 {{- end -}}
@@ -48,6 +49,29 @@ The API server writes every zero as "0", and a pod with no containers has null f
       ({{ join " || " $domains }}) &&
       name.matches('^({{ join "|" $patterns }})$') && {{ $amounts }}[name] != '0')
     {{- end }}))
+{{- end }}
+
+{{/*
+CEL: whether the pod or template asks for a GPU in the terms of a system that `translate` lists. Takes (list $ PATH).
+It is empty if none is listed, and otherwise ends in `||`.
+*/}}
+{{- define "gpupack.admission.orTranslated" -}}
+{{- $pod := index . 1 }}
+{{- $systems := (include "gpupack.settings" (index . 0) | fromYaml).translate | default list | toJson | lower | fromJsonArray }}
+{{- $annotations := print $pod ".metadata.annotations" }}
+{{- if has "hami" $systems }}
+[{{ $pod }}.spec.containers, {{ $pod }}.spec.?initContainers.orValue([])].exists(containers,
+  containers != null && containers.exists(c, has(c.resources.limits) &&
+    ['nvidia.com/gpumem', 'nvidia.com/gpumem-percentage', 'nvidia.com/gpucores'].exists(name,
+      name in c.resources.limits && c.resources.limits[name] != '0'))) ||
+{{- end }}
+{{- if has "kai" $systems }}
+{{ $pod }}.?metadata.?annotations.hasValue() && (
+  'gpu-fraction' in {{ $annotations }} || 'gpu-memory' in {{ $annotations }} ||
+  size({{ $annotations }}) <= {{ include "gpupack.admission.mostKeys" . }} && {{ $annotations }}.exists(key,
+    key.startsWith('nvidia.com/container.') &&
+    (key.endsWith('.gpu-memory.request') || key.endsWith('.gpu-memory.limit')))) ||
+{{- end }}
 {{- end }}
 
 {{/* What all the webhooks have in common, up to their first condition. */}}
@@ -91,10 +115,11 @@ webhooks:
       - name: asks-for-a-gpu
         expression: |-
           {{- include "gpupack.admission.annotated" "object" | nindent 10 }} ||
+          {{- include "gpupack.admission.orTranslated" (list . "object") | indent 10 }}
           {{- include "gpupack.admission.requestsGpu" (list . "object") | nindent 10 }}
 
   {{- range $kinds := list
-    (dict "name" "workloads" "spec" "spec" "rules" (dict "apps" (list "deployments" "statefulsets" "daemonsets") "batch" (list "jobs")))
+    (dict "name" "workloads" "spec" "spec" "rules" (dict "apps" (list "deployments" "statefulsets" "daemonsets" "replicasets") "batch" (list "jobs")))
     (dict "name" "cronjobs" "spec" "spec.jobTemplate.spec" "rules" (dict "batch" (list "cronjobs"))) }}
   {{- $annotated := eq $kinds.name "cronjobs" | ternary (list "" ".spec.jobTemplate") (list "") }}
   {{- $template := printf ".%s.template" $kinds.spec }}
@@ -111,7 +136,15 @@ webhooks:
           {{- range append $annotated $template }}
           {{- include "gpupack.admission.annotated" (print "object" .) | nindent 10 }} ||
           {{- end }}
+          {{- include "gpupack.admission.orTranslated" (list $ (print "object" $template)) | indent 10 }}
           {{- include "gpupack.admission.requestsGpu" (list $ (print "object" $template)) | nindent 10 }}
+      {{- if eq $kinds.name "workloads" }}
+      # A Deployment or a Rollout compares its ReplicaSet's template with its own, and reads no warnings.
+      - name: not-a-controlled-replicaset
+        expression: |-
+          request.resource.resource != 'replicasets' ||
+          !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))
+      {{- end }}
       # Scaling, suspending and removing a finalizer never depend on the webhook.
       - name: template-or-policy-changed
         expression: |-

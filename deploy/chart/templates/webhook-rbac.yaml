@@ -26,6 +26,9 @@ rules:
   - apiGroups: [batch]
     resources: [cronjobs, jobs]
     verbs: [get]
+  - apiGroups: [""]
+    resources: [replicationcontrollers]
+    verbs: [get]
   # Cluster Autoscaler outside kube-system, as on OpenShift or from its own chart.
   - apiGroups: [""]
     resources: [configmaps]

@@ -1,0 +1,166 @@
+"""Nothing is dropped or misplaced without a word."""
+
+import pytest
+
+from cluster.settings import Settings
+from lab.manifests import container, pod
+from tests.webhook.samples import (
+    GPU,
+    MARKER,
+    TOLERATION,
+    admitted,
+    context,
+    limits_of,
+    prefixed,
+    review,
+    warnings,
+    workload,
+)
+from webhook.context import Refusal
+from webhook.preview import preview
+from webhook.review import AdmissionReview, decide
+
+SIZE = {"memory": "4Gi"}
+DEFAULT = "kubectl.kubernetes.io/default-container"
+QUEUE = {"kueue.x-k8s.io/queue-name": "team"}
+
+
+def previewed(manifest, **settings):
+    [result] = preview([manifest], Settings(**settings), "default")
+    assert not result.error
+    return result
+
+
+@pytest.mark.parametrize("sidecar", ["wait", "istio-proxy"])
+def test_a_fraction_goes_to_the_pod_s_default_container(sidecar):
+    two = [container(sidecar, 0), container("main", 0)]
+    written = pod("p", containers=two, policy=SIZE, annotations={DEFAULT: "main"})
+    assert [limits_of(admitted(written), index) for index in (0, 1)] == [{}, {GPU: "1"}]
+    assert warnings(written) == []
+    assert limits_of(admitted(written, layers=[{"container": sidecar}])) == {GPU: "1"}
+
+
+@pytest.mark.parametrize("annotations", [{}, {DEFAULT: "gone"}])
+def test_a_guess_among_several_containers_gets_a_warning(annotations):
+    written = pod(
+        "p", containers=[container("a", 0), container("b", 0)], policy=SIZE, annotations=annotations
+    )
+    assert limits_of(admitted(written)) == {GPU: "1"}
+    assert warnings(written) == [
+        "the GPU goes to the first container, a. To choose, set gpupack.io/container"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("manifest", "layers", "warning"),
+    [
+        (
+            pod("p", policy=SIZE, schedulerName="hub-user-scheduler"),
+            [],
+            "gpupack.io/memory won't be checked when this pod is placed, as its spec.schedulerName is hub-",
+        ),
+        (
+            pod("p", policy=SIZE, nodeName="gpu1"),
+            [],
+            "won't be checked when this pod is placed, as it has spec.no",
+        ),
+        (pod("p", "0.5", nodeName="gpu1"), [], "gpupack.io/fraction won't be checked"),
+        (pod("p", schedulerName="volcano"), [{"models": "L4"}], "gpupack.io/models won't be checked"),
+        (pod("p", 0, policy={"models": "L4"}), [], "no effect, as the pod asks for no GPU"),
+        (pod("p", 0, policy=SIZE), [{"ignore": "true"}], "no effect, as layer 0 has gpupack.io/ignore"),
+        (pod("p", policy={"container": "other"}), [], "no effect, as the resources give the GPU to main"),
+    ],
+)
+def test_policy_that_will_have_no_effect_gets_a_warning(manifest, layers, warning):
+    [given] = warnings(manifest, layers=layers)
+    assert warning in given
+
+
+def test_a_workload_s_author_hears_what_its_pods_would():
+    written = workload("Deployment", pod("p", schedulerName="volcano"), SIZE)
+    assert "gpupack.io/memory won't be checked" in previewed(written).patch.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "group", [{"workloadRef": {"name": "w"}}, {"schedulingGroup": {"podGroupName": "g"}}]
+)
+def test_a_member_of_a_gang_keeps_the_scheduler_of_the_others(group):
+    assert "schedulerName" not in admitted(pod("p", **group))["spec"]
+    assert "it belongs to a pod group" in warnings(pod("p", **group))[0]
+    with pytest.raises(Refusal, match="pod group"):
+        admitted(pod("p", "0.5", **group), pinning="env")
+
+
+@pytest.mark.parametrize("fields", [{}, {"restartPolicy": "Always"}], ids=["init", "sidecar"])
+def test_the_marker_is_never_on_an_init_container_which_kubelet_1_30_would_reject(fields):
+    result = admitted(pod("p", 0, initContainers=[container("init", "0.5", **fields)]), pinning="env")
+    [init], [main] = result["spec"]["initContainers"], result["spec"]["containers"]
+    assert (init["resources"], main["resources"]["limits"]) == ({}, {MARKER: "1"})
+    assert ("valueFrom" in init["env"][0], main["env"][0]["value"]) == (True, "void")
+    assert admitted(result, pinning="env") == result
+
+
+@pytest.mark.parametrize("resource", ["amd.com/gpu", "nvidia.com/a100", "volcano.sh/vgpu-number"])
+def test_a_sized_pod_with_a_gpu_under_an_unknown_name_gets_no_second_one(resource):
+    written = pod("p", resource=resource, policy=SIZE)
+    assert admitted(written)["spec"] == written["spec"] | {"tolerations": [TOLERATION]}
+    assert f"no effect, as the pod requests {resource}, which is not in the setting" in warnings(written)[0]
+
+
+def test_nor_does_one_with_a_claim_for_a_gpu():
+    written = pod(
+        "p", 0, policy=SIZE, resourceClaims=[{"name": "card", "resourceClaimTemplateName": "one-gpu"}]
+    )
+    assert limits_of(admitted(written)) == {}
+    assert "through the resource claim card" in warnings(written)[0]
+
+
+@pytest.mark.parametrize("resource", ["rdma/shared_ib", "nvidia.com/hostdev", "nvidia.com/mlnxnics", "cpu"])
+def test_another_kind_of_device_is_no_gpu(resource):
+    assert limits_of(admitted(pod("p", resource=resource, policy=SIZE))) == {resource: "1", GPU: "1"}
+
+
+def queued(kind, template):
+    manifest = workload(kind, template)
+    manifest["spec"].get("jobTemplate", manifest).setdefault("metadata", {})["labels"] = QUEUE
+    return manifest
+
+
+@pytest.mark.parametrize("kind", ["Job", "CronJob", "StatefulSet"])
+def test_a_queued_template_that_shows_kueue_no_gpu_is_told_how_to(kind):
+    for template in (pod("p", "0.25"), pod("p", 0, policy=SIZE)):
+        [warning] = previewed(queued(kind, template)).patch.warnings
+        assert "Kueue counts the resources in the pod template" in warning
+        assert "Write nvidia.com/gpu: 1" in warning
+    as_told = previewed(queued(kind, pod("p", policy=SIZE)), pinning="plugin").patch
+    assert (as_told.operations, as_told.warnings) == ([], [])
+
+
+def test_a_queued_deployment_s_pods_request_what_kueue_can_count():
+    manifest = queued("Deployment", pod("p", "0.25"))
+    result = previewed(manifest, pinning="plugin")
+    assert f"request {GPU}: 1 in container main, for a share of one GPU" in result.for_its_pods
+    assert result.patch.warnings == []
+    assert f"Kueue will see a request for {MARKER}" in previewed(manifest, pinning="env").patch.warnings[0]
+
+
+def answer(manifest):
+    return decide(AdmissionReview.model_validate(review(manifest)).request, context()).answer("42")[
+        "response"
+    ]
+
+
+def test_thousands_of_misspelt_keys_get_a_few_warnings_and_hide_no_other():
+    typos = {f"memory{number}": "1Gi" for number in range(5000)}
+    given = answer(pod("p", policy=SIZE | typos, nodeName="gpu1"))["warnings"]
+    assert len(given) == 6
+    assert "won't be checked" in given[-1]
+
+
+def test_warnings_and_refusals_have_a_bounded_length():
+    many = [container(f"{'c' * 50}{number}", 0) for number in range(500)]
+    message = answer(pod("p", containers=many, policy=SIZE | {"container": "x"}))["status"]["message"]
+    assert (len(message), message[:20]) == (1000, "gpupack.io/container")
+    layers = [dict.fromkeys(("memroy", "modles", "stratgey", "shareing"), "x")] * 9
+    given = warnings(pod("p", annotations=prefixed({"comput": "1"})), layers=layers)
+    assert (len(given), given[-1]) == (21, "further warnings are left out")

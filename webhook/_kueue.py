@@ -1,0 +1,29 @@
+"""What Kueue counts against a quota: a Job's or StatefulSet's template, and other pods as admitted."""
+
+from cluster import names
+from cluster.objects import Metadata
+from cluster.policy import FRACTION, MEMORY
+
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+_MANAGED_LABEL = "kueue.x-k8s.io/managed"  # on a pod that Kueue holds back itself, queue label or not
+
+COUNTED_BY_TEMPLATE = ("Job", "CronJob", "StatefulSet")
+
+UNCOUNTED_TEMPLATE = (
+    "Kueue counts the resources in the pod template, which shows no GPU, so this takes nothing from its "
+    f"queue's GPU quota. Write {names.GPU}: 1 (or the name that your shared nodes offer), and give the size "
+    f"in the annotation {FRACTION} or {MEMORY}"
+)
+
+
+def counts_pod(metadata: Metadata) -> bool:
+    """Return whether Kueue counts this pod's own resources, and so holds it if its ClusterQueue lacks one."""
+    return QUEUE_LABEL in metadata.labels or metadata.labels.get(_MANAGED_LABEL) == "true"
+
+
+def uncovered(resource: str) -> str:
+    """Return the warning for a resource that a ClusterQueue is unlikely to have."""
+    return (
+        f"Kueue will see a request for {resource}, and won't admit it unless the ClusterQueue covers that. "
+        f"Otherwise write {names.GPU}: 1, and give the size in the annotation {FRACTION} or {MEMORY}"
+    )

@@ -1,0 +1,115 @@
+"""The GPU resources with which a pod leaves admission: gpupack's own if it is pinned, else the plugin's."""
+
+from cluster import names
+from cluster.policy import FRACTION, MEMORY, Policy
+from webhook import _ineffective, _kueue, _plugin_pinning, fraction, pinning, steering
+from webhook._demand import Demand, recorded_resource, requested, whole_demand
+from webhook.context import Context, Refusal
+from webhook.limits import OWN_RESOURCES, fractional_limit
+from webhook.patch import Patch
+from webhook.shapes import ANNOTATIONS, Template
+
+
+def read_demand(patch: Patch, pod: Template, policy: Policy, context: Context) -> Demand | None:
+    """Return the demand in a pod's resources, or in its size if it has none. None if it mixes resources."""
+    settings = context.settings
+    requests = requested(pod, settings)
+    if names.MARKER in requests and (others := sorted(requests.keys() - {names.MARKER})):
+        raise Refusal(f"{names.MARKER} stands for a fraction, and can't go with {others[0]}")
+    if names.PLUGIN_GPU in requests and not recorded_resource(pod, settings):
+        if why := steering.bypass(pod.spec, settings):
+            raise Refusal(
+                f"this pod can't request {names.PLUGIN_GPU}, as {why}, and only {settings.scheduler_name} "
+                f"can choose its card. Ask for {names.GPU}"
+            )
+        patch.warn(f"{names.PLUGIN_GPU} is written by gpupack. Ask for {names.GPU}, or give only a size")
+
+    if requests and names.MARKER not in requests:
+        demand = whole_demand(pod, requests, settings)
+    else:
+        demand = _fraction_demand(patch, pod, policy, context)
+    if demand and demand.is_fraction and not policy.sized:
+        resource = next(name for name in requests if name in OWN_RESOURCES)
+        raise Refusal(
+            f"the pod requests {resource} but has no size. Add {MEMORY} or {FRACTION}; "
+            "for a copy made by kubectl debug, pass --keep-annotations"
+        )
+    return demand
+
+
+def provide(
+    patch: Patch, pod: Template, demand: Demand | None, policy: Policy, context: Context
+) -> tuple[bool, str]:
+    """Write the requests for a demand. Returns whether the pod is pinned, and why not with `plugin`."""
+    if demand is None:
+        obstacle = "it mixes several GPU resources"
+    else:
+        with_gpu = [container.name for path, container in pod.containers() if path in demand.counts]
+        _ineffective.warn_of_container(patch, policy, with_gpu)
+        if not (obstacle := _plugin_pinning.obstacle(pod, demand, policy, context)):
+            pinning.unpin(patch, pod)
+            _plugin_pinning.pin(patch, pod, demand, context)
+            return True, ""
+
+    patch.remove(
+        (*ANNOTATIONS, names.REQUESTED), f"remove {names.REQUESTED}, as the pod is not pinned with it"
+    )
+    resource = demand and _choose(patch, pod, demand, policy, context)
+    if demand and resource == names.MARKER:
+        _pin_by_variable(patch, pod, demand, context)
+        return True, obstacle
+    if demand and resource and not _already_requests(pod, demand, resource, context):
+        why = f"request {resource}: {demand.cards} in container {', '.join(with_gpu)}"
+        why += ", for a share of one GPU" * (policy.sized and demand.cards == 1)
+        fraction.set_requests(patch, pod, demand.counts, resource, context.settings, why)
+    pinning.unpin(patch, pod)
+    return False, obstacle
+
+
+def _fraction_demand(patch: Patch, pod: Template, policy: Policy, context: Context) -> Demand:
+    """Return the demand of a pod that has only a size, or the marker from an earlier admission."""
+    marked = requested(pod, context.settings).get(names.MARKER, {})
+    earlier = (container.name for path, container in pod.containers() if path in marked)
+    named = (
+        policy.container or (pinning.pinned_container(patch, pod) if marked else None) or next(earlier, None)
+    )
+    path, name = fraction.choose_container(pod, named)
+    if len(pod.spec.containers) > 1 and not (named or fraction.default_container(pod)):
+        patch.warn(f"the GPU goes to the first container, {name}. To choose, set {names.PREFIX}container")
+    return Demand({path: 1})
+
+
+def _choose(patch: Patch, pod: Template, demand: Demand, policy: Policy, context: Context) -> str:
+    """Return the resource for a pod that isn't pinned with `plugin`."""
+    if not demand.is_fraction:
+        return demand.resource
+    one_card = list(demand.counts.values()) == [1]  # all that `env` and `cdi` can deliver
+    resource = (fraction.choose_resource if one_card else fraction.offered_resource)(
+        policy, pod.spec, context
+    )
+    if resource != names.MARKER and context.inventory.complete and not context.inventory.has_gpus:
+        patch.warn(
+            f"the cluster has no GPU node, so this pod requests {resource}. If the nodes will offer another "
+            "name, put that first in the setting resourceNames"
+        )
+    return resource
+
+
+def _pin_by_variable(patch: Patch, pod: Template, demand: Demand, context: Context) -> None:
+    [chosen] = demand.counts
+    # The kubelet of 1.30 rejects a pod whose init container requests a resource that the node lacks. The
+    # variable alone decides which container gets the card, so an ordinary one can carry the marker.
+    marked = ("spec", "containers", 0) if "initContainers" in chosen and pod.spec.containers else chosen
+    name = dict(pod.containers())[marked].name
+    why = f"request {names.MARKER}: 1 in container {name}, for a share of one GPU"
+    fraction.set_requests(patch, pod, {chosen: 0, marked: 1}, names.MARKER, context.settings, why)
+    pinning.pin(patch, pod, chosen, context.settings)
+    if _kueue.counts_pod(pod.metadata):
+        patch.warn(_kueue.uncovered(names.MARKER))
+
+
+def _already_requests(pod: Template, demand: Demand, resource: str, context: Context) -> bool:
+    """Return whether the pod's own requests are the demand. They then stay as they were typed."""
+    settings = context.settings
+    same = requested(pod, settings) == {resource: demand.counts}
+    return same and fractional_limit(pod, settings.resource_names) is None
