@@ -8,14 +8,24 @@ from typing import Any
 
 import yaml
 
+from cluster._yaml import BoundedLoader
 from cluster.errors import GpupackError
 from cluster.objects import Json
 
 _TAG = "tag:yaml.org,2002:"
+_DEEPEST = 100  # levels of nesting; a large CustomResourceDefinition has under half of that
+_VALUE_CHARACTERS = 32  # a value costs about as much to handle as this much text
+_ALIAS_ALLOWANCE = 50_000  # values that aliases may add to a file, beyond what its length could hold
 
 
-class _Loader(yaml.SafeLoader):
-    """To Kubernetes, a date, `12:30` and `=` are text, and so is every key."""
+class _Loader(BoundedLoader):
+    """A loader that reads a date, `12:30`, `=` and every key as text, as Kubernetes does."""
+
+    max_depth = _DEEPEST
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self.max_values = _most_values(text)  # type: ignore[misc]
 
     def resolve(self, kind: type[yaml.Node], value: Any, implicit: Any) -> str:
         tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
@@ -44,17 +54,20 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def parse(content: bytes, source: str) -> list[Json]:
-    """Every object in a YAML or JSON file, with lists unpacked and empty documents left out."""
+    """Return every object in a YAML or JSON file, with lists unpacked and empty documents left out."""
     text = _decode(content, source)
     try:
         documents = [document for document in _documents(text) if document not in (None, {})]
+        _check_size(documents, _most_values(text), source)
         json.dumps(documents)  # YAML can say things that JSON, and so Kubernetes, can't
         objects = list(_objects(documents, source))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = _likely_cause(text, line) or error.problem
         raise GpupackError(f"{source}, line {line}: not valid YAML or JSON: {problem}") from None
-    except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
+    except RecursionError:
+        raise GpupackError(f"{source}: it is nested deeper than the limit of {_DEEPEST} levels") from None
+    except (yaml.YAMLError, ValueError, TypeError) as error:
         raise GpupackError(f"{source}: not valid YAML or JSON: {' '.join(str(error).split())}") from None
     if not documents:
         raise GpupackError(f"{source} holds no Kubernetes object")
@@ -63,6 +76,28 @@ def parse(content: bytes, source: str) -> list[Json]:
 
 def to_yaml(manifest: Json) -> str:
     return yaml.dump(manifest, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
+
+
+def _most_values(text: str) -> int:
+    """Return how many values a file may have with its aliases expanded. One without aliases always passes."""
+    return len(text) + _ALIAS_ALLOWANCE
+
+
+def _check_size(documents: list[Any], most_values: int, source: str) -> None:
+    """Apply the loader's limits to what it can't see: JSON, long texts, and the sum of many documents."""
+    values, unvisited = 0, [(document, 1) for document in documents]
+    while unvisited:
+        value, depth = unvisited.pop()
+        values += 1 + (len(value) // _VALUE_CHARACTERS if isinstance(value, str) else 0)
+        if depth > _DEEPEST:
+            raise GpupackError(f"{source}: it is nested deeper than the limit of {_DEEPEST} levels")
+        if values > most_values:
+            raise GpupackError(
+                f"{source}: with its aliases expanded it exceeds the limit of {most_values:,} values"
+            )
+        if isinstance(value, dict | list):
+            children = [*value, *value.values()] if isinstance(value, dict) else value
+            unvisited += [(child, depth + 1) for child in children]
 
 
 def _decode(content: bytes, source: str) -> str:
@@ -78,7 +113,7 @@ def _decode(content: bytes, source: str) -> str:
 
 
 def _likely_cause(text: str, line: int) -> str:
-    """The parser may stumble only on the line after it."""
+    """Return a common mistake on this line or the one before, where the parser may not notice it."""
     for number, content in list(enumerate(text.split("\n"), 1))[max(line - 2, 0) : line]:
         if "\N{NO-BREAK SPACE}" in content:
             return f"line {number} has a no-break space, as pasted from a web page. Type a plain one"
@@ -90,7 +125,7 @@ def _likely_cause(text: str, line: int) -> str:
 
 
 def _documents(text: str) -> list[Any]:
-    """JSON is tried first, because YAML allows neither tabs nor one object straight after another."""
+    """Return the file's documents. JSON is tried first: YAML allows neither tabs nor objects in a row."""
     try:
         return list(_json_stream(text))
     except json.JSONDecodeError:

@@ -162,6 +162,34 @@ def test_a_file_that_can_t_be_read_says_why(content, message):
         run(content)
 
 
+def aliased(levels, first="x"):
+    """A Service whose aliases expand to 9 ** levels copies of `first`."""
+    lines = [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, levels + 1)]
+    return "\n".join([yaml.safe_dump(SERVICE), f"a0: &a0 {first}", *lines, ""])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (aliased(9), "with its aliases expanded it exceeds the limit"),
+        (aliased(4, "x" * 100_000), "with its aliases expanded it exceeds the limit"),
+        ("---\n".join([aliased(4)] * 50), "with its aliases expanded it exceeds the limit"),
+        ("a: " + "[" * 101 + "]" * 101, "nested deeper than the limit of 100"),
+        ("[" * 101 + "]" * 101, "nested deeper than the limit of 100"),
+        ("[" * 100_000 + "]" * 100_000, "nested deeper than the limit of 100"),
+    ],
+    ids=["aliases", "long text", "many documents", "deep YAML", "deep JSON", "very deep JSON"],
+)
+def test_a_file_beyond_the_limits_is_refused(content, message):
+    with pytest.raises(GpupackError, match=message):
+        run(content)
+
+
+def test_a_large_file_without_aliases_is_within_the_limits():
+    large = SERVICE | {"values": [0] * 60_000}
+    assert json.loads(run(json.dumps(large, separators=",:"), "-o", "json").stdout) == large
+
+
 def test_bad_policy_is_reported_for_every_object_and_nothing_is_printed(tmp_path):
     bad = [
         pod("a", policy={"memory": None}),
