@@ -24,7 +24,7 @@ from agent._plugin.identify import (
 from agent._plugin.pods import BoundPods, Name
 from agent._plugin.protocol import MESSAGES
 from agent.kubelet import MESSAGES as POD_RESOURCES
-from agent.kubelet import SERVICE, SOCKET, TIMEOUT, offered_ids
+from agent.kubelet import SERVICE, SOCKET, offered_ids
 from agent.offers import DeviceIds
 from agent.report import DeviceReport, Report
 from cluster import names
@@ -33,7 +33,9 @@ from cluster.settings import Settings
 
 log = logging.getLogger(__name__)
 
-RETRY_FOR = 3.0  # seconds. The kubelet admits no other pod meanwhile, so this stays short.
+# Seconds. The kubelet admits no other pod meanwhile, so these stay short.
+_WAIT_FOR_CHANGE = 3.0  # for a second candidate to go, or the stock plugin to come back
+_WAIT_FOR_ANSWER = 10.0  # from the kubelet or the API server
 _PAUSE = 0.1
 
 
@@ -88,15 +90,15 @@ class Allocator:
 
         Older kubelets go on listing a pod that they have rejected. Its status turns Failed within a second.
         """
-        deadline = time.monotonic() + RETRY_FOR
+        started = time.monotonic()
         while True:
             try:
                 candidates = await self._candidates(kubelet, count)
             except _NoAnswer:
-                if time.monotonic() >= deadline:
+                if time.monotonic() - started >= _WAIT_FOR_ANSWER:
                     raise
             else:
-                if len(candidates) < 2 or time.monotonic() >= deadline:
+                if len(candidates) < 2 or time.monotonic() - started >= _WAIT_FOR_CHANGE:
                     return candidates
             await asyncio.sleep(_PAUSE)
 
@@ -120,14 +122,14 @@ class Allocator:
             fresh |= await self._bound.read(cached - unknown)
         if not find():
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._relist(), TIMEOUT)
+                await asyncio.wait_for(self._relist(), _WAIT_FOR_CHANGE)
         return find()
 
     async def _deliver(self, kubelet: grpc.aio.Channel, cards: Sequence[str]) -> bytes:
         for card in cards:
             if (device := self._devices.get(card)) and device.problem:
                 raise Refusal(f"card {card} has turned unhealthy since the pod was bound: {device.problem}")
-        deadline = time.monotonic() + RETRY_FOR
+        deadline = time.monotonic() + _WAIT_FOR_CHANGE
         while True:
             try:
                 offered = offered_ids(await _ask(kubelet, "GetAllocatableResources"))
@@ -158,7 +160,7 @@ class Allocator:
 
 async def _ask(kubelet: grpc.aio.Channel, method: str) -> bytes:
     try:
-        return await _grpc.call(kubelet, f"/{SERVICE}/{method}", b"", TIMEOUT)
+        return await _grpc.call(kubelet, f"/{SERVICE}/{method}", b"", _WAIT_FOR_ANSWER)
     except grpc.aio.AioRpcError as error:
         why = _grpc.status_words(error)
         raise _NoAnswer(f"the kubelet's pod-resources socket does not answer ({why})") from None

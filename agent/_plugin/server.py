@@ -44,6 +44,7 @@ class DevicePlugin:
         self._folder = kubelet_root.absolute() / "device-plugins"
         self._allocator = Allocator(bound, relist, kubelet_root.absolute(), self._folder, settings)
         self._patterns = settings.resource_names
+        self._offered: stock.Offered = {}
         self._healthy = self._watched = False
         self._health_changed = asyncio.Event()
         self._stock_error = self._register_error = ""
@@ -61,8 +62,10 @@ class DevicePlugin:
     def update(self, report: Report, resources: PodResources) -> None:
         """Take a round's readings, and tell the kubelet if the stock plugin has come or gone."""
         self._allocator.update(report)
+        if not resources.error:  # a kubelet that has stalled would fail its backlog on finding us unhealthy
+            self._offered = resources.offered or {}
         healthy, self._stock_error = False, ""
-        for resource in stock.card_resources(resources.offered or {}, self._allocator.ids, self._patterns):
+        for resource in stock.card_resources(self._offered, self._allocator.ids, self._patterns):
             try:
                 stock.find_socket(self._folder, resource)
             except stock.StockUnavailable as error:

@@ -156,6 +156,17 @@ def test_it_offers_only_while_the_stock_plugin_answers_and_registers_with_each_k
     assert cards_in(kubelet.allocate(kubelet.bind(pinned("c"), card.uuid))) == [card.uuid]
 
 
+def test_a_kubelet_that_stalls_finds_the_resource_still_on_offer(plugin_node):
+    node, kubelet, _ = plugin_node()
+    node.kubelet.stop()
+    becomes(lambda: values(node, "agent_kubelet_up", "node"), {"gpu1": 0})
+    (answering := threading.Timer(0.3, node.kubelet.start)).start()
+    assert kubelet.healthy == SLOTS
+    [card] = node.nvml.cards
+    assert cards_in(kubelet.allocate(kubelet.bind(pinned("a"), card.uuid))) == [card.uuid]
+    answering.join()
+
+
 def test_gkes_plugin_is_found_by_its_newest_live_socket_and_asked_by_minor_number(plugin_node):
     node, kubelet, stock = plugin_node(cards=2, replicas=2, socket="nvidiaGPU-1700000001.sock")
     with socket.socket(socket.AF_UNIX) as left_behind:
