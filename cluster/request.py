@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from enum import Enum, auto
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
@@ -19,15 +20,42 @@ class ResourceCount:
     widest: int  # the most that any one container asks for
 
 
+class Delivery(Enum):
+    """How a pod's cards reach its containers."""
+
+    STOCK = auto()  # the stock device plugin chooses and delivers them
+    RUNTIME = auto()  # gpupack chooses one, and the container runtime delivers it: `pinning: env` or `cdi`
+    AGENT = auto()  # gpupack chooses them, and the agent has the stock plugin deliver: `pinning: plugin`
+
+
 @dataclass(frozen=True, slots=True)
 class GpuRequest:
     """A pod's GPU requests. It is falsy if the pod requests no GPU."""
 
     resources: tuple[ResourceCount, ...] = ()
-    pinned: bool = False  # it requests the marker: a share of a card that gpupack chooses
+    pinned: bool = False  # gpupack chooses its cards: it requests the marker, or gpupack.io/gpu
+    agent_cards: int = 0  # the most of gpupack.io/gpu that any one container requests
+    replaces: str = ""  # the resource that gpupack.io/gpu stands for; "" for any
 
     def __bool__(self) -> bool:
         return self.pinned or bool(self.resources)
+
+    @property
+    def delivery(self) -> Delivery:
+        if self.agent_cards:
+            return Delivery.AGENT
+        return Delivery.RUNTIME if self.pinned else Delivery.STOCK
+
+    @property
+    def pinned_cards(self) -> int:
+        """Return the number of different cards that gpupack must choose. Its containers share them."""
+        return self.agent_cards or int(self.pinned)
+
+    def may_pin_to(self, resource: str) -> bool:
+        """Return whether the pod may be pinned to cards that are offered under this resource name."""
+        if self.delivery is Delivery.AGENT:
+            return self.replaces in ("", resource)
+        return self.pinned and resource == names.GPU
 
 
 @lru_cache(maxsize=1024)
@@ -50,8 +78,11 @@ def gpu_request(spec: PodSpec, patterns: tuple[str, ...]) -> GpuRequest:
         for name in sorted(listed)
         if is_gpu_resource(name, patterns) and (count := _effective(spec, name, to_count)) > 0
     ]
-    pinned = names.MARKER in listed and _effective(spec, names.MARKER, to_count) > 0
-    return GpuRequest(tuple(resources), pinned)
+    cards = (
+        max(to_count(amount(c, names.PLUGIN_GPU)) for c in containers) if names.PLUGIN_GPU in listed else 0
+    )
+    marked = names.MARKER in listed and _effective(spec, names.MARKER, to_count) > 0
+    return GpuRequest(tuple(resources), marked or cards > 0, max(cards, 0))
 
 
 def host_request(spec: PodSpec) -> tuple[int, int]:

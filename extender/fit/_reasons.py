@@ -15,6 +15,7 @@ class Reason(Enum):
     KEPT = "node(s) had GPU memory kept for a pod that has preempted others", False
     NO_REPLICA = "node(s) had no free GPU or replica", False
     WRONG_MODEL_ON_SOME = "node(s) might give the pod a GPU model that it doesn't accept", False
+    PINNED_PODS_FILL = "node(s) might give the pod a card that has as many pods as replicas", False
     HOLDER_LOST = "node(s) had a pinned GPU that has lost its holder pod", False
 
     NO_GPU = "node(s) didn't offer the GPU resource", True
@@ -27,10 +28,16 @@ class Reason(Enum):
     UNHEALTHY = "node(s) might give the pod an unhealthy GPU", True
     MAINTENANCE = "node(s) had a GPU driver upgrade or MIG change under way", True
     NOT_PINNABLE = "node(s) had no unshared GPU to pin a fraction to", True
+    NO_AGENT_PLUGIN = "node(s) didn't offer gpupack.io/gpu", True
+    ONLY_SLICES = "node(s) had only GPUs that a pod can't be pinned to, such as MIG slices", True
+    TOO_FEW_CARDS = "node(s) had fewer suitable GPUs than the pod requests", True
+    TOO_FEW_HEALTHY = "node(s) had fewer healthy GPUs than the pod requests", True
+    CARDS_UNKNOWN = "node(s) had no list of their GPUs from the agent, which pinning needs", True
     STALE = "node(s) had no fresh GPU readings, which a pinned fraction needs", True
     HOLDER_FAILED = "node(s) recently failed to start a GPU holder pod", True
     UNKNOWN_NODE = "node(s) were not yet known to gpupack", True
     PINNING_OFF = "node(s) can't take a pinned fraction while gpupack's pinning is off", True
+    PINNING_CHANGED = "node(s) can't take a fraction that was admitted under another pinning mode", True
     BAD_POLICY = "node(s) can't take a pod with an invalid gpupack.io annotation", True
 
     def __init__(self, text: str, hopeless: bool) -> None:

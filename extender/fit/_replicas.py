@@ -24,18 +24,41 @@ def replica_room(shape: Shape, wanted: ResourceCount, node: NodeState, settings:
     limits = [*limits_when_empty(shape, pool.cards), *_mps_limits(shape, wanted, pool, settings)]
     if node.unheld and wanted.resource == names.GPU and any(card.sharing == "none" for card in pool.cards):
         return Room(Limits.of([*limits, Limit(Reason.HOLDER_LOST)]))
+    if node.unseen and pool.shared and not all(card.uuid for card in pool.cards):
+        return Room(Limits.of([*limits, Limit(Reason.CARDS_UNKNOWN)]))  # pinned pods may be on any of them
     if pool.vacant < wanted.count:
         return Room(Limits.of([*limits, Limit(Reason.NO_REPLICA)]))
 
     policy = settings.placement.allocation_policy
     most = max_replicas_per_card(pool.cards, policy, wanted.count + pool.incoming, pool.uncertain)
+    most = [
+        _most_beside_pinned(card, wanted, pool) or got for card, got in zip(pool.cards, most, strict=True)
+    ]
     rooms = [_room(shape, wanted, card, got) for card, got in zip(pool.cards, most, strict=True) if got]
+    if any(map(_over_pod_limit, pool.cards, most)):
+        limits.append(Limit(Reason.PINNED_PODS_FILL))
     limits += limits_on_any(shape, rooms, _passed_over(shape, wanted, pool, rooms))
     distinct = (
         wanted.widest == 1
         or max(max_replicas_per_card(pool.cards, policy, wanted.widest, pool.incoming + pool.uncertain)) <= 1
     )
     return Room(Limits.of(limits), (Place(tuple(rooms), distinct),))
+
+
+def _most_beside_pinned(card: Card, wanted: ResourceCount, pool: Pool) -> int:
+    """Return the most replicas that a shared card with pinned pods could get, or 0 for any other card.
+
+    The plugin's choice is not predicted for such a card: a pod that ends meanwhile changes it.
+    """
+    if not (card.shared and card.offered and card.pinned):
+        return 0
+    return max(min(wanted.count + pool.incoming, card.replicas - card.fewest_in_use), 0)
+
+
+def _over_pod_limit(card: Card, got: int) -> bool:
+    """Return whether `got` more replicas would exceed a card's count. The plugin counts no pinned pod."""
+    pinned = len(card.pinned) if got and card.shared else 0
+    return pinned > 0 and card.most_in_use + pinned + got + len(card.uncertain) > card.replicas
 
 
 def _mps_limits(shape: Shape, wanted: ResourceCount, pool: Pool, settings: Settings) -> Iterator[Limit]:

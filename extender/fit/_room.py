@@ -107,10 +107,17 @@ class Option:
     cards: tuple[Card, ...] = ()
     spare: int = 0  # the least MiB that it could leave free on one of them
     distinct: bool = True  # each container's replicas are sure to be different cards
-    holder: str = ""  # for a pinned pod, the holder whose card it shares; "" if it needs a new one
+    holder: str = ""  # for a pinned pod, the holder whose card it shares; "" for a new one, or for none
+    resource: str = ""  # for a pinned pod, the card's. All of a pod's cards must have the same.
+
+    @property
+    def needs_holder(self) -> bool:
+        """Return whether a pod that is pinned here needs a holder pod."""
+        return not all(card.shared for card in self.cards)
 
 
-Verdict = Reason | tuple[Option, ...]  # only a pinned pod can have more than one option
+# Only a pinned pod can have more than one option. Each is one card, and it takes as many as it wants cards.
+Verdict = Reason | tuple[Option, ...]
 
 
 class Place(NamedTuple):
@@ -120,10 +127,13 @@ class Place(NamedTuple):
     distinct: bool = True
     holder: str = ""
     too_large: float = math.inf
+    resource: str = ""
 
     def option(self, request: PodRequest) -> Option:
         spare = min((room.spare(request) for room in self.cards), default=0)
-        return Option(tuple(room.card for room in self.cards), spare, self.distinct, self.holder)
+        return Option(
+            tuple(room.card for room in self.cards), spare, self.distinct, self.holder, self.resource
+        )
 
 
 class Room(NamedTuple):

@@ -8,10 +8,11 @@ no pod that we count, such as a host process.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from cluster.gpunode import Device, GpuNodeStatus, PodUse
+from cluster.request import Delivery
 from cluster.settings import Placement
 from extender.ledger._facts import NodeFacts
 from extender.ledger._host import Offer, inventory
@@ -40,9 +41,10 @@ def account(
     pods = facts.pods.values()
     held = {card.holder: card.uuid for pool in pools.values() for card in pool.cards if card.holder}
     starting_holders = (
-        StartingHolder(holder.name, _in_order([pod for pod in pods if pod.awaited_holder == holder.name]))
+        StartingHolder(holder.name, _in_order([pod for pod in pods if holder.name in pod.awaited_holders]))
         for holder in _in_order([p for p in pods if p.is_holder and not p.leaving and p.name not in held])
     )
+    cards = {card.uuid: card for pool in pools.values() for card in pool.cards}
     return NodeState(
         host=facts.host,
         pools=pools,
@@ -50,8 +52,21 @@ def account(
         free_ram_mib=facts.host.ram_mib - facts.requested_ram_mib,
         stale=stale,
         starting_holders=tuple(starting_holders),
-        unheld=frozenset(pod.card for pod in pods if pod.card).difference(held.values()),
+        unheld=_needing_holders(pods, cards).difference(held.values()),
         holder_failed=facts.holder_failed,
+        unseen=frozenset(uuid for pod in pods for uuid in pod.cards).difference(cards),
+    )
+
+
+def _needing_holders(pods: Iterable[PodInfo], cards: dict[str, Card]) -> frozenset[str]:
+    """Return the UUIDs of the pinned pods' cards, less the shared ones that the agent delivers."""
+    all_shared = bool(cards) and all(card.shared for card in cards.values())
+    return frozenset(
+        uuid
+        for pod in pods
+        for uuid in pod.cards
+        if pod.request.gpus.delivery is Delivery.RUNTIME
+        or not (cards[uuid].shared if uuid in cards else all_shared)
     )
 
 
@@ -151,8 +166,8 @@ class _PoolBuilder:
                 unreported[key] = missing
 
         for key, pod in self.facts.pods.items():
-            if (pinned_to := index_of.get(pod.card or pod.awaited_holder)) is not None:
-                placed_pods[pinned_to].append(_PodOnDevice(pod, 0, listed[key].get(pinned_to)))
+            for index in {index_of[name] for name in pod.cards or pod.awaited_holders if name in index_of}:
+                placed_pods[index].append(_PodOnDevice(pod, 0, listed[key].get(index)))
         return [sorted(here, key=lambda placed: placed.pod.key) for here in placed_pods], unreported
 
     def _card(
@@ -216,7 +231,7 @@ class _PoolBuilder:
             mib, basis = peak + math.ceil(peak * self.rules.peak_margin), "peak"
         else:
             known = self.request_with_peaks(pod).expected(model, memory)
-            mib = memory * min(placed.replicas, replicas) // replicas if known is None else known
+            mib = memory * min(placed.replicas or 1, replicas) // replicas if known is None else known
             basis = "share" if known is None else "workload's peak"
             if peak > mib:
                 mib, basis = peak, "peak"

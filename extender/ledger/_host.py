@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Self
 
+from cluster import names
 from cluster.gpunode import Device, GpuNodeStatus
 from cluster.hardware import Labelled, labelled, maintenance
 from cluster.objects import Node
-from cluster.quantity import to_mib, to_millicores
+from cluster.quantity import to_count, to_mib, to_millicores
 from cluster.request import offered
 from cluster.settings import Settings
 
@@ -31,6 +32,7 @@ class Host:
     cordoned: bool = False
     maintenance: str = ""
     prefer_no_schedule: bool = False  # it has a taint with this effect
+    pins: bool = False  # its agent offers gpupack.io/gpu, so it can take pods pinned with `plugin`
 
     @classmethod
     def of(cls, node: Node, settings: Settings) -> Self:
@@ -48,6 +50,7 @@ class Host:
             cordoned=node.spec.unschedulable,
             maintenance=maintenance(labels),
             prefer_no_schedule=any(taint.effect == "PreferNoSchedule" for taint in node.spec.taints),
+            pins=to_count(status.allocatable.get(names.PLUGIN_GPU, "0")) > 0,
         )
 
 

@@ -1,13 +1,13 @@
 """A pod, reduced to what placement needs."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from cluster import names
 from cluster.objects import Pod
 from cluster.policy import Policy, PolicyError
-from cluster.request import GpuRequest, ResourceCount, gpu_request, host_request
+from cluster.request import Delivery, GpuRequest, ResourceCount, gpu_request, host_request
 from cluster.settings import Settings
 
 _NO_POLICY = Policy()
@@ -39,8 +39,8 @@ class PodInfo:
     request: PodRequest
     node: str = ""
     workload: str = ""  # shared by unsized pods that can be expected to behave alike
-    card: str = ""  # the UUID of a pinned pod's card
-    awaited_holder: str = ""  # until that is known, the holder whose card it will get
+    card: str = ""  # the UUIDs of a pinned pod's cards, joined by commas: see `cards`
+    awaited_holder: str = ""  # until those are known, the holders whose cards it will get, likewise
     is_holder: bool = False
     leaving: bool = False  # terminating: it holds its memory, but may let go at any moment
     started: float | None = None  # when the kubelet accepted it or, before that, when it was created
@@ -53,10 +53,18 @@ class PodInfo:
         """Return its UID or, for a holder, its unique name: a holder is reserved before it has a UID."""
         return self.name if self.is_holder else self.uid
 
+    @property
+    def cards(self) -> list[str]:
+        return self.card.split(",") if self.card else []
+
+    @property
+    def awaited_holders(self) -> list[str]:
+        return self.awaited_holder.split(",") if self.awaited_holder else []
+
     @classmethod
     def of(cls, pod: Pod, settings: Settings) -> Self:
         meta, request = pod.metadata, _request(pod, settings)
-        card = meta.annotations.get(names.CARDS, "") if request.gpus.pinned else ""
+        card = meta.annotations.get(names.CARDS, "") if request.gpus.pinned and pod.spec.node_name else ""
         started = pod.status.start_time or meta.creation_timestamp
         scheduled = pod.status.condition("PodScheduled")
         is_ours_to_place = not pod.spec.node_name and pod.spec.scheduler_name == settings.scheduler_name
@@ -103,6 +111,9 @@ def _request(pod: Pod, settings: Settings) -> PodRequest:
     cpu, ram_mib = host_request(pod.spec)
     if not gpus:
         return PodRequest(gpus, _NO_POLICY, cpu, ram_mib)
+    if gpus.delivery is Delivery.AGENT:
+        requested = pod.metadata.annotations.get(names.REQUESTED, "")
+        gpus = replace(gpus, replaces="" if requested == names.ANY_RESOURCE else requested)
     try:
         return PodRequest(gpus, Policy.parse(pod.metadata.annotations), cpu, ram_mib)
     except PolicyError:

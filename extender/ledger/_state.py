@@ -63,6 +63,11 @@ class Card:
     uncertain: tuple[float, ...]
 
     @property
+    def shared(self) -> bool:
+        """Return whether it is a time-sliced or MPS card."""
+        return self.sharing not in ("none", "mig")
+
+    @property
     def fewest_in_use(self) -> int:
         return self.taken - self.leaving
 
@@ -101,6 +106,10 @@ class Pool:
     incoming: int  # their replicas that will follow the plugin's rule from today's counts
     uncertain: int  # their other replicas, and those withdrawn as unhealthy: these could be on any card
 
+    @property
+    def shared(self) -> bool:
+        return any(card.shared for card in self.cards)
+
 
 @dataclass(frozen=True, slots=True)
 class StartingHolder:
@@ -120,6 +129,7 @@ class NodeState:
     starting_holders: tuple[StartingHolder, ...]
     unheld: frozenset[str]  # cards with pinned pods and no holder, which the plugin could give away
     holder_failed: bool  # a holder failed to start here a short while ago
+    unseen: frozenset[str] = frozenset()  # cards with pinned pods that are in none of its pools
 
     @property
     def name(self) -> str:

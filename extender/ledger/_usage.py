@@ -30,11 +30,13 @@ def usage_by_pod(
     """
     usage: dict[str, Usage] = defaultdict(Usage)
     located: dict[tuple[str, str], int] = defaultdict(int)  # replicas, by pod key and resource
+    pinned: dict[str, int] = defaultdict(int)  # cards, by pod key
     for pool in node.pools.values():
         for card in pool.cards:
             for charge in card.charges:
                 usage[charge.pod.key] += Usage(card.reserved_mib(charge), charge.used_mib or 0)
                 located[charge.pod.key, pool.resource] += charge.replicas
+                pinned[charge.pod.key] += not charge.replicas
 
     def of(pod: PodInfo) -> Usage:
         request, total = request_with_peaks(pod), usage.get(pod.key, Usage())
@@ -42,8 +44,8 @@ def usage_by_pod(
             if (missing := wanted.count - located[pod.key, wanted.resource]) > 0:
                 pool = node.pools.get(wanted.resource)
                 total += Usage(most_reserved(request, missing, pool.cards if pool else ()))
-        if request.gpus.pinned and pod.key not in usage:
-            total += Usage(most_reserved(request, 1, list(node.cards)))
+        if (missing := request.gpus.pinned_cards - pinned[pod.key]) > 0:
+            total += Usage(most_reserved(request, missing, list(node.cards)))
         return total
 
     return [(pod, of(pod)) for pod in pods if not pod.is_holder]
@@ -55,7 +57,7 @@ def most_reserved(request: PodRequest, replicas: int, cards: Sequence[Card]) -> 
         return (request.policy.memory or 0) * replicas
 
     def on(card: Card) -> float:
-        if request.gpus.pinned:
+        if request.gpus.pinned and not card.shared:
             return request.policy.size_on(card.memory or 0) or card.memory or 0
         if card.replicas == 1:
             return card.memory or 0

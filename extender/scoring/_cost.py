@@ -29,7 +29,7 @@ strategy, for an unsized pod on a shared card, whichever it names: the most MiB 
     strategy = _WRONG_SHARING_PENALTY - _UNSIZED_ROOM_BONUS * free MiB / the largest card's MiB
                - _TIE_BREAK * (empty cards + node's value)
 
-mismatch, unless the pod is pinned: the sum of those that apply.
+mismatch: the sum of those that apply. Only the second applies with `pinning: plugin`, and none with `env`.
 
     _USED_MEMORY_PENALTY * part in use    the card is unshared, but something outside Kubernetes uses it
     _WRONG_SHARING_PENALTY                a sized pod would take a whole card
@@ -49,6 +49,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cluster.request import Delivery
 from extender.ledger._pod import PodRequest
 from extender.scoring._arrays import Floats, Ints, Mask
 from extender.scoring._features import (
@@ -122,14 +123,15 @@ def costs(
 
     if not request.gpus.pinned:
         cost += _USED_MEMORY_PENALTY * ~shared * (1 - groups.free / WHOLE_CARD)
+    if request.gpus.delivery is not Delivery.RUNTIME:
         if request.policy.sized:
             cost += _WRONG_SHARING_PENALTY * classes.whole[groups.card_class]
         else:
             room = _UNSIZED_ROOM_BONUS * groups.free / WHOLE_CARD * size
             room += _TIE_BREAK * (groups.empty_cards + node_value)
             cost = np.where(shared, _WRONG_SHARING_PENALTY - room, cost)
-        if (widest := max(each.widest for each in request.gpus.resources)) > 1:
-            cost += _SAME_CARD_PENALTY * (groups.peers + 1 < min(widest, WHOLE_CARD))
+    if not request.gpus.pinned and (widest := max(each.widest for each in request.gpus.resources)) > 1:
+        cost += _SAME_CARD_PENALTY * (groups.peers + 1 < min(widest, WHOLE_CARD))
     return columns, cost + _contention(request, groups.load / 100, shared | request.gpus.pinned)
 
 
@@ -161,7 +163,8 @@ def _has_room(request: PodRequest, footprint: Footprint, groups: Groups, classes
         return room & (groups.free > 0)
     share = footprint.share[groups.card_class]
     if request.gpus.pinned:
-        enough = (groups.accepts & ACCEPTS_PINNED > 0) & (groups.free >= share)
+        needed = share if request.policy.sized else np.where(classes.shared[groups.card_class], 1, share)
+        enough = (groups.accepts & ACCEPTS_PINNED > 0) & (groups.free >= needed)
     else:
         if_shared = groups.free >= (share if request.policy.sized else 1)
         if_unshared = groups.peers + 1 >= footprint.cards[groups.card_class]

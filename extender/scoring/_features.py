@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from cluster import names
 from cluster.policy import Sharing
+from cluster.request import Delivery
 from extender.fit._plugin_choice import AllocationPolicy
 from extender.ledger._host import Host
 from extender.ledger._pod import PodRequest
@@ -19,7 +19,7 @@ N = TypeVar("N")
 
 WHOLE_CARD = 1000  # shares of a card's memory are in thousandths
 UNLIMITED = 2**40  # stands for an unknown amount, and caps the others so that they stay within 64 bits
-ACCEPTS_RESOURCE, ACCEPTS_PINNED = 1, 2  # bits: pods that request a GPU resource, and pinned fractions
+ACCEPTS_RESOURCE, ACCEPTS_PINNED = 1, 2  # bits: pods that request a GPU resource, and pinned pods
 
 _NEARLY_EMPTY = (
     950  # an unused, unshared card with this much free counts as empty: a driver may hold a little
@@ -78,6 +78,7 @@ class _ProjectedCard:
     in_use: int  # replicas
     load: int  # percent
     holder: str
+    pinned: int  # pods, on a shared card. They count against its replicas, but the plugin doesn't see them.
 
     @classmethod
     def of(cls, card: Card) -> "_ProjectedCard":
@@ -89,7 +90,11 @@ class _ProjectedCard:
         load = card.load
         if load is None:
             load = _UNKNOWN_LOAD + sum(charge.pod.request.policy.compute or 0 for charge in card.charges)
-        return cls(card, free, in_use, load, card.holder)
+        return cls(card, free, in_use, load, card.holder, len(card.pinned) if card.shared else 0)
+
+    @property
+    def pods(self) -> int:
+        return self.in_use + self.pinned
 
     def share(self, request: PodRequest) -> int:
         """Return the thousandths that the pod is expected to use, or else one replica's part."""
@@ -110,7 +115,7 @@ def card_groups(
     rule: AllocationPolicy,
     number_of: Callable[[CardClass], int],
 ) -> Iterator[tuple[CardGroup[int], str]]:
-    """Yield each of a node's card groups, with the name of its card's holder pod or "".
+    """Yield each of a node's card groups, with its key: see `group_key`.
 
     `assumed` pods have been sent to this node, but are not yet in the ledger.
     """
@@ -119,8 +124,9 @@ def card_groups(
     free_ram_mib = _bounded(node.free_ram_mib - sum(request.ram_mib for request in assumed))
     for pool in node.pools.values():
         cards = _project(node, pool, assumed, rule)
-        empty_cards = sum(not each.in_use for each in cards)
-        for first, accepts, peers, behind in _grouped(cards, rule):
+        empty_cards = sum(not each.pods for each in cards)
+        grouped = _grouped_for_pinning if host.pins and pool.shared else _grouped
+        for first, accepts, peers, behind in grouped(cards, rule):
             card, free = first.card, _share(first.free)
             shared = card.replicas > 1
             if card.replicas == 1 and not first.in_use and free >= _NEARLY_EMPTY:
@@ -130,18 +136,39 @@ def card_groups(
                 card_class=number_of(CardClass.of(card, pool, host)),
                 accepts=accepts,
                 free=free,
-                free_replicas=min(card.replicas - first.in_use, WHOLE_CARD) if shared else WHOLE_CARD,
+                free_replicas=min(card.replicas - first.pods, WHOLE_CARD) if shared else WHOLE_CARD,
                 load=min(max(0, *(each.load for each in (first, *peers))), _MAX_LOAD),
                 peers=len(peers),
                 peers_free=_share(peers[0].free) if peers and shared else WHOLE_CARD,
                 behind=len(behind),
                 behind_free=_share(min(each.free for each in behind)) if behind else WHOLE_CARD,
-                is_empty=int(not first.in_use),
+                is_empty=int(not first.pods),
                 empty_cards=empty_cards,
                 free_cpu=free_cpu if host.cpu else UNLIMITED,
                 free_ram_mib=free_ram_mib if host.ram_mib else UNLIMITED,
             )
-            yield group, first.holder
+            yield group, group_key(card, first.holder)
+
+
+def group_key(card: Card, holder: str) -> str:
+    """Return what tells a node's groups apart: a shared card's UUID, else a holder's name; "" if unused."""
+    if card.shared:
+        return card.uuid if card.charges or card.stray else ""
+    return holder
+
+
+def _grouped_for_pinning(
+    cards: list[_ProjectedCard], rule: AllocationPolicy
+) -> Iterator[tuple[_ProjectedCard, int, list[_ProjectedCard], list[_ProjectedCard]]]:
+    """Yield groups as `_grouped` does, for shared cards that gpupack chooses among: one for each used card.
+
+    The unused cards are alike, so they make one group. A replica pod goes where the plugin's order starts.
+    """
+    usable = [each for each in _plugin_order(cards, rule) if each.card.healthy]
+    unused = [each for each in usable if not (each.pods or each.card.stray)]
+    used = [each for each in usable if (each.pods or each.card.stray) and each.pods < each.card.replicas]
+    for first, *peers in (*([each] for each in used), *([unused] if unused else [])):
+        yield first, ACCEPTS_PINNED | (ACCEPTS_RESOURCE if first is usable[0] else 0), peers, []
 
 
 def _grouped(
@@ -191,6 +218,25 @@ def _project(
             for request in requests:
                 card.add(request)
 
+    def pin(request: PodRequest) -> None:
+        roomy = [
+            card for card in cards if card.pods < card.card.replicas and card.free >= card.share(request)
+        ]
+        packs = request.policy.sized and request.policy.strategy != "spread"
+        roomy.sort(key=lambda card: card.free, reverse=not packs)
+        for card in roomy[: request.gpus.pinned_cards]:
+            card.pinned += 1
+            card.add(request)
+
+    def pin_beside_holders(request: PodRequest) -> None:
+        held = [card for card in cards if card.holder and card.free >= card.share(request)]
+        held.sort(key=lambda card: card.free)
+        for _ in range(min(request.gpus.pinned_cards, len(cards))):
+            if held and request.policy.strategy != "spread":
+                held.pop(0).add(request)
+            else:
+                start_holder("a holder to come", [request])
+
     starting_holders = {each.holder: [pod.request for pod in each.pods] for each in node.starting_holders}
     for pod in pool.unreported:
         if pod.is_holder and pod.name in starting_holders:
@@ -199,12 +245,8 @@ def _project(
             allocate(pod.request)
     for request in assumed:
         allocate(request)
-        if request.gpus.pinned and pool.resource == names.GPU:
-            held = [card for card in cards if card.holder and card.free >= card.share(request)]
-            if held and request.policy.strategy != "spread":
-                min(held, key=lambda card: card.free).add(request)
-            else:
-                start_holder("a holder to come", [request])
+        if request.gpus.may_pin_to(pool.resource):
+            (pin if pool.shared and request.gpus.delivery is Delivery.AGENT else pin_beside_holders)(request)
     return cards
 
 

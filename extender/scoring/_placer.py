@@ -25,7 +25,7 @@ from extender.ledger._state import NodeState
 from extender.scoring._arrays import Floats, Ints
 from extender.scoring._cost import NO_ROOM_PENALTY, STALE_PENALTY, ClassColumns, costs
 from extender.scoring._demand import WINDOW, RecentRequests
-from extender.scoring._features import CardGroup, card_groups
+from extender.scoring._features import CardGroup, card_groups, group_key
 from extender.scoring._table import FeatureTable
 from extender.scoring._weights import Footprint, Weights, learn_weights
 
@@ -115,7 +115,12 @@ class Placer:
             ram_mib=max(min(request.ram_mib, node.free_ram_mib), 0),
         )
         cost = {found[column][1]: each for column, each in zip(*self._costs(request, table), strict=True)}
-        return min(options, key=lambda option: (cost.get(option.holder, NO_ROOM_PENALTY), option.spare))
+
+        def rank(option: Option) -> tuple[float, int]:
+            key = group_key(option.cards[0], option.holder) if option.cards else ""
+            return cost.get(key, NO_ROOM_PENALTY), option.spare
+
+        return min(options, key=rank)
 
     def refresh(self, now: float, deciding: str = "") -> None:
         """Bring the ledger and the ranking up to date, without the pod whose key is `deciding`."""

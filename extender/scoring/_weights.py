@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cluster import names
 from cluster.policy import Policy
-from cluster.request import GpuRequest
+from cluster.request import Delivery, GpuRequest
 from extender.ledger._pod import PodRequest
 from extender.scoring._arrays import Floats, Ints
 from extender.scoring._features import UNLIMITED, WHOLE_CARD, CardClass
@@ -143,19 +142,27 @@ def learn_weights(
 def _main_resource(gpus: GpuRequest) -> tuple[str, int]:
     """Return the resource that a pod is ranked by, and its count: the one that it requests most of."""
     if gpus.pinned or not gpus.resources:
-        return (names.GPU if gpus.pinned else ""), 1
+        return "", min(gpus.pinned_cards, WHOLE_CARD) or 1
     wanted = max(gpus.resources, key=lambda each: each.count)
     return wanted.resource, min(wanted.count, WHOLE_CARD)
 
 
+def _is_ranked_on(gpus: GpuRequest, card_class: CardClass) -> bool:
+    """Return whether a class has the resource that a pod is ranked by."""
+    if gpus.pinned:
+        return gpus.may_pin_to(card_class.resource)
+    return _main_resource(gpus)[0] == card_class.resource
+
+
 def _footprint(gpus: GpuRequest, policy: Policy, card_class: CardClass) -> tuple[int, int]:
     """Return the thousandths of each card and the number of cards that a pod takes, or zeros if it can't."""
-    resource, count = _main_resource(gpus)
+    _, count = _main_resource(gpus)
     gpu_mib, replicas = card_class.gpu_mib, card_class.replicas
     size = policy.size_on(gpu_mib)
     if (
-        resource != card_class.resource
-        or (gpus.pinned and card_class.sharing != "none")
+        not _is_ranked_on(gpus, card_class)
+        or (gpus.pinned and card_class.sharing == "mig")
+        or (gpus.delivery is Delivery.RUNTIME and card_class.sharing != "none")
         or not (policy.allows_model(card_class.model) and policy.allows_sharing(card_class.sharing))
         or (size is not None and (not gpu_mib or size > gpu_mib))
     ):
@@ -176,10 +183,10 @@ def _shapes(
     for request, pods in requests:
         if (key := (request.gpus, request.policy)) not in footprints:
             footprints[key] = Footprint.of(*key, classes)
-        footprint, (resource, _) = footprints[key], _main_resource(request.gpus)
+        footprint = footprints[key]
         if (usable := cards * (footprint.share > 0)).any():
             mean = np.average(footprint.share, weights=usable) * footprint.cards.max() / WHOLE_CARD
-            offered = cards @ [each.resource == resource for each in classes]
+            offered = cards @ [_is_ranked_on(request.gpus, each) for each in classes]
             shapes.append(_Shape(request, pods, footprint, float(mean), float(usable.sum() / offered)))
     return shapes
 

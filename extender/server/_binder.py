@@ -11,6 +11,7 @@ from cluster import names
 from cluster.api import TIMEOUT, Api, ApiError
 from cluster.errors import GpupackError
 from cluster.objects import Pod
+from cluster.request import Delivery
 from extender._interfaces import Clock
 from extender.fit._reasons import Reason
 from extender.holders._writer import HolderWriter
@@ -132,8 +133,8 @@ class Binder:
         message = rationale(booking, self._ledger.request_with_peaks(pod), reserved.card)
         annotations = {names.PLACEMENT: message}
         if reserved.card:
-            prefix = names.CDI_PREFIX if self._ledger.settings.pinning == "cdi" else ""
-            annotations[names.CARDS] = prefix + reserved.card
+            cdi = pod.request.gpus.delivery is Delivery.RUNTIME and self._ledger.settings.pinning == "cdi"
+            annotations[names.CARDS] = (names.CDI_PREFIX if cdi else "") + reserved.card
         try:
             await self._post(pod, node, annotations)
         except (ApiError, BindError) as error:
@@ -149,7 +150,7 @@ class Binder:
         booking = book(self._ledger, self._placer, pod, node, self._clock())
         if isinstance(booking, Reason):
             raise NoLongerFitsError(node, booking)
-        if not pod.request.gpus.pinned:
+        if not booking.pod.awaited_holder:
             return booking, booking.pod
         try:
             return booking, await self._await_card(booking)
@@ -160,8 +161,11 @@ class Binder:
     async def _await_card(self, booking: Booking) -> PodInfo:
         pod, seconds = booking.pod, self._ledger.settings.holder.start_timeout_seconds
         try:
-            if booking.new_holder is not None:
-                await self._holders.create(booking.new_holder)
+            # Each one is tried, even if another fails, since `create` ends the reservation of a failed one.
+            creations = map(self._holders.create, booking.new_holders)
+            for outcome in await asyncio.gather(*creations, return_exceptions=True):
+                if outcome is not None:
+                    raise outcome
             async with asyncio.timeout(seconds):
                 while (pinned := pin(self._ledger, pod, self._clock())) is None:  # noqa: ASYNC110
                     await asyncio.sleep(_POLL_SECONDS)

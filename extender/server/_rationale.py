@@ -21,11 +21,13 @@ def describe(cards: Sequence[Card], joiner: str) -> str:
 
 def rationale(booking: Booking, request: PodRequest, pinned_to: str = "") -> str:
     node, option = booking.before, booking.option
-    cards = [card for card in option.cards if card.uuid == pinned_to] or option.cards
+    uuids = pinned_to.split(",") if pinned_to else []
+    cards = [card for card in option.cards if card.uuid in uuids] or option.cards
     if not cards:
         return f"Placed on {node.name} without a check, as gpupack.io/ignore asks."
     if pinned_to:
-        where = f"Pinned to {describe(cards, 'or') if len(cards) == 1 else pinned_to} on {node.name}."
+        known = {card.uuid for card in cards} == set(uuids) and len(uuids) <= _MOST_CARDS_NAMED
+        where = f"Pinned to {describe(cards, 'and') if known else ' and '.join(uuids)} on {node.name}."
     elif len(cards) == 1:
         where = f"Placed on {node.name}, on {describe(cards, 'or')}."
     else:

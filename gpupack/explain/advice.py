@@ -67,5 +67,23 @@ ADVICE: dict[Reason, tuple[Cause, str]] = {
     Reason.HOLDER_FAILED: ("unavailable", "gpupack tries again shortly. The node's Events say what failed."),
     Reason.UNKNOWN_NODE: ("unavailable", "The node is new, and will be tried in a few seconds."),
     Reason.PINNING_OFF: ("never-fits", "Create the pod again, to get a replica, or turn pinning back on."),
+    Reason.PINNING_CHANGED: ("never-fits", "Create the pod again, to have it pinned in today's mode."),
+    Reason.PINNED_PODS_FILL: (
+        "no-replica",
+        "The device plugin chooses this pod's card, and doesn't count pinned pods. Create the pod again to "
+        "have it pinned, or raise the plugin's replica count.",
+    ),
+    Reason.NO_AGENT_PLUGIN: (
+        "unavailable",
+        "A node offers it while `pinning: plugin` is set, and both its agent and its device plugin run. "
+        f"{_DOCTOR} If the mode has changed, create the pod again.",
+    ),
+    Reason.ONLY_SLICES: ("never-fits", "For a MIG slice, set gpupack.io/sharing: mig beside the size."),
+    Reason.TOO_FEW_CARDS: (
+        "never-fits",
+        "A pinned pod gets a different card for each GPU, all on one node. Ask for fewer.",
+    ),
+    Reason.TOO_FEW_HEALTHY: ("unavailable", f"A card needs a reset or a repair. {_DOCTOR}"),
+    Reason.CARDS_UNKNOWN: ("stale-readings", f"Bring the node's agent back. {_DOCTOR}"),
     Reason.BAD_POLICY: ("bad-policy", "Correct the annotation, and create the pod again."),
 }
