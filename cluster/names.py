@@ -16,6 +16,7 @@ DEFAULT_SCHEDULER = "default-scheduler"
 OBJECT_NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"  # a pattern for what Kubernetes accepts
 
 HOLDER_LABEL = PREFIX + "holder"  # counts only in gpupack's own namespace
+PLACEHOLDER_LABEL = PREFIX + "placeholder"  # likewise
 ALLOCATION_POLICY_LABEL = PREFIX + "allocation-policy"  # on a Node: overrides placement.allocationPolicy
 
 GPU = "nvidia.com/gpu"

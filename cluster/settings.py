@@ -145,6 +145,13 @@ class Holder(Section):
     linger_seconds: Seconds = 10
 
 
+class _Autoscaler(Section):
+    placeholders: Literal["none", "cluster-autoscaler", "karpenter"] = "none"
+    delay_seconds: Seconds = 15  # how long a pod waits before it gets a placeholder
+    max_placeholders: int = Field(default=10, ge=1, le=100)
+    timeout_seconds: Seconds = 900  # how long a placeholder may wait for its node
+
+
 class Agent(Section):
     sample_seconds: Seconds = 1
     heartbeat_seconds: Seconds = 40
@@ -170,6 +177,7 @@ class Settings(Section):
     placement: Placement = Placement()
     holder: Holder = Holder()
     agent: Agent = Agent()
+    autoscaler: _Autoscaler = _Autoscaler()
 
     @field_validator("selector", mode="before")
     @classmethod

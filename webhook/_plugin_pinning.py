@@ -45,7 +45,7 @@ def obstacle(pod: Template, demand: Demand, policy: Policy, context: Context) ->
         return _fraction_obstacle(pod, demand, policy, context)
     if context.scheduler != "running" and settings.scheduler_name != names.DEFAULT_SCHEDULER:
         return f"{settings.scheduler_name} is not running"
-    if context.inventory.autoscaled:
+    if context.inventory.autoscaled and settings.autoscaler.placeholders == "none":
         return f"the autoscaler would add no node for {names.PLUGIN_GPU}"
     return _request_obstacle(pod, demand, policy, context)
 
