@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpupack.doctor import agents, neighbours, nodes, pods, services, sharing
+from gpupack.doctor._foreign_pods import check_foreign_pods
 from gpupack.doctor._versions import check_scheduler_version
 from gpupack.doctor.evidence import Evidence
 from gpupack.doctor.result import Area, Diagnosis, Finding, warning
@@ -18,7 +19,7 @@ def diagnose(evidence: Evidence, namespace: str | None, server: str, version: st
             *agents.check_agents(evidence),
         ],
         "nodes": list(_nodes(evidence)),
-        "pods": list(pods.check_pods(evidence, namespace)),
+        "pods": [*pods.check_pods(evidence, namespace), *check_foreign_pods(evidence, namespace)],
         "cluster": [
             *sharing.check_allocation_policy(evidence),
             *sharing.check_pinning(evidence),

@@ -37,9 +37,10 @@ def check_neighbours(evidence: Evidence) -> Iterator[Finding]:
             message = (
                 f"{name} is here. It shares GPUs through its own device plugin, unknown to gpupack's ledger."
             )
-            yield warning(
-                "other-gpu-scheduler", message, "Give each its own nodes, with the setting `selector`."
-            )
+            remedy = "Give each its own nodes: label gpupack's, and put that label in the setting `selector`."
+            if name == "HAMi" and "hami" not in survey.settings.translate:
+                remedy += " Pods with HAMi's resources are left to it, and don't get that selector."
+            yield warning("other-gpu-scheduler", message, remedy)
 
     ours = (DEFAULT_SCHEDULER, survey.settings.scheduler_name)
     others = Counter(pod.spec.scheduler_name for pod in survey.gpu_pods if not pod.finished)

@@ -21,6 +21,7 @@ from gpupack.survey.survey import (
     pods_in,
     wants_gpu,
 )
+from webhook._foreign.detect import asked_system
 
 UNFINISHED = "status.phase!=Succeeded"  # a failed pod may be one that the kubelet turned away
 
@@ -41,7 +42,7 @@ async def take_survey(client: Client, config: Path | None, namespace: str) -> Su
 
     def matters(pod: Pod) -> bool:
         ours = pod.metadata.namespace == settings.namespace
-        return ours or pod.spec.node_name in with_gpus or wants_gpu(pod, settings)
+        return ours or pod.spec.node_name in with_gpus or wants_gpu(pod, settings) or bool(asked_system(pod))
 
     pods = await gaps.read(PODS, _pods(client, "", matters))
     only_namespace = namespace if pods is None else ""

@@ -3,6 +3,7 @@
 import re
 
 from cluster import names
+from cluster.objects import Pod
 from cluster.quantity import parse_quantity
 from cluster.settings import Settings
 from webhook._demand import requested
@@ -26,6 +27,12 @@ def translated(settings: Settings) -> list[System]:
 def asks_translated_system(pod: Template, settings: Settings) -> bool:
     """Return whether the pod asks for a GPU in the terms of a system that the settings translate."""
     return any(system.requests(pod) for system in translated(settings))
+
+
+def asked_system(stored: Pod) -> System | None:
+    """Return the system in whose terms a stored pod asks for a GPU, or None."""
+    pod = Template.model_construct(metadata=stored.metadata, spec=stored.spec)
+    return next((system for system in SYSTEMS if system.requests(pod)), None)
 
 
 def other_provider(pod: Template, settings: Settings) -> str:

@@ -1,11 +1,10 @@
 """HAMi's resources and annotations, read with HAMi's units."""
 
-import math
 from dataclasses import replace
 
 from cluster import names
 from cluster.policy import FRACTION, MEMORY, Policy, Sharing, Strategy
-from cluster.quantity import parse_quantity
+from cluster.quantity import parse_quantity, to_count
 from cluster.request import amount, gpu_request
 from webhook._foreign.system import System, Translation, parsed
 from webhook.context import Refusal
@@ -16,6 +15,7 @@ _PERCENT = "nvidia.com/gpumem-percentage"
 _CORES = "nvidia.com/gpucores"
 _PRIORITY = "nvidia.com/priority"
 _SHARES = (_MIB, _PERCENT, _CORES)
+_RESOURCES = (*_SHARES, _PRIORITY)
 
 _MODEL_LISTS = {"nvidia.com/use-gputype": "models", "nvidia.com/nouse-gputype": "exclude-models"}
 _MODE = "nvidia.com/vgpu-mode"
@@ -32,7 +32,13 @@ _UNMATCHED = {
 
 
 def _requests(pod: Template) -> list[str]:
-    return [name for name in (*_SHARES, _PRIORITY) if any(_amount(c, name) for _, c in pod.containers())]
+    listed = (
+        name
+        for _, container in pod.containers()
+        for name in container.resources.limits | container.resources.requests
+        if name in _RESOURCES and to_count(amount(container, name))
+    )
+    return list(dict.fromkeys(listed))
 
 
 def _hints(pod: Template) -> list[str]:
@@ -69,7 +75,7 @@ def _read_resources(pod: Template, result: Translation) -> None:
         if _PRIORITY in container.resources.limits | container.resources.requests:
             result.drop(_PRIORITY, "A PriorityClass decides which pod is placed first")
         if names.GPU in container.resources.limits | container.resources.requests:
-            count = math.ceil(parse_quantity(amount(container, names.GPU)))
+            count = to_count(amount(container, names.GPU))
         else:
             count = int(bool(mib or percent or cores))
         if count > 0:
@@ -132,4 +138,4 @@ def _total(pod: Template, resource: str, result: Translation) -> int:
     return sum(each.count for each in request.resources)
 
 
-HAMI = System("hami", "HAMi", "hami-scheduler", (*_SHARES, _PRIORITY), _requests, _hints, _translate)
+HAMI = System("hami", "HAMi", "hami-scheduler", _RESOURCES, _requests, _hints, _translate)
