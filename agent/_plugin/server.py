@@ -152,7 +152,12 @@ class DevicePlugin:
         except Refusal as refusal:
             self.allocations["refused"] += 1
             log.warning("refused to allocate: %s", refusal)
-            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"gpupack's agent: {refusal}")
+            code = (
+                refusal.code
+                if isinstance(refusal, stock.StockRefusal)
+                else grpc.StatusCode.FAILED_PRECONDITION
+            )
+            await context.abort(code, f"gpupack's agent: {refusal}")
         self.allocations["served"] += 1
         return reply
 

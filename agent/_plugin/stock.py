@@ -24,6 +24,14 @@ class StockUnavailable(Refusal):
     """The stock plugin can't serve these cards now, which is also how its restart looks."""
 
 
+class StockRefusal(Refusal):
+    """The stock plugin answered with an error. Its gRPC code is passed on, as the extender learns from it."""
+
+    def __init__(self, message: str, code: grpc.StatusCode) -> None:
+        super().__init__(message)
+        self.code = code
+
+
 def card_resources(offered: Offered, ids: DeviceIds, patterns: tuple[str, ...]) -> Iterator[str]:
     """Yield the GPU resources that offer a healthy card, or a replica of one. MIG slices don't count."""
     for resource, device_ids in offered.items():
@@ -64,7 +72,8 @@ async def allocate(path: Path, device_ids: Sequence[str]) -> bytes:
         if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
             why = _grpc.status_words(error)
             raise StockUnavailable(f"the GPU device plugin does not answer ({why})") from None
-        raise Refusal(f"the GPU device plugin refused {', '.join(device_ids)}: {error.details()}") from None
+        message = f"the GPU device plugin refused {', '.join(device_ids)}: {error.details()}"
+        raise StockRefusal(message, error.code()) from None
 
 
 def _accepts(path: Path) -> bool:

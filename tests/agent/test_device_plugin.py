@@ -32,9 +32,10 @@ def cards_in(reply):
     return variables(reply)["NVIDIA_VISIBLE_DEVICES"].split(",")
 
 
-def refusal(kubelet, found, **keywords):
+def refusal(kubelet, found, code=grpc.StatusCode.FAILED_PRECONDITION):
     with pytest.raises(grpc.RpcError) as raised:
-        kubelet.allocate(found, **keywords)
+        kubelet.allocate(found)
+    assert raised.value.code() == code
     return raised.value.details()
 
 
@@ -87,7 +88,7 @@ def test_a_refused_pod_gets_no_card_and_does_not_cost_the_next_pod_its_own(plugi
     assert "unhealthy since the pod was bound: Xid 79" in refusal(kubelet, kubelet.bind(pinned("x"), failed))
 
     stock.refusal = "maximum request size for shared resources is 1"
-    assert stock.refusal in refusal(kubelet, kubelet.bind(pinned("stock"), good))
+    assert stock.refusal in refusal(kubelet, kubelet.bind(pinned("stock"), good), grpc.StatusCode.UNKNOWN)
     stock.refusal = ""
     next_pod_is_served("c")
     assert stock.asked == [[good]] * 4
