@@ -9,6 +9,7 @@ from agent._plugin.server import DevicePlugin
 from agent.inventory import APPLICATION_XIDS
 from agent.report import DeviceReport, PodReport, Report
 from agent.sources import MIB
+from cluster.gpunode import is_enforced
 
 _CARD = ("node", "uuid", "gpu", "model")
 _POD = ("node", "uuid", "namespace", "pod")
@@ -128,7 +129,8 @@ class Metrics(Collector):
         if pod.limit:
             yield "pod_memory_limit_bytes", (*labels, pod.limit.by.value), pod.limit.mib * MIB
         if pod.size_mib is not None:
-            yield "pod_memory_size_enforced", labels, pod.limit is not None and pod.limit.mib <= pod.size_mib
+            limit_mib = pod.limit.mib if pod.limit else None
+            yield "pod_memory_size_enforced", labels, is_enforced(pod.size_mib, limit_mib)
             yield "pod_memory_requested_bytes", labels, pod.size_mib * MIB
             if pod.used_bytes is not None:
                 yield "pod_memory_over_size_bytes", labels, max(0, pod.used_bytes - pod.size_mib * MIB)

@@ -32,9 +32,11 @@ class DeviceIds:
         }
 
     def split(self, device_id: str) -> tuple[str, int]:
-        """Return the device's UUID and the replica's number."""
+        """Return the device's UUID and the replica's number, which is 0 if it is missing or absurd."""
         device, _, number = device_id.replace("/vgpu", "::").partition("::")
-        return self._aliases.get(device, device), int(number) if number.isdecimal() else 0
+        return self._aliases.get(device, device), int(number) if number.isdecimal() and len(
+            number
+        ) < 10 else 0
 
 
 def find_offers(

@@ -42,6 +42,11 @@ def stray_memory(used: int | None, used_by_pods: Iterable[int | None], *, unmatc
     return max(used, 0)
 
 
+def is_enforced(size_mib: int | None, limit_mib: int | None) -> bool:
+    """Return whether a pod has a size, and a limit that keeps it within that size."""
+    return size_mib is not None and limit_mib is not None and limit_mib <= size_mib
+
+
 class PodUse(Model):
     """One pod on one device."""
 
