@@ -25,6 +25,7 @@ _LARGEST_MIB = 2**24  # 16 TiB: beyond any card, and small enough to be safe in 
 # The extender reads policy from pods that bypassed the webhook too, so these limits bound its work as well.
 _LONGEST_VALUE = 2048  # characters
 _MOST_NAMES = 64  # in one list
+_DECIMALS = 20  # kept of a fraction; with more, its canonical form could be too long to read back
 _SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _LONGEST_TIMEOUT_DAYS = 365
 _NUMBER = r"\+?(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})"
@@ -163,7 +164,7 @@ def _fraction(text: str) -> Fraction:
     if not Fraction(1, 10_000) <= value <= 1:
         hint = f". Did you mean {text}%?" if not match[2] and 1 < value <= 100 else ""
         raise ValueError(f"must be from 0.0001 to 1, a whole card{hint}")
-    return value
+    return Fraction(math.floor(value * 10**_DECIMALS), 10**_DECIMALS)
 
 
 def _compute(text: str) -> int:

@@ -1,6 +1,8 @@
 """Durations, model patterns, and the limits on a policy's values."""
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from cluster.policy import IDLE_TIMEOUT, POLICY_KEYS, Policy, PolicyError
 
@@ -64,3 +66,16 @@ def test_a_long_value_is_refused_in_a_short_message_and_never_reaches_placement(
         Policy.parse(annotations)
     assert len(str(refusal.value)) < 200
     assert Policy.parse(annotations, lenient=True) == Policy()
+
+
+@given(st.sampled_from(POLICY_KEYS), st.text("0123456789.%,*- GMihmsel", max_size=40) | st.text(max_size=10))
+@example("gpupack.io/fraction", "0." + "9" * 30)
+@example("gpupack.io/fraction", "0.000" + "3" * 27)
+@example("gpupack.io/fraction", "0.0" + "3" * 29 + "%")
+def test_a_value_is_refused_or_can_be_inherited_in_a_form_that_reads_back(key, text):
+    try:
+        policy = Policy.parse({key: text})
+    except PolicyError:
+        assert Policy.parse({key: text}, lenient=True) == Policy()
+    else:
+        assert Policy.parse(policy.annotations()) == policy
