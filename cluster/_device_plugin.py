@@ -59,10 +59,6 @@ class DevicePlugin:
             return self.mps and devices == 1
         return several_on_mps or not self.mps
 
-    def mps_limit(self, card_mib: int, replicas: int, held: int = 1) -> int:
-        """Return the MiB that MPS allows a container that holds `held` of a card's `replicas`."""
-        return card_mib * (min(held, replicas) if self.gke else 1) // replicas
-
 
 class Layout(NamedTuple):
     devices: int  # cards or MIG slices

@@ -47,6 +47,11 @@ class GpuRequest:
         return Delivery.RUNTIME if self.pinned else Delivery.STOCK
 
     @property
+    def widest(self) -> int:
+        """Return the most devices that the stock device plugin is asked to give one container."""
+        return max([self.agent_cards, *(each.widest for each in self.resources)])
+
+    @property
     def pinned_cards(self) -> int:
         """Return the number of different cards that gpupack must choose. Its containers share them."""
         return self.agent_cards or int(self.pinned)

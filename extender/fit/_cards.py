@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from cluster.settings import Settings
 from extender.fit._reasons import Reason
 from extender.fit._room import CardRoom, Limit, Shape
-from extender.ledger._state import Card, Pool
+from extender.ledger._account import LEAST_OF_SHARE
+from extender.ledger._pod import PodRequest
+from extender.ledger._state import Card, Free, Pool
 
 
 def limits_when_empty(shape: Shape, cards: Sequence[Card]) -> Iterator[Limit]:
@@ -40,6 +43,23 @@ def limits_on_any(
         yield Limit(Reason.NO_MEMORY_ON_SOME, min(sizes[: len(rooms)]))
 
 
+def limits_on_several(replicas: int, pool: Pool, settings: Settings) -> Iterator[Limit]:
+    """Yield a refusal if the plugin would fail a container that asks it for this many replicas."""
+    plugin, allowed = pool.plugin, settings.placement.several_replicas_on_mps
+    several_shared = replicas > 1 and any(card.replicas > 1 for card in pool.cards)
+    if several_shared and not plugin.allows_several_replicas(len(pool.cards), several_on_mps=allowed):
+        setting_would_help = plugin.allows_several_replicas(len(pool.cards), several_on_mps=True)
+        yield Limit(Reason.SEVERAL_ON_MPS if setting_would_help else Reason.ONE_REPLICA_ONLY)
+
+
+def free_for(request: PodRequest, card: Card) -> tuple[Free, float]:
+    """Return what is free on a card for a pod, and the part of its share that it needs if it has no size."""
+    with_guesses = Free(card.free, card.incoming, card.uncertain)
+    return (
+        (card.without_guesses or with_guesses, LEAST_OF_SHARE) if request.last_resort else (with_guesses, 1)
+    )
+
+
 def not_full(pool: Pool) -> list[Card]:
     """Return the cards that may have a replica left for the device plugin to hand out."""
     return [card for card in pool.cards if card.offered and card.fewest_in_use < card.replicas]
@@ -47,4 +67,5 @@ def not_full(pool: Pool) -> list[Card]:
 
 def free_when_vacated(card: Card) -> int:
     """Return an unshared card's free MiB without the pod that has it, which ends before another gets it."""
-    return card.free + sum(charge.mib for charge in card.charges if charge.replicas)
+    in_the_way = (charge for charge in card.charges if charge.replicas > charge.outdated + charge.unsure)
+    return card.free + sum(charge.mib for charge in in_the_way)

@@ -7,8 +7,10 @@ A pod must pass two sets of rules, in this order:
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from extender.fit._cache import FitCache
+from extender.fit._dra import dra_verdict
 from extender.fit._nominees import leaves_room_for_nominees
 from extender.fit._question import ClusterRule, Question
 from extender.fit._reasons import Reason
@@ -24,6 +26,8 @@ class Check:
     """One pod against the ledger at the time `now`. Make a new one once the ledger has changed.
 
     With `what_if`, it answers for the cluster as that would leave it. A `cache` only makes it quicker.
+    `last_resort` overrides the ledger's word on whether the pod has found no node before.
+    With `scheduler_passed`, the nodes asked about have passed kube-scheduler's own filters: see `_dra.py`.
     """
 
     def __init__(
@@ -34,9 +38,14 @@ class Check:
         *,
         what_if: WhatIf = NO_CHANGE,
         cache: FitCache | None = None,
+        last_resort: bool | None = None,
+        scheduler_passed: bool = False,
     ) -> None:
         ledger.refresh(now)
         self.request = ledger.request_with_peaks(pod)
+        if last_resort is not None and last_resort != self.request.last_resort:
+            self.request = replace(self.request, last_resort=last_resort)
+        self._scheduler_passed = scheduler_passed
         self._question = question = Question(ledger, pod, self.request, now, what_if)
         self._cache = None if what_if else cache
         rules = CLUSTER_RULES if is_checked(self.request) else ()
@@ -45,6 +54,8 @@ class Check:
     def verdict(self, node: str) -> Verdict:
         """Return the ways to place the pod on a node, or the reason why there is none."""
         verdict = self._question.by_node_rules(node)
+        if verdict is Reason.NO_GPU and self._scheduler_passed:
+            verdict = dra_verdict(self.request, self._question.ledger.states[node])
         return verdict if isinstance(verdict, Reason) else self._by_cluster_rules(node) or verdict
 
     def passes(self, node: str) -> bool:
@@ -64,6 +75,9 @@ class Check:
         if self._tests:
             fitting = [node for node in nodes if node not in refused]
             refused |= {node: reason for node in fitting if (reason := self._by_cluster_rules(node))}
+        if self._scheduler_passed and Reason.NO_GPU in refused.values():
+            again = {node: self.verdict(node) for node, reason in refused.items() if reason is Reason.NO_GPU}
+            refused = {node: why for node, why in (refused | again).items() if isinstance(why, Reason)}
         return refused
 
     def _by_cluster_rules(self, node: str) -> Reason | None:

@@ -9,12 +9,19 @@ from collections.abc import Iterator, Sequence
 from cluster import names
 from cluster.request import Delivery
 from cluster.settings import Settings
-from extender.fit._cards import free_when_vacated, limits_on_any, limits_when_empty, not_full
+from extender.fit._cards import (
+    free_for,
+    free_when_vacated,
+    limits_on_any,
+    limits_on_several,
+    limits_when_empty,
+    not_full,
+)
 from extender.fit._reasons import Reason
 from extender.fit._room import CardRoom, Limit, Limits, Place, Room, Shape
 from extender.ledger._account import replica_loads
 from extender.ledger._pod import PodInfo
-from extender.ledger._state import Card, NodeState, Pool
+from extender.ledger._state import Card, Free, NodeState, Pool
 
 _Choice = tuple[str, tuple[CardRoom, ...]]  # a holder's name or "", and the cards that it may stand for
 
@@ -88,24 +95,24 @@ def _shared_room(shape: Shape, pool: Pool, settings: Settings) -> Room:
     elif len(healthy) < wanted:
         if_too_few = Reason.TOO_FEW_CARDS if len(accepted) < wanted else Reason.TOO_FEW_HEALTHY
     room = _room_among(shape, pool, choices, if_too_few)
-    limits = Limits.of([*_mps_limits(shape, accepted, settings), *room.limits.in_order])
+    several = limits_on_several(wanted, pool, settings) if accepted else ()
+    limits = Limits.of([*several, *_mps_limits(shape, accepted), *room.limits.in_order])
     places = (place._replace(too_large=min(place.too_large, limits.too_large)) for place in room.places)
     return Room(limits, tuple(places))
 
 
-def _mps_limits(shape: Shape, cards: Sequence[Card], settings: Settings) -> Iterator[Limit]:
+def _mps_limits(shape: Shape, cards: Sequence[Card]) -> Iterator[Limit]:
     for card in (card for card in cards if card.sharing == "mps" and card.memory):
-        if shape.gpus.pinned_cards > 1 and not settings.placement.several_replicas_on_mps:
-            yield Limit(Reason.SEVERAL_ON_MPS)
         yield Limit(Reason.OVER_MPS_LIMIT, shape.larger_than((card.memory or 0) // card.replicas, card))
 
 
-def _unreported_loads(card: Card) -> list[float]:
+def _unreported_loads(card: Card, free: Free | None = None) -> list[float]:
     """Return the MiB of each unreported replica that the card may get, largest first.
 
     The plugin's choice is not predicted here: a pod that ends meanwhile changes it.
     """
-    return sorted((*card.incoming, *card.uncertain), reverse=True)[: card.replicas - card.fewest_in_use]
+    loads = free or card
+    return sorted((*loads.incoming, *loads.uncertain), reverse=True)[: card.replicas - card.fewest_in_use]
 
 
 def _takes_a_pod(card: Card) -> bool:
@@ -115,8 +122,13 @@ def _takes_a_pod(card: Card) -> bool:
 def _shared_card(shape: Shape, card: Card) -> CardRoom:
     if card.memory is None:
         return CardRoom(card, 0)
-    own = [] if shape.unit else replica_loads(shape.unsized, 1, card.model, card.memory, card.replicas)
-    return CardRoom(card, card.free - int(sum([*own, *_unreported_loads(card)]) + 1e-6))
+    free, of_share = free_for(shape.unsized, card)
+    own = (
+        []
+        if shape.unit
+        else replica_loads(shape.unsized, 1, card.model, card.memory, card.replicas, of_share)
+    )
+    return CardRoom(card, free.mib - int(sum([*own, *_unreported_loads(card, free)]) + 1e-6))
 
 
 def _can_be_held(pool: Pool) -> bool:

@@ -1,17 +1,17 @@
 """Which cards the device plugin might choose. Pure.
 
 It hands out replicas one at a time, from the card with the fewest in use (`distributed`) or the most
-(`packed`), and breaks ties at random. Pods that are bound but unreported may reach the kubelet in any
-order, so what follows bounds how many of their replicas a card can get, and never says whose.
+(`packed`), and breaks ties at random. A plugin with no preference leaves the kubelet to take `any`. Pods that
+are bound but unreported may reach the kubelet in any order, so what follows bounds how many of their replicas
+a card can get, and never says whose.
 """
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from cluster.hardware import AllocationPolicy
 from extender.ledger._state import Card
-
-AllocationPolicy = Literal["distributed", "packed"]
 
 
 class _Counts(NamedTuple):
@@ -37,7 +37,7 @@ def max_replicas_per_card(
 def _max_replicas(
     counts: tuple[tuple[int, int, int] | None, ...], rule: AllocationPolicy, wanted: int, uncertain: int
 ) -> tuple[int, ...]:
-    most = _distributed if rule == "distributed" else _packed
+    most = {"distributed": _distributed, "packed": _packed, "any": _any}[rule]
     cards = [each and _Counts(*each) for each in counts]
     got = {
         card: most(card, [other for other in cards if other and other is not card], wanted, uncertain)
@@ -63,3 +63,8 @@ def _packed(card: _Counts, others: list[_Counts], wanted: int, uncertain: int) -
     level = card.most_in_use + uncertain
     ahead = sum(max(other.replicas - other.most_in_use, 0) for other in others if other.fewest_in_use > level)
     return max(min(wanted - max(ahead - uncertain, 0), card.replicas - card.fewest_in_use), 0)
+
+
+def _any(card: _Counts, others: list[_Counts], wanted: int, uncertain: int) -> int:
+    """Return the most for one card, which may be picked for as long as it has a replica free."""
+    return max(min(wanted, card.replicas - card.fewest_in_use), 0)

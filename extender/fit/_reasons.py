@@ -24,6 +24,8 @@ class Reason(Enum):
     TOO_SMALL = "node(s) had no GPU with as much memory as the pod's size", True
     OVER_MPS_LIMIT = "node(s) had an MPS memory limit per replica below the pod's size", True
     SEVERAL_ON_MPS = "node(s) used MPS, which allows a container only one replica", True
+    ONE_REPLICA_ONLY = "node(s) had a device plugin that allows a container only one replica", True
+    DRA = "node(s) served GPUs through DRA, where a size, model or sharing mode can't be checked", True
     MEMORY_UNKNOWN = "node(s) had GPUs whose memory is unknown", True
     UNHEALTHY = "node(s) might give the pod an unhealthy GPU", True
     MAINTENANCE = "node(s) had a GPU driver upgrade or MIG change under way", True

@@ -9,11 +9,19 @@ from collections.abc import Iterator, Sequence
 from cluster import names
 from cluster.request import ResourceCount
 from cluster.settings import Settings
-from extender.fit._cards import free_when_vacated, limits_on_any, limits_when_empty, not_full
+from extender.fit._cards import (
+    free_for,
+    free_when_vacated,
+    limits_on_any,
+    limits_on_several,
+    limits_when_empty,
+    not_full,
+)
 from extender.fit._plugin_choice import max_replicas_per_card
 from extender.fit._reasons import Reason
 from extender.fit._room import CardRoom, Limit, Limits, Place, Room, Shape
 from extender.ledger._account import replica_loads
+from extender.ledger._pod import PodRequest
 from extender.ledger._state import Card, NodeState, Pool
 
 
@@ -21,7 +29,11 @@ def replica_room(shape: Shape, wanted: ResourceCount, node: NodeState, settings:
     """Return a node's room for a pod's request of one resource."""
     if (pool := node.pools.get(wanted.resource)) is None:
         return Room(Limits.of([Limit(Reason.NO_GPU)]))
-    limits = [*limits_when_empty(shape, pool.cards), *_mps_limits(shape, wanted, pool, settings)]
+    limits = [
+        *limits_when_empty(shape, pool.cards),
+        *limits_on_several(wanted.widest, pool, settings),
+        *_mps_limits(shape, wanted, pool),
+    ]
     if node.unheld and wanted.resource == names.GPU and any(card.sharing == "none" for card in pool.cards):
         return Room(Limits.of([*limits, Limit(Reason.HOLDER_LOST)]))
     if node.unseen and pool.shared and not all(card.uuid for card in pool.cards):
@@ -29,7 +41,7 @@ def replica_room(shape: Shape, wanted: ResourceCount, node: NodeState, settings:
     if pool.vacant < wanted.count:
         return Room(Limits.of([*limits, Limit(Reason.NO_REPLICA)]))
 
-    policy = settings.placement.allocation_policy
+    policy = pool.plugin.allocation_policy(settings.placement.allocation_policy)
     most = max_replicas_per_card(pool.cards, policy, wanted.count + pool.incoming, pool.uncertain)
     most = [
         _most_beside_pinned(card, wanted, pool) or got for card, got in zip(pool.cards, most, strict=True)
@@ -61,15 +73,17 @@ def _over_pod_limit(card: Card, got: int) -> bool:
     return pinned > 0 and card.most_in_use + pinned + got + len(card.uncertain) > card.replicas
 
 
-def _mps_limits(shape: Shape, wanted: ResourceCount, pool: Pool, settings: Settings) -> Iterator[Limit]:
-    """Yield the limits of MPS, which caps a client at one replica's share, however many it has."""
-    cards = [card for card in pool.cards if card.sharing == "mps"]
-    if cards and wanted.widest > 1 and not settings.placement.several_replicas_on_mps:
-        yield Limit(Reason.SEVERAL_ON_MPS)
-    clients = math.ceil(wanted.count / wanted.widest)
-    for card in cards:
-        cap = (card.memory or 0) * clients // card.replicas
-        yield Limit(Reason.OVER_MPS_LIMIT, shape.larger_than(cap, card))
+def mps_limit(wanted: ResourceCount, card: Card, pool: Pool) -> int:
+    """Return the most MiB that MPS lets a pod's containers use on a card, together."""
+    if pool.plugin.gke:  # its limit grows with a container's replicas
+        return (card.memory or 0) * min(wanted.count, card.replicas) // card.replicas
+    return (card.memory or 0) * math.ceil(wanted.count / wanted.widest) // card.replicas
+
+
+def _mps_limits(shape: Shape, wanted: ResourceCount, pool: Pool) -> Iterator[Limit]:
+    for card in pool.cards:
+        if card.sharing == "mps":
+            yield Limit(Reason.OVER_MPS_LIMIT, shape.larger_than(mps_limit(wanted, card, pool), card))
 
 
 def _passed_over(shape: Shape, wanted: ResourceCount, pool: Pool, rooms: list[CardRoom]) -> list[CardRoom]:
@@ -83,18 +97,27 @@ def _room(shape: Shape, wanted: ResourceCount, card: Card, got: int) -> CardRoom
     """Return a card's room if it gets `got` of the replicas still to be handed out: the largest ones."""
     if card.memory is None:
         return CardRoom(card, 0)
-    if card.replicas == 1:
-        return CardRoom(card, free_when_vacated(card) if shape.unit else 0)
-    slots = card.replicas - card.fewest_in_use
     if not shape.unit:
-        own = replica_loads(shape.unsized, wanted.count, card.model, card.memory, card.replicas)
-        return CardRoom(card, card.free - _heaviest([*own, *card.incoming], got, card.uncertain, slots))
+        return CardRoom(card, _left_by_unsized(shape.unsized, wanted.count, card, got))
+    if card.replicas == 1:
+        return CardRoom(card, free_when_vacated(card))
+    slots = card.replicas - card.fewest_in_use
     if not (card.incoming or card.uncertain):
         return CardRoom(card, card.free)
     # Unreported pods get the card either beside this pod or in its place, and both outcomes must fit.
     beside = card.free - _heaviest(card.incoming, got - 1, card.uncertain, slots - 1)
     instead = card.free - _heaviest(card.incoming, got, card.uncertain, slots)
     return CardRoom(card, beside if instead >= 0 else -1, instead)
+
+
+def _left_by_unsized(request: PodRequest, count: int, card: Card, got: int) -> int:
+    """Return the least MiB that stay free on a card if it gets a pod with no size; negative if too few."""
+    if card.replicas == 1 and (card.taken or not any(charge.outdated for charge in card.charges)):
+        return 0  # it has the card to itself, so it needs nothing
+    free, of_share = free_for(request, card)
+    own = replica_loads(request, count, card.model, card.memory, card.replicas, of_share)
+    slots = card.replicas - card.fewest_in_use
+    return free.mib - _heaviest([*own, *free.incoming], got, free.uncertain, slots)
 
 
 def _heaviest(in_turn: Sequence[float], got: int, uncertain: Sequence[float], slots: int) -> int:

@@ -31,7 +31,7 @@ class Shape:
 
     @staticmethod
     def of(request: PodRequest) -> "Shape":
-        return _shape(request.gpus, request.policy, request.malformed, request.peaks)
+        return _shape(request.gpus, request.policy, request.malformed, request.peaks, request.last_resort)
 
     @property
     def gpus(self) -> GpuRequest:
@@ -49,7 +49,9 @@ class Shape:
 
 
 @lru_cache(maxsize=4096)
-def _shape(gpus: GpuRequest, policy: Policy, malformed: bool, peaks: tuple[tuple[str, int], ...]) -> Shape:
+def _shape(
+    gpus: GpuRequest, policy: Policy, malformed: bool, peaks: tuple[tuple[str, int], ...], last_resort: bool
+) -> Shape:
     filters = Policy(
         models=policy.models,
         exclude_models=policy.exclude_models,
@@ -57,7 +59,9 @@ def _shape(gpus: GpuRequest, policy: Policy, malformed: bool, peaks: tuple[tuple
         ignore=policy.ignore,
     )
     if not policy.sized:
-        return Shape(PodRequest(gpus, filters, malformed=malformed, peaks=peaks), None)
+        return Shape(
+            PodRequest(gpus, filters, malformed=malformed, peaks=peaks, last_resort=last_resort), None
+        )
     return Shape(PodRequest(gpus, filters, malformed=malformed), "fraction" if policy.fraction else "MiB")
 
 

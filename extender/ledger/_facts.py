@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from cluster.gpunode import GpuNodeStatus, PodUse
 from cluster.settings import Placement
-from extender.ledger._host import Host
+from extender.ledger._host import Host, labels_name_other_cards
 from extender.ledger._pod import PodInfo
 
 
@@ -23,6 +23,39 @@ class NodeFacts:
     ended: set[str] = field(default_factory=set)  # the UIDs of pods that have ended since the report
     uncertain: set[str] = field(default_factory=set)  # pods that the plugin may have placed from other counts
     holder_failed: bool = False
+    relabelled: bool = False  # the labels' model or memory has changed since `report`
+    replicas_when_listed: dict[str, int] = field(default_factory=dict)  # of its card, by a pod's UID
+    refuses_several_until: float = -math.inf  # its plugin has failed a container with several replicas
+
+    def put_report(self, report: GpuNodeStatus) -> None:
+        self.report, self.lapsed, self.orphaned, self.relabelled = report, False, False, False
+        self.ended.clear()
+        known = self.replicas_when_listed
+        self.replicas_when_listed = {
+            use.uid: known.get(use.uid, device.replicas)
+            for device in report.devices
+            for use in device.pods
+            if use.uid in known or (use.uid and device.resource and "replicas" in device.model_fields_set)
+        }
+
+    def report_is_of_another_machine(self, *, stale: bool) -> bool:
+        """Return whether the Node's machine, or its cards, have been replaced since the report.
+
+        Labels can be old too. So where it isn't known which is the newer, the smaller card is believed.
+        """
+        host, report = self.host, self.report
+        if report is None:
+            return False
+        if report.system_uuid and host.system_uuid and report.system_uuid != host.system_uuid:
+            return True
+        if self.relabelled or self.orphaned:
+            return labels_name_other_cards(host, report)
+        return stale and labels_name_other_cards(host, report, smaller=True)
+
+    def next_expiry(self, rules: Placement, now: float) -> float:
+        """Return the time after which the node's state changes with no news, or infinity."""
+        times = self.fresh_until(rules), self.refuses_several_until
+        return min((time for time in times if time >= now), default=math.inf)
 
     def add(self, pod: PodInfo) -> None:
         self.requested_cpu += pod.request.cpu

@@ -20,10 +20,13 @@ from extender.ledger._expected import ExpectedPods, Why
 from extender.ledger._facts import NodeFacts
 from extender.ledger._host import Host
 from extender.ledger._peaks import WorkloadPeaks
-from extender.ledger._pod import PodInfo, PodRequest
+from extender.ledger._pod import PodInfo, PodRequest, refused_by_plugin
 from extender.ledger._state import NodeState
 from extender.ledger._usage import NamespaceTotals, Usage, by_namespace, usage_by_pod
 from extender.ledger._what_if import WhatIf
+
+# After this long one more pod is tried, as nothing shows that the plugin's option has been turned off.
+_REFUSAL_SECONDS = 3600
 
 
 class Ledger:
@@ -32,6 +35,7 @@ class Ledger:
         self.states: dict[str, NodeState] = {}  # by node, as of the last `refresh`
         self.pending: dict[str, PodInfo] = {}  # pods with no node yet, by UID
         self.expected = ExpectedPods()
+        self.last_resort: set[str] = set()  # the UIDs of pending pods that have found no node
         self.observers: list[Callable[[str], object]] = []  # told the name of each node whose state changes
         self.departures = 0  # GPU pods that have ended, ever
         self.on_edit: Callable[[], object] = lambda: None  # told when `refresh` comes to have work to do
@@ -47,7 +51,8 @@ class Ledger:
 
         self._dirty: set[str] = set()  # nodes whose state is out of date
         self._untotalled: set[str] = set()  # nodes whose part of `_totals` is
-        self._next_to_go_stale = math.inf
+        self._expiries: dict[str, float] = {}  # by node: `NodeFacts.next_expiry`
+        self._next_expiry = math.inf
 
     @classmethod
     def of(
@@ -60,6 +65,8 @@ class Ledger:
         for pod in pods:
             if not pod.finished:
                 ledger.put_pod(PodInfo.of(pod, settings))
+            elif refused_by_plugin(pod):
+                ledger.note_refusal(PodInfo.of(pod, settings))
         for name, report in reports.items():
             ledger.put_report(name, report)
         ledger.mark_unreported_uncertain()
@@ -69,8 +76,10 @@ class Ledger:
 
     def put_host(self, host: Host) -> None:
         if host.name not in self._hosts or self._facts[host.name].host != host:
+            facts = self._edit(host.name)
+            facts.relabelled |= host.name in self._hosts and facts.host.labelled_card != host.labelled_card
+            facts.host = host
             self._hosts.add(host.name)
-            self._edit(host.name).host = host
 
     def drop_host(self, name: str) -> None:
         self._hosts.discard(name)
@@ -84,8 +93,7 @@ class Ledger:
         if (report.error or report.observed_at is None) and not report.devices:
             self.drop_report(node)
         elif facts.lapsed or facts.report != report:
-            facts.report, facts.lapsed, facts.orphaned = report, False, False
-            facts.ended.clear()
+            facts.put_report(report)
 
     def drop_report(self, node: str) -> None:
         """Mark a node's readings as stale. They are kept, being a better guess than an empty card."""
@@ -114,6 +122,12 @@ class Ledger:
             self.departures += bool(booked.request.gpus) and not booked.is_holder
             if (facts := self._facts[booked.node]).report_lists(booked):
                 facts.ended.add(booked.uid)
+
+    def note_refusal(self, pod: PodInfo) -> None:
+        """Learn from a pod that the device plugin has failed that it allows a container only one replica."""
+        if pod.node and pod.started and pod.request.gpus.widest > 1:
+            facts = self._edit(pod.node)
+            facts.refuses_several_until = max(facts.refuses_several_until, pod.started + _REFUSAL_SECONDS)
 
     # What the extender decides.
 
@@ -170,14 +184,9 @@ class Ledger:
         """Bring `states` and `expected` up to date."""
         rules = self.settings.placement
         self.expected.expire(now)
-        if now > self._next_to_go_stale:
-            fresh = {
-                name: self._facts[name].fresh_until(rules) for name, s in self.states.items() if not s.stale
-            }
-            self._dirty.update(name for name, until in fresh.items() if now > until)
-            self._next_to_go_stale = min(
-                (until for until in fresh.values() if now <= until), default=math.inf
-            )
+        if now > self._next_expiry:
+            self._dirty.update(name for name, time in self._expiries.items() if now > time)
+            self._next_expiry = min((t for t in self._expiries.values() if now <= t), default=math.inf)
         if self._dirty:  # peaks come first, as a peak on one node is an estimate on others
             peaks = {node: proven_peaks(self._facts[node], rules) for node in self._dirty}
             self._dirty |= self._peaks.update(peaks)
@@ -185,9 +194,14 @@ class Ledger:
             self._restate(self._dirty.pop(), now)
 
     def request_with_peaks(self, pod: PodInfo) -> PodRequest:
-        """Return a pod's request, with its workload's known peaks filled in."""
+        """Return a pod's request, with its workload's known peaks and `last_resort` filled in."""
         peaks = self._peaks.of(pod.workload)
-        return replace(pod.request, peaks=peaks) if peaks else pod.request
+        last_resort = pod.uid in self.last_resort and not pod.request.policy.sized
+        return (
+            replace(pod.request, peaks=peaks, last_resort=last_resort)
+            if peaks or last_resort
+            else pod.request
+        )
 
     def state_if(self, what_if: WhatIf, node: str, now: float) -> NodeState:
         """Return the state that a node would have after a change, free CPU and RAM included."""
@@ -267,6 +281,8 @@ class Ledger:
 
     def _put_pending(self, pod: PodInfo) -> None:
         self.pending[pod.uid] = pod
+        if pod.unschedulable:
+            self.last_resort.add(pod.uid)
         if pod.nominated_node and pod.request.gpus:
             self.expected.add(pod, pod.nominated_node, Why.NOMINATED)
         else:
@@ -278,6 +294,7 @@ class Ledger:
         for index in (self.pending, self._reserved, self._bound):
             index.pop(key, None)
         self.expected.remove(key)
+        self.last_resort.discard(key)
         return places
 
     def _enter(self, pod: PodInfo) -> None:
@@ -303,15 +320,16 @@ class Ledger:
         if node in self._hosts or facts.pods:
             self._untotalled.add(node)
             state = account(facts, self.request_with_peaks, rules, now)
-            if not state.stale:
-                self._next_to_go_stale = min(self._next_to_go_stale, facts.fresh_until(rules))
+            self._expiries[node] = facts.next_expiry(rules, now)
+            self._next_expiry = min(self._next_expiry, self._expiries[node])
             if state == self.states.get(node):
                 return
             self.states[node] = state
         else:
             self._untotalled.discard(node)
+            self._expiries.pop(node, None)
             self._totals.put(node, {})
-            if facts.report is None and not facts.others:
+            if facts.report is None and not facts.others and facts.refuses_several_until < now:
                 del self._facts[node]
             if self.states.pop(node, None) is None:
                 return

@@ -23,6 +23,7 @@ class PodRequest:
     ram_mib: int = 0
     malformed: bool = False  # part of its policy can't be read, so it can't have passed the webhook
     peaks: tuple[tuple[str, int], ...] = ()  # its workload's peak MiB by model: `Ledger.request_with_peaks`
+    last_resort: bool = False  # it has no size and has found no node, so guesses no longer keep it out
 
     def expected(self, model: str, card_mib: int) -> int | None:
         """Return its size in MiB on such a card, else its workload's known peak there, else None."""
@@ -104,6 +105,15 @@ def is_checked(request: PodRequest) -> bool:
 
 def is_holder(pod: Pod, settings: Settings) -> bool:
     return names.HOLDER_LABEL in pod.metadata.labels and pod.metadata.namespace == settings.namespace
+
+
+def refused_by_plugin(pod: Pod) -> bool:
+    """Return whether a pod failed because the device plugin answered Allocate with an error of its own.
+
+    The kubelet gives the same reason when devices are missing or the plugin is down. Only the plugin's own
+    refusal has the gRPC code Unknown.
+    """
+    return pod.status.reason == "UnexpectedAdmissionError" and "code = Unknown" in pod.status.message
 
 
 def _request(pod: Pod, settings: Settings) -> PodRequest:

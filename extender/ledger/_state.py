@@ -5,14 +5,25 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from cluster._device_plugin import DevicePlugin
 from cluster.gpunode import PodUse
 from cluster.policy import Sharing
 from extender.ledger._host import Host
 from extender.ledger._pod import PodInfo
 
 Basis = Literal["size", "peak", "workload's peak", "share"]
+
+_USUAL_PLUGIN = DevicePlugin()
+
+
+class Free(NamedTuple):
+    """A card's free MiB, and what its pool's unreported pods would add: see `Card.incoming`."""
+
+    mib: int
+    incoming: tuple[float, ...]
+    uncertain: tuple[float, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +36,8 @@ class Charge:
     basis: Basis
     reading: PodUse | None = None  # the agent's entry for the pod on this card, once it has one
     warmed_up: bool = False  # it has used the card for long enough that its peak can be trusted
+    outdated: int = 0  # of its replicas, those that the plugin has stopped counting
+    unsure: int = 0  # and those that it may have
 
     @property
     def used_mib(self) -> int | None:
@@ -54,13 +67,16 @@ class Card:
     holder: str  # the holder pod that keeps it for pinned pods
 
     # The plugin picks by the number of replicas in use, which we know only within bounds.
-    taken: int  # by live pods
+    taken: int  # by live pods, without those that the plugin has stopped counting
     leaving: int  # of those, by pods that are terminating
     unknown_pods: int  # by pods that the agent lists and we don't know
 
     # The MiB that each replica of the pool's unreported pods would add if it were here, largest first.
     incoming: tuple[float, ...]
     uncertain: tuple[float, ...]
+
+    unsure: int = 0  # of `taken` and not `leaving`, those that the plugin may have stopped counting
+    without_guesses: Free | None = None  # by sizes and measurements alone; None if no guess is involved
 
     @property
     def shared(self) -> bool:
@@ -69,7 +85,7 @@ class Card:
 
     @property
     def fewest_in_use(self) -> int:
-        return self.taken - self.leaving
+        return self.taken - self.leaving - self.unsure
 
     @property
     def most_in_use(self) -> int:
@@ -88,7 +104,8 @@ class Card:
 
     def reserved_mib(self, charge: Charge) -> int:
         """Return the MiB that a pod keeps from others here: its charge, or all of an unshared card."""
-        return max(self.memory or 0, charge.mib) if self.replicas == 1 and charge.replicas else charge.mib
+        takes_whole_card = self.replicas == 1 and charge.replicas > charge.outdated
+        return max(self.memory or 0, charge.mib) if takes_whole_card else charge.mib
 
     @property
     def pinned(self) -> tuple[PodInfo, ...]:
@@ -105,6 +122,7 @@ class Pool:
     unreported: tuple[PodInfo, ...]  # bound here, but the agent has yet to say on which card
     incoming: int  # their replicas that will follow the plugin's rule from today's counts
     uncertain: int  # their other replicas, and those withdrawn as unhealthy: these could be on any card
+    plugin: DevicePlugin = _USUAL_PLUGIN
 
     @property
     def shared(self) -> bool:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from cluster import names
 from extender.ledger._account import RequestWithPeaks, replica_loads
 from extender.ledger._pod import PodInfo, PodRequest
 from extender.ledger._state import Card, NodeState
@@ -29,19 +30,22 @@ def usage_by_pod(
     Where a pod's card is not known yet, it counts as being on the one that would reserve the most.
     """
     usage: dict[str, Usage] = defaultdict(Usage)
-    located: dict[tuple[str, str], int] = defaultdict(int)  # replicas, by pod key and resource
+    located: dict[tuple[str, str], int] = defaultdict(
+        int
+    )  # replicas, by pod key and resource, renamed or not
     pinned: dict[str, int] = defaultdict(int)  # cards, by pod key
     for pool in node.pools.values():
         for card in pool.cards:
             for charge in card.charges:
                 usage[charge.pod.key] += Usage(card.reserved_mib(charge), charge.used_mib or 0)
-                located[charge.pod.key, pool.resource] += charge.replicas
+                located[charge.pod.key, pool.resource.removesuffix(names.SHARED_SUFFIX)] += charge.replicas
                 pinned[charge.pod.key] += not charge.replicas
 
     def of(pod: PodInfo) -> Usage:
         request, total = request_with_peaks(pod), usage.get(pod.key, Usage())
         for wanted in request.gpus.resources:
-            if (missing := wanted.count - located[pod.key, wanted.resource]) > 0:
+            resource = wanted.resource.removesuffix(names.SHARED_SUFFIX)
+            if (missing := wanted.count - located[pod.key, resource]) > 0:
                 pool = node.pools.get(wanted.resource)
                 total += Usage(most_reserved(request, missing, pool.cards if pool else ()))
         if (missing := request.gpus.pinned_cards - pinned[pod.key]) > 0:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
+from cluster.hardware import AllocationPolicy
 from cluster.policy import Sharing
 from cluster.request import Delivery
-from extender.fit._plugin_choice import AllocationPolicy
 from extender.ledger._host import Host
 from extender.ledger._pod import PodRequest
 from extender.ledger._state import Card, NodeState, Pool
@@ -117,16 +117,18 @@ def card_groups(
 ) -> Iterator[tuple[CardGroup[int], str]]:
     """Yield each of a node's card groups, with its key: see `group_key`.
 
-    `assumed` pods have been sent to this node, but are not yet in the ledger.
+    `assumed` pods have been sent to this node, but are not yet in the ledger. `rule` holds for plugins that
+    have no allocation policy of their own.
     """
     host = node.host
     free_cpu = _bounded(node.free_cpu - sum(request.cpu for request in assumed))
     free_ram_mib = _bounded(node.free_ram_mib - sum(request.ram_mib for request in assumed))
     for pool in node.pools.values():
-        cards = _project(node, pool, assumed, rule)
+        policy = pool.plugin.allocation_policy(rule)
+        cards = _project(node, pool, assumed, policy)
         empty_cards = sum(not each.pods for each in cards)
         grouped = _grouped_for_pinning if host.pins and pool.shared else _grouped
-        for first, accepts, peers, behind in grouped(cards, rule):
+        for first, accepts, peers, behind in grouped(cards, policy):
             card, free = first.card, _share(first.free)
             shared = card.replicas > 1
             if card.replicas == 1 and not first.in_use and free >= _NEARLY_EMPTY:
@@ -142,7 +144,7 @@ def card_groups(
                 peers_free=_share(peers[0].free) if peers and shared else WHOLE_CARD,
                 behind=len(behind),
                 behind_free=_share(min(each.free for each in behind)) if behind else WHOLE_CARD,
-                is_empty=int(not first.pods),
+                is_empty=int(not any(each.pods for each in (first, *peers))),
                 empty_cards=empty_cards,
                 free_cpu=free_cpu if host.cpu else UNLIMITED,
                 free_ram_mib=free_ram_mib if host.ram_mib else UNLIMITED,
@@ -185,13 +187,13 @@ def _grouped(
         yield first, ACCEPTS_RESOURCE, [], []
         yield from ((each, 0, [], []) for each in rest)
     else:
-        peers = [each for each in rest if each.in_use == first.in_use]
+        peers = [each for each in rest if rule == "any" or each.in_use == first.in_use]
         yield first, ACCEPTS_RESOURCE, peers, rest[len(peers) :]
 
 
 def _plugin_order(cards: list[_ProjectedCard], rule: AllocationPolicy) -> list[_ProjectedCard]:
     """Return the cards with a free replica in the device plugin's order, the tightest first among ties."""
-    sign = -1 if rule == "packed" else 1
+    sign = {"distributed": 1, "packed": -1, "any": 0}[rule]
     available = (each for each in cards if each.in_use < each.card.replicas)
     return sorted(available, key=lambda each: (sign * each.in_use, each.free))
 

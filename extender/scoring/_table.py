@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from extender.fit._plugin_choice import AllocationPolicy
+from cluster.hardware import AllocationPolicy
 from extender.ledger._pod import PodRequest
 from extender.ledger._state import NodeState
 from extender.scoring._arrays import Ints

@@ -28,7 +28,7 @@ class Booking:
 
 def book(ledger: Ledger, placer: Placer, pod: PodInfo, node: str, now: float) -> Reason | Booking:
     """Reserve a pod's place on a node if it still passes the check, or return the reason why not."""
-    check = Check(ledger, pod, now)
+    check = Check(ledger, pod, now, scheduler_passed=True)
     request, verdict = check.request, check.verdict(node)
     if isinstance(verdict, Reason):
         return verdict

@@ -34,12 +34,16 @@ class NodeChooser:
         if reserved := [node for node in self._ledger.reserved_on(pod.key) if node in nodes]:
             return reserved, {}
         self._refresh(attempt, now)
-        check = Check(self._ledger, pod, now, cache=self._placer.fit_cache)
+        check = self._check(pod, now, last_resort=False)
         refused: dict[str, Reason] = {}
         if not (passed := self._short_list(attempt, check)):
             refused = check.refusals(nodes)
             passed = [node for node in nodes if node not in refused]
+        found_none = not passed
+        if found_none and not pod.request.policy.sized:
+            passed, refused = self._last_resort(attempt, now)
         if attempt.is_real:
+            (self._ledger.last_resort.add if found_none else self._ledger.last_resort.discard)(pod.uid)
             self._record(pod, passed, refused, now)
         return passed, refused
 
@@ -50,6 +54,25 @@ class NodeChooser:
         if attempt.is_real and any(scores.values()):
             self._ledger.expect_bind(attempt.pod, max(scores, key=scores.__getitem__), now)
         return scores
+
+    def _check(self, pod: PodInfo, now: float, *, last_resort: bool) -> Check:
+        cache = self._placer.fit_cache
+        return Check(self._ledger, pod, now, cache=cache, last_resort=last_resort, scheduler_passed=True)
+
+    def _last_resort(self, attempt: Attempt, now: float) -> tuple[list[str], dict[str, Reason]]:
+        """Return the node with the most room by sizes and measurements alone, and the others' refusals.
+
+        The score can't choose among these nodes, because it counts guesses and so finds them all full.
+        """
+        check = self._check(attempt.pod, now, last_resort=True)
+        refused = check.refusals(attempt.nodes)
+
+        def room(node: str) -> tuple[bool, int]:
+            verdict = check.verdict(node)
+            return not self._ledger.states[node].stale, 0 if isinstance(verdict, Reason) else verdict[0].spare
+
+        passed = sorted((node for node in attempt.nodes if node not in refused), key=room, reverse=True)
+        return passed[:1] if attempt.is_real else passed, refused
 
     def _refresh(self, attempt: Attempt, now: float) -> None:
         self._placer.refresh(now, deciding=attempt.pod.key if attempt.is_real else "")

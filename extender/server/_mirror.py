@@ -13,7 +13,7 @@ from cluster.watch import Ref, Watch
 from extender._interfaces import Clock
 from extender.ledger._host import Host
 from extender.ledger._ledger import Ledger
-from extender.ledger._pod import PodInfo, is_holder
+from extender.ledger._pod import PodInfo, is_holder, refused_by_plugin
 
 _REFRESH_SECONDS = 0.1  # readings go stale without any event
 
@@ -78,6 +78,8 @@ class Mirror:
         info = PodInfo.of(pod, self._settings)
         if pod.finished:
             self._ledger.drop_pod(info.key)
+            if refused_by_plugin(pod):
+                self._ledger.note_refusal(info)
             if is_holder(pod, self._settings):
                 self.dead_holders[info.name] = pod
         else:

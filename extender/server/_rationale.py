@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from extender.ledger._pod import PodRequest
+from extender.ledger._pod import PodRequest, is_checked
 from extender.ledger._state import Card
 from extender.server._booking import Booking
 
@@ -23,6 +23,8 @@ def rationale(booking: Booking, request: PodRequest, pinned_to: str = "") -> str
     node, option = booking.before, booking.option
     uuids = pinned_to.split(",") if pinned_to else []
     cards = [card for card in option.cards if card.uuid in uuids] or option.cards
+    if not cards and is_checked(request):
+        return f"Placed on {node.name} without a check, as the node serves its GPUs through DRA."
     if not cards:
         return f"Placed on {node.name} without a check, as gpupack.io/ignore asks."
     if pinned_to:
@@ -37,6 +39,10 @@ def rationale(booking: Booking, request: PodRequest, pinned_to: str = "") -> str
 
 
 def _why(request: PodRequest, card: Card, spare: int) -> str:
+    if request.last_resort and card.replicas > 1:
+        return (
+            "It has no size and no node had its full share free, so only sizes and measured use were counted."
+        )
     if not request.policy.sized and card.replicas == 1:
         return "It has no size, and doesn't share."
     if card.memory is None:

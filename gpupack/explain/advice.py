@@ -52,6 +52,16 @@ ADVICE: dict[Reason, tuple[Cause, str]] = {
         "never-fits",
         "Ask for one replica. If the device plugin allows more, set placement.severalReplicasOnMps.",
     ),
+    Reason.ONE_REPLICA_ONLY: (
+        "never-fits",
+        "Ask for one replica, or add a node with unshared cards. If NVIDIA's plugin has since had "
+        "failRequestsGreaterThanOne turned off, gpupack tries it again an hour after its last refusal.",
+    ),
+    Reason.DRA: (
+        "never-fits",
+        "kube-scheduler chooses DRA devices itself. Remove the pod's gpupack.io annotations to let it go "
+        "there, or ask for the memory in a ResourceClaim.",
+    ),
     Reason.MEMORY_UNKNOWN: (
         "stale-readings",
         f"A size can't be checked against a card of unknown memory. {_DOCTOR}",

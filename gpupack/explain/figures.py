@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from cluster import names
+from extender.fit._cards import free_for
 from extender.fit._reasons import Reason
+from extender.fit._replicas import mps_limit
 from extender.ledger._account import replica_loads
 from extender.ledger._pod import PodRequest
 from extender.ledger._state import NodeState
@@ -35,7 +37,8 @@ def needed(request: PodRequest, view: CardView) -> int | None:
     card = view.card
     if card.memory is None:
         return None
-    return int(replica_loads(request, 1, card.model, card.memory, card.replicas)[0])
+    _, of_share = free_for(request, card)
+    return int(replica_loads(request, 1, card.model, card.memory, card.replicas, of_share)[0])
 
 
 def card_figures(view: CardView, needed_mib: int | None) -> CardFigures:
@@ -74,7 +77,18 @@ def in_figures(reason: Reason, request: PodRequest, state: NodeState, views: Seq
             view = next(view for view in views if view.card.sharing == "mps")
             limit = (view.card.memory or 0) // view.card.replicas
             cap = f"MPS limits each of {view.card.replicas} replicas to {limit}Mi"
+            together = max(
+                (mps_limit(each, view.card, state.pools[view.resource]) for each in request.gpus.resources),
+                default=limit,
+            )
+            cap += f", and the pod's to {together}Mi in all" if together > limit else ""
             return f"needs {needed(request, view)}Mi; {cap}"
+        case Reason.SEVERAL_ON_MPS | Reason.ONE_REPLICA_ONLY:
+            plugin = state.pools[views[0].resource].plugin
+            why = "has lately refused more" if plugin.refused_several else "allows no more"
+            return f"a container asks for {request.gpus.widest} replicas; its device plugin {why} than 1"
+        case Reason.DRA:
+            return "it serves its GPUs through DRA, so gpupack can't tell which card the pod would get"
         case Reason.UNHEALTHY:
             sick = (view for view in views if not view.card.healthy)
             return some(
@@ -90,7 +104,10 @@ def in_figures(reason: Reason, request: PodRequest, state: NodeState, views: Seq
 
 def staleness(node: str, survey: Survey) -> str:
     """What is wrong with the readings of a node that is stale."""
-    if (age := survey.age_of_readings(node)) is not None:
+    age = survey.age_of_readings(node)
+    if age is not None and not any(card.uuid for card in survey.ledger.states[node].cards):
+        return "its readings are of other cards than it has now"
+    if age is not None:
         return f"its readings are stale, {duration(age)} old"
     report = survey.reports.get(node)
     return (
@@ -116,6 +133,8 @@ def _memory(request: PodRequest, state: NodeState, views: Sequence[CardView]) ->
     known = sorted((view for view in views if view.card.memory), key=lambda view: -view.card.free)
     shown = known if len(known) <= _MOST_CARDS else [known[0], known[-1]]
     said = [f"needs {some(f'{needed(request, view)}Mi' for view in known)}"]
+    if request.last_resort:
+        said.append("with no size, it is checked against sizes and measured use alone")
     for view in shown:
         card = view.card
         where = "outside any pod"
@@ -125,7 +144,10 @@ def _memory(request: PodRequest, state: NodeState, views: Sequence[CardView]) ->
         elif view.device.stray_mib is None:
             where = "beyond what is booked"
         stray = f" ({card.stray}Mi is used {where})" if card.stray else ""
-        said.append(f"{view.name} has {max(card.free, 0)}Mi free of {card.memory}Mi{stray}")
+        free, _ = free_for(request, card)
+        said.append(f"{view.name} has {max(free.mib, 0)}Mi free of {card.memory}Mi{stray}")
+    if any(charge.outdated for view in known for charge in view.card.charges):
+        said.append("its device plugin was reconfigured, and takes the older pods' cards for empty")
     if len(shown) < len(known):
         said.append(f"{len(known) - len(shown)} more lie between")
     if unreported := sum(len(state.pools[resource].unreported) for resource in wanted(request)):

@@ -86,12 +86,7 @@ class NodeMetadata(Metadata):
     managed_fields: list[ManagedFields] = Field(default_factory=list)
 
 
-class _NodeInfo(Model):
-    os_image: str = ""
-
-
 class NodeStatus(objects.NodeStatus):
-    node_info: _NodeInfo = Field(default_factory=_NodeInfo)
     conditions: list[Condition] = Field(default_factory=list)
 
 
