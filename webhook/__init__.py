@@ -1,1 +1,1 @@
-"""The admission webhook: from a pod or workload to a patch (pure), and the HTTP around it."""
+"""The admission webhook: pure functions from a pod or workload to a patch, and their HTTP server."""

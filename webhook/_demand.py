@@ -18,6 +18,7 @@ class Demand:
     counts: Mapping[Path, int]  # by container; only those that get a GPU
     resource: str = names.ANY_RESOURCE
     several: bool = False  # the pod holds more than one GPU or replica at a time
+    as_written: bool = False  # the pod's resources already are exactly this
 
     @property
     def cards(self) -> int:
@@ -56,9 +57,8 @@ def whole_demand(
     counts = {**pinned, **(requests[stock[0]] if stock else {})}
     totals = gpu_request(pod.spec, settings.resource_names).resources
     several = max(counts.values()) > 1 or any(each.count > 1 for each in totals if each.resource in stock)
-    return Demand(
-        counts, stock[0] if stock else recorded_resource(pod, settings) or names.ANY_RESOURCE, several
-    )
+    resource = stock[0] if stock else recorded_resource(pod, settings) or names.ANY_RESOURCE
+    return Demand(counts, resource, several, as_written=not pinned)
 
 
 def recorded_resource(pod: Template, settings: Settings) -> str:

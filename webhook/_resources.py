@@ -5,7 +5,7 @@ from cluster.policy import FRACTION, MEMORY, Policy
 from webhook import _ineffective, _kueue, _plugin_pinning, fraction, pinning, steering
 from webhook._demand import Demand, recorded_resource, requested, whole_demand
 from webhook.context import Context, Refusal
-from webhook.limits import OWN_RESOURCES, fractional_limit
+from webhook.limits import OWN_RESOURCES
 from webhook.patch import Patch
 from webhook.shapes import ANNOTATIONS, Template
 
@@ -42,23 +42,23 @@ def provide(
 ) -> tuple[bool, str]:
     """Write the requests for a demand. Returns whether the pod is pinned, and why not with `plugin`."""
     if demand is None:
-        obstacle = "it mixes several GPU resources"
-    else:
-        with_gpu = [container.name for path, container in pod.containers() if path in demand.counts]
-        _ineffective.warn_of_container(patch, policy, with_gpu)
-        if not (obstacle := _plugin_pinning.obstacle(pod, demand, policy, context)):
-            pinning.unpin(patch, pod)
-            _plugin_pinning.pin(patch, pod, demand, context)
-            return True, ""
+        _forget_record(patch)
+        pinning.unpin(patch, pod)
+        return False, "it mixes several GPU resources"
 
-    patch.remove(
-        (*ANNOTATIONS, names.REQUESTED), f"remove {names.REQUESTED}, as the pod is not pinned with it"
-    )
-    resource = demand and _choose(patch, pod, demand, policy, context)
-    if demand and resource == names.MARKER:
+    with_gpu = [container.name for path, container in pod.containers() if path in demand.counts]
+    _ineffective.warn_of_container(patch, policy, with_gpu)
+    if not (obstacle := _plugin_pinning.obstacle(pod, demand, policy, context)):
+        pinning.unpin(patch, pod)
+        _plugin_pinning.pin(patch, pod, demand, context)
+        return True, ""
+
+    _forget_record(patch)
+    resource = _choose(patch, pod, demand, policy, context) if demand.is_fraction else demand.resource
+    if resource == names.MARKER:
         _pin_by_variable(patch, pod, demand, context)
         return True, obstacle
-    if demand and resource and not _already_requests(pod, demand, resource, context):
+    if not demand.as_written:
         why = f"request {resource}: {demand.cards} in container {', '.join(with_gpu)}"
         why += ", for a share of one GPU" * (policy.sized and demand.cards == 1)
         fraction.set_requests(patch, pod, demand.counts, resource, context.settings, why)
@@ -66,13 +66,15 @@ def provide(
     return False, obstacle
 
 
+def _forget_record(patch: Patch) -> None:
+    patch.remove((*ANNOTATIONS, names.REQUESTED), f"remove {names.REQUESTED}, which only gpupack may write")
+
+
 def _fraction_demand(patch: Patch, pod: Template, policy: Policy, context: Context) -> Demand:
     """Return the demand of a pod that has only a size, or the marker from an earlier admission."""
-    marked = requested(pod, context.settings).get(names.MARKER, {})
-    earlier = (container.name for path, container in pod.containers() if path in marked)
-    named = (
-        policy.container or (pinning.pinned_container(patch, pod) if marked else None) or next(earlier, None)
-    )
+    named = policy.container
+    if not named and (marked := requested(pod, context.settings).get(names.MARKER)):
+        named = pinning.pinned_container(patch, pod) or dict(pod.containers())[next(iter(marked))].name
     path, name = fraction.choose_container(pod, named)
     if len(pod.spec.containers) > 1 and not (named or fraction.default_container(pod)):
         patch.warn(f"the GPU goes to the first container, {name}. To choose, set {names.PREFIX}container")
@@ -80,13 +82,10 @@ def _fraction_demand(patch: Patch, pod: Template, policy: Policy, context: Conte
 
 
 def _choose(patch: Patch, pod: Template, demand: Demand, policy: Policy, context: Context) -> str:
-    """Return the resource for a pod that isn't pinned with `plugin`."""
-    if not demand.is_fraction:
-        return demand.resource
+    """Return the resource for a fraction that isn't pinned with `plugin`."""
     one_card = list(demand.counts.values()) == [1]  # all that `env` and `cdi` can deliver
-    resource = (fraction.choose_resource if one_card else fraction.offered_resource)(
-        policy, pod.spec, context
-    )
+    choose = fraction.choose_resource if one_card else fraction.offered_resource
+    resource = choose(policy, pod.spec, context)
     if resource != names.MARKER and context.inventory.complete and not context.inventory.has_gpus:
         patch.warn(
             f"the cluster has no GPU node, so this pod requests {resource}. If the nodes will offer another "
@@ -106,10 +105,3 @@ def _pin_by_variable(patch: Patch, pod: Template, demand: Demand, context: Conte
     pinning.pin(patch, pod, chosen, context.settings)
     if _kueue.counts_pod(pod.metadata):
         patch.warn(_kueue.uncovered(names.MARKER))
-
-
-def _already_requests(pod: Template, demand: Demand, resource: str, context: Context) -> bool:
-    """Return whether the pod's own requests are the demand. They then stay as they were typed."""
-    settings = context.settings
-    same = requested(pod, settings) == {resource: demand.counts}
-    return same and fractional_limit(pod, settings.resource_names) is None

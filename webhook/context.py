@@ -1,4 +1,4 @@
-"""Everything that a decision rests on besides the object itself, as plain data."""
+"""The inputs of an admission besides the object: settings, inherited policy, nodes and the scheduler."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ class Refusal(GpupackError):
 
 @dataclass(frozen=True, slots=True)
 class Layer:
-    """A place from which a pod inherits policy."""
+    """The annotations of one workload or namespace from which a pod inherits policy."""
 
     source: str  # such as "Deployment web"
     annotations: Mapping[str, str]

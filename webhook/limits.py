@@ -1,4 +1,4 @@
-"""`nvidia.com/gpu: 0.25`, which the API server accepts only once it has been rewritten."""
+"""Fractional GPU limits such as `nvidia.com/gpu: 0.25`, which the API server accepts only once rewritten."""
 
 from dataclasses import dataclass, replace
 from decimal import Decimal

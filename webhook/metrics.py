@@ -1,4 +1,4 @@
-"""What the webhook exports."""
+"""The webhook's Prometheus metrics."""
 
 from typing import get_args
 

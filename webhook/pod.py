@@ -1,7 +1,7 @@
-"""What happens to a pod when it is created.
+"""Admission of a new pod.
 
-It may have been here before: the API server calls again after another webhook's change, and copies are made
-of admitted pods. So nothing is skipped on the word of an annotation, and each step leaves its own result be.
+The pod may have been admitted before: the API server calls again after another webhook's change, and admitted
+pods get copied. So no step is skipped because of an annotation, and every step is idempotent.
 """
 
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""A pod's policy: its own, over its workload's, over its namespace's, over the settings'."""
+"""Resolving a pod's policy from the pod, its workload, its namespace and the settings, in that order."""
 
 from collections.abc import Mapping
 from functools import lru_cache

@@ -1,4 +1,4 @@
-"""What the webhook would do to a set of manifests, with no cluster.
+"""Admission of a set of manifests with no cluster, for `gpupack mutate`.
 
 The manifests stand in for one: Namespaces among them give policy, and Nodes and GpuNodes say what is offered.
 """

@@ -1,4 +1,4 @@
-"""A second `kubectl apply` of a bare pod.
+"""Admission of an update to a bare pod, as sent by a second `kubectl apply`.
 
 It sends the manifest's values again, over those that admission changed. A pod's spec can't change, so the API
 server would refuse an update in which the user changed nothing. This puts back what admission wrote.

@@ -1,4 +1,4 @@
-"""From an AdmissionReview to its answer. The server and `gpupack mutate` both come through `decide`."""
+"""The AdmissionReview format, and `decide`, which both the server and `gpupack mutate` call."""
 
 import base64
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""POST /mutate."""
+"""The HTTP handler for POST /mutate."""
 
 import logging
 import re

@@ -1,4 +1,4 @@
-"""What admission reads of a pod or a pod template. Edits go to the JSON itself, so no field is lost."""
+"""Read-only models of a pod or a pod template. Edits go to the JSON itself, so no field is lost."""
 
 from collections.abc import Iterator
 from typing import Any, TypeVar

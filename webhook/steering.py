@@ -1,4 +1,4 @@
-"""Getting a GPU pod to a GPU node: tolerations, selector, runtime class and scheduler."""
+"""Setting a GPU pod's tolerations, node selector, runtime class and scheduler."""
 
 from cluster import settings as configured
 from cluster.matching import Toleration

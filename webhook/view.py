@@ -1,4 +1,4 @@
-"""The webhook's view of the cluster, kept by watches. What isn't known yet is done without."""
+"""The webhook's view of the cluster, kept by watches. Admission doesn't wait for missing parts."""
 
 import asyncio
 import time
