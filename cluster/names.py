@@ -7,10 +7,11 @@ ADMITTED = PREFIX + "admitted"  # the webhook has resolved this pod's policy
 CARDS = PREFIX + "cards"  # a pinned pod's card, as its container runtime wants it named
 PLACEMENT = PREFIX + "placement"  # where the pod went and why; it outlives the Event
 RETRY = PREFIX + "retry"  # changed to make the scheduler try a waiting pod again
+KEPT_ROOM = PREFIX + "kept-room"  # the node and cards that are kept for a waiting pod, as JSON
 # With `pinning: plugin`: the resource that PLUGIN_GPU replaced. The pod may get only cards offered under it.
 REQUESTED = PREFIX + "requested-resource"
 ANY_RESOURCE = "any"  # the value of REQUESTED for a fraction, which named none
-OWN_ANNOTATIONS = (ADMITTED, CARDS, PLACEMENT, RETRY, REQUESTED)
+OWN_ANNOTATIONS = (ADMITTED, CARDS, PLACEMENT, RETRY, KEPT_ROOM, REQUESTED)
 
 DEFAULT_SCHEDULER = "default-scheduler"
 OBJECT_NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"  # a pattern for what Kubernetes accepts

@@ -134,6 +134,8 @@ class Placement(Section):
     peak_margin: float = Field(default=0.1, ge=0, le=10)
     stray_allowance_mib: int = Field(default=64, ge=0, alias="strayAllowanceMiB")
     short_list_above: int = Field(default=32, ge=0)
+    max_kept_rooms: int = Field(default=8, ge=0)
+    keep_among_equals_seconds: Seconds = 300
 
 
 class Holder(Section):
@@ -150,6 +152,20 @@ class _Autoscaler(Section):
     delay_seconds: Seconds = 15  # how long a pod waits before it gets a placeholder
     max_placeholders: int = Field(default=10, ge=1, le=100)
     timeout_seconds: Seconds = 900  # how long a placeholder may wait for its node
+
+
+class _Evictions(Section):
+    preempt: bool = False
+    over_size: bool = False
+    idle: bool = False
+    defragment: bool = False
+    dry_run: bool = False
+    max_per_minute: int = Field(default=30, ge=1)
+    cool_down_seconds: Seconds = 300
+
+    @property
+    def any_on(self) -> bool:
+        return self.preempt or self.over_size or self.idle or self.defragment
 
 
 class Agent(Section):
@@ -177,6 +193,7 @@ class Settings(Section):
     placement: Placement = Placement()
     holder: Holder = Holder()
     agent: Agent = Agent()
+    evictions: _Evictions = _Evictions()
     autoscaler: _Autoscaler = _Autoscaler()
 
     @field_validator("selector", mode="before")

@@ -1,6 +1,6 @@
 {{- /* The API server evaluates these itself, so they hold while the webhook is down. */}}
 {{- $settings := include "gpupack.settings" . | fromYaml }}
-{{- $guarded := "['admitted', 'cards', 'placement', 'retry', 'requested-resource', 'memory', 'fraction', 'container']" }}
+{{- $guarded := "['admitted', 'cards', 'placement', 'retry', 'kept-room', 'requested-resource', 'memory', 'fraction', 'container']" }}
 {{- $controlled := "object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))" }}
 {{- $orTranslated := include "gpupack.admission.orTranslated" (list . "object") }}
 {{- /*
@@ -32,7 +32,8 @@ spec:
       expression: |-
         oldObject == null
           ? has(object.metadata.annotations) && (
-              ['gpupack.io/cards', 'gpupack.io/placement', 'gpupack.io/retry'].exists(key, key in object.metadata.annotations) ||
+              ['gpupack.io/cards', 'gpupack.io/placement', 'gpupack.io/retry', 'gpupack.io/kept-room'].exists(key,
+                key in object.metadata.annotations) ||
               ('gpupack.io/admitted' in object.metadata.annotations
                 ? {{ $sentMark }}
                 : ['gpupack.io/gpu-limit', 'gpupack.io/memory', 'gpupack.io/fraction'].exists(key, key in object.metadata.annotations)))
@@ -81,12 +82,13 @@ spec:
       messageExpression: |-
         'only gpupack may write the annotation gpupack.io/' + variables.forged[0] +
         (oldObject == null ? '. Remove it from the manifest' : '. Leave it as it is')
-    # An extender that runs under another account can still ask for a retry.
+    # An extender that runs under another account can still ask for a retry, and keep room.
     - expression: |-
-        !('retry' in variables.changed) ||
+        !('retry' in variables.changed || 'kept-room' in variables.changed) ||
         authorizer.group('').resource('pods').subresource('binding').namespace(request.namespace).check('create').allowed()
       reason: Forbidden
-      message: only gpupack may write the annotation gpupack.io/retry
+      messageExpression: |-
+        'only gpupack may write the annotation gpupack.io/' + ('retry' in variables.changed ? 'retry' : 'kept-room')
     # A template with only a size, or whose limit we set to zero, gets its GPU from the webhook. Without that its pods
     # would start with none, and a rollout would replace working pods with them. Refused, their controller tries again.
     - expression: |-

@@ -27,6 +27,17 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
+  {{- with (.Values.settings).evictions }}
+  {{- if or .preempt .overSize .idle .defragment }}
+  # A dry run of an eviction needs the same right as the eviction.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  {{- end }}
+  {{- end }}
 ---
 {{ include "gpupack.binding" (list . "scheduler" "ClusterRole" "gpupack-extender") }}
 ---
