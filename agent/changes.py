@@ -46,11 +46,14 @@ def _discrete_fields(status: GpuNodeStatus) -> object:
         (
             (device.uuid, device.model, device.resource, device.replicas, device.problem, device.memory_mib),
             (device.unmatched, device.used_mib is None),
-            [(pod.uid, pod.replicas, pod.first_used_at, pod.limited_by) for pod in device.pods],
+            [
+                (pod.uid, pod.replicas, pod.outdated_replicas, pod.first_used_at, pod.limited_by)
+                for pod in device.pods
+            ],
         )
         for device in status.devices
     ]
-    return status.error, status.warnings, status.driver_version, devices
+    return status.error, status.warnings, status.driver_version, status.plugin, status.system_uuid, devices
 
 
 def _booked_increases(old: Device, new: Device) -> Iterator[int]:

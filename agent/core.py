@@ -171,6 +171,8 @@ class Agent:
             self._plugin.warning if self._plugin else "",
             "" if node.metadata.uid else f"The cluster has no Node named {self._name}: check --node",
         ]
+        system_uuid, last = node.status.node_info.system_uuid or None, self._status
+        last_known = last.devices if last.system_uuid in (None, system_uuid) else []  # else another machine's
         return GpuNodeStatus(
             observed_at=moment(report.at),
             error=report.error,
@@ -178,7 +180,9 @@ class Agent:
             error_since=moment(self._liveness.error_since),
             warnings=list(filter(None, warnings)),
             driver_version=report.driver or self._status.driver_version,
-            devices=self._status.devices if report.error else [d.published() for d in report.devices],
+            devices=last_known if report.error else [d.published() for d in report.devices],
+            plugin=last.plugin if report.error and last_known else report.plugin,
+            system_uuid=system_uuid,
         )
 
     async def _wait_for_next_round(self, resources: PodResources, seconds: float) -> None:

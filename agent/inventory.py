@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from agent.offers import Offer
 from agent.sources import MIB, Gpu, Sample
+from cluster import _device_plugin
 from cluster.gpunode import Device
 
-# The device plugin's list. It takes every other Xid to be the card's own fault, and so do we.
-APPLICATION_XIDS = frozenset({13, 31, 43, 45, 68, 109})
+APPLICATION_XIDS = _device_plugin.APPLICATION_XIDS
 
+_VERDICT_ROUNDS = 30  # rounds of readings within which a plugin that heeds an Xid withdraws the card
 _VANISHED = "the card is lost: NVML no longer lists it"
 _WITHDRAWN = "the device plugin has marked it unhealthy"
 
@@ -22,6 +23,7 @@ class Inventory:
         self._known: dict[str, Gpu] = {}
         self._expected = 0  # how many cards NVML has listed before
         self._fatal: dict[str, int] = {}  # Xids by device
+        self._unjudged: dict[str, tuple[int, int]] = {}  # by device: an Xid, and the rounds left to wait
         self._withdrawn: set[str] = set()
 
     def restore(self, devices: Iterable[Device], *, same_boot: bool) -> None:
@@ -35,13 +37,14 @@ class Inventory:
                 card, uuid=device.uuid, parent=device.parent, memory_bytes=memory
             )
             if same_boot and (xid := _stored_xid(device)):
-                self._fatal[device.uuid] = xid
+                self._note_xid(device.uuid, xid)
 
     def fatal_xid(self, uuid: str) -> int | None:
         return self._fatal.get(uuid)
 
     def forget_faults(self) -> None:
         self._fatal.clear()
+        self._unjudged.clear()
         self._expected = 0
 
     def update(self, sample: Sample, offered: Iterable[str] = ()) -> list[Gpu]:
@@ -90,6 +93,18 @@ class Inventory:
                 problems[gpu.uuid] = gpu.fault or (_WITHDRAWN if marked else "")
         return problems
 
+    def judge_xids(self, offers: Mapping[str, Offer] | None) -> None:
+        """Take a recent Xid for fatal if the device plugin has withdrawn the card, or if that can't be seen.
+
+        A card that the plugin goes on offering must stay healthy, or it would close its whole node.
+        """
+        for uuid, (code, rounds) in list(self._unjudged.items()):
+            del self._unjudged[uuid]
+            if offers is None or (uuid in offers and offers[uuid].withdrawn):
+                self._fatal.setdefault(uuid, code)
+            elif rounds:
+                self._unjudged[uuid] = code, rounds - 1
+
     def note_offers(self, offers: Mapping[str, Offer]) -> None:
         """Clear the fatal Xid of each card that the device plugin offers again after withdrawing it.
 
@@ -112,7 +127,13 @@ class Inventory:
                 family = [gpu for gpu in gpus if xid.uuid in (gpu.uuid, gpu.parent) and not gpu.mig_enabled]
                 struck = [gpu for gpu in family if gpu.parent and gpu.instance == xid.instance]
                 for gpu in struck or family:
-                    self._fatal.setdefault(gpu.uuid, xid.code)
+                    self._note_xid(gpu.uuid, xid.code)
+
+    def _note_xid(self, uuid: str, code: int) -> None:
+        if code in _device_plugin.ALWAYS_FATAL_XIDS:
+            self._fatal.setdefault(uuid, code)
+        else:
+            self._unjudged[uuid] = code, _VERDICT_ROUNDS
 
 
 def _stored_xid(device: Device) -> int | None:

@@ -7,12 +7,13 @@ from datetime import datetime
 from agent._limits import Limit, limit_in_force
 from agent.history import Peak, PodHistory, Smoothed
 from agent.inventory import Inventory
-from agent.offers import DeviceIds, Offer, find_offers
+from agent.offers import DeviceIds, Offer, Outdated, find_offers, find_outdated, find_plugin
 from agent.pods import PodCache
 from agent.report import ContainerReport, DeviceReport, PodReport, Report, used_mib
 from agent.sources import MIB, Gpu, Owner, PodResources, Sample
 from agent.usage import DeviceUse, Use, attribute
-from cluster.gpunode import GpuNodeStatus
+from cluster._device_plugin import DevicePlugin
+from cluster.gpunode import GpuNodeStatus, PluginReport
 from cluster.hardware import labelled
 from cluster.objects import Node
 from cluster.settings import Settings
@@ -28,6 +29,8 @@ class Observer:
         self._listed: set[tuple[str, str]] = set()  # those of them in the last report
         self._utilization: dict[str, Smoothed] = defaultdict(Smoothed)
         self._offers: dict[str, Offer] = {}
+        self._outdated: dict[tuple[str, str, str], Outdated] = {}
+        self._plugin: PluginReport | None = None
         self._offers_from: object = None
 
     def restore(self, status: GpuNodeStatus, *, now: float, booted_at: float) -> None:
@@ -53,6 +56,7 @@ class Observer:
         gpus = self.inventory.update(sample, _offered(sample, kubelet))
         devices = [gpu for gpu in gpus if not gpu.mig_enabled]
         self._update_offers(devices, kubelet, node)
+        self.inventory.judge_xids(None if kubelet.offered is None else self._offers)
         problems = self.inventory.problems(devices, self._offers)
 
         pods = self._cache.by_node_uid()
@@ -63,19 +67,22 @@ class Observer:
         living = {info.uid for info in pods.values()}
         self._pods = {key: history for key, history in self._pods.items() if key[1] in living}
         cards = tuple(gpu for gpu in gpus if not gpu.parent)
-        return Report(now, cards, reports, sample.driver, kubelet_error=kubelet.error)
+        return Report(now, cards, reports, sample.driver, kubelet_error=kubelet.error, plugin=self._plugin)
 
     def _update_offers(self, devices: Sequence[Gpu], kubelet: PodResources, node: Node) -> None:
         # With hundreds of replicas a card, this would be most of each round's work.
-        inputs = ([(gpu.uuid, gpu.fault) for gpu in devices], kubelet, node)
+        inputs = ([(gpu.uuid, gpu.fault, gpu.exclusive) for gpu in devices], kubelet, node)
         if inputs != self._offers_from:
             self._offers, self._offers_from = find_offers(devices, kubelet, node, self._patterns), inputs
+            self._outdated = find_outdated(devices, kubelet, self._offers)
+            self._plugin = find_plugin(devices, kubelet, self._offers)
             if kubelet.offered is not None:
                 self.inventory.note_offers(self._offers)
 
     def _device(self, device: DeviceUse, problem: str, node: Node, now: float) -> DeviceReport:
         gpu, offer = device.gpu, self._offers[device.gpu.uuid]
-        mps_replicas = offer.replicas if labelled(node.metadata.labels, offer.resource).mps else 0
+        plugin = DevicePlugin.of(labelled(node.metadata.labels, offer.resource), self._plugin)
+        mps_replicas = offer.replicas if plugin.mps else 0
         uses = sorted(device.pods.values(), key=lambda use: (use.info.namespace, use.info.name))
         pods = [self._pod(device, use, mps_replicas, now) for use in uses]
         # With no pod there and no process listed, whatever is in use is plainly nobody's.
@@ -123,6 +130,7 @@ class Observer:
             first_used_at=history.first_used_at,
             idle_since=history.idle_since,
             limit=history.limit,
+            outdated=self._outdated.get((gpu.uuid, info.namespace, info.name)),
         )
 
     def _history(self, uuid: str, uid: str) -> PodHistory:

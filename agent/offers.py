@@ -1,14 +1,16 @@
 """Works out the resource name and the replica count under which the device plugin offers each device."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from agent.sources import MIB, Gpu, PodResources
 from cluster import names
-from cluster.hardware import labelled
+from cluster._device_plugin import replicas_of_each
+from cluster.gpunode import PluginReport
+from cluster.hardware import Labelled, labelled
 from cluster.objects import Node
 from cluster.request import is_gpu_resource, offered
 
@@ -77,8 +79,8 @@ def find_offers(
             others = others[: max(0, total // least - len(known))] if total % least == 0 else []
         if not (members := [*known, *others]):
             continue
-        label = None if working else labelled(node.metadata.labels, resource).replicas
-        replicas = max(least, _replicas(total, len(members), label))
+        labels = None if working else labelled(node.metadata.labels, resource)
+        replicas = max(least, _replicas(resource, total, len(members), labels))
         # The Node lags the kubelet by some seconds, so fewer IDs than it says may only be a new setting.
         count = sum(len(healthy.get(uuid, ())) for uuid in known)
         expected = replicas if allocatable.get(resource, 0) == count else least
@@ -90,14 +92,60 @@ def find_offers(
     return offers
 
 
-def _replicas(capacity: int, devices: int, label: int | None) -> int:
+class Outdated(NamedTuple):
+    """A pod's device IDs on one device that the plugin has stopped offering since it was reconfigured."""
+
+    replicas: int = 0
+    whole_card: bool = False  # they are of the unshared device, which is now shared
+
+
+def find_outdated(
+    devices: Sequence[Gpu], kubelet: PodResources, offers: Mapping[str, Offer]
+) -> dict[tuple[str, str, str], Outdated]:
+    """Return the outdated IDs that pods hold, by the device's UUID and the pod's namespace and name."""
+    ids, found = DeviceIds(devices), dict[tuple[str, str, str], Outdated]()
+    for held in kubelet.allocations if kubelet.offered else ():
+        if held.device_id in (kubelet.offered or {}).get(held.resource, ()):
+            continue
+        uuid, _ = ids.split(held.device_id)
+        # An unhealthy ID is not on offer either, but the plugin still counts it.
+        if (offer := offers.get(uuid)) and (held.resource != offer.resource or not offer.withdrawn):
+            key = uuid, held.namespace, held.pod
+            whole_card = offer.replicas > 1 and not re.search(r"::|/vgpu", held.device_id)
+            found[key] = Outdated(found.get(key, Outdated()).replicas + 1, whole_card)
+    return found
+
+
+def find_plugin(
+    devices: Sequence[Gpu], kubelet: PodResources, offers: Mapping[str, Offer]
+) -> PluginReport | None:
+    """Return what the device IDs and the cards show of the plugin, or None while it offers no ID.
+
+    NVIDIA's MPS daemon puts its cards in the exclusive compute mode, in which time-slicing can't work.
+    """
+    resources = {offer.resource for offer in offers.values()}
+    on_offer = (each for name, ids in (kubelet.offered or {}).items() if name in resources for each in ids)
+    if (device_id := next(on_offer, None)) is None:
+        return None
+    if device_id.startswith("nvidia"):
+        return PluginReport(kind="gke")
+    modes = [gpu.exclusive for gpu in devices if gpu.exclusive is not None and offers[gpu.uuid].replicas > 1]
+    return PluginReport(kind="nvidia", mps=any(modes) if modes else None)
+
+
+def _replicas(resource: str, capacity: int, devices: int, labels: Labelled | None) -> int:
     """Return the replicas of each device, from the Node's capacity.
 
     The replicas label lags the capacity, so it counts only where just some of the devices are offered.
     """
-    if label and 0 < capacity < label * devices and capacity % label == 0:
-        return label
-    return math.ceil(capacity / devices)
+    if (
+        labels
+        and labels.replicas
+        and 0 < capacity < labels.replicas * devices
+        and capacity % labels.replicas == 0
+    ):
+        devices = capacity // labels.replicas
+    return replicas_of_each(resource, capacity, devices)
 
 
 def _likely_resource(gpu: Gpu, capacity: Mapping[str, int], labels: Mapping[str, str]) -> str:

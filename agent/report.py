@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from agent._limits import Limit
-from agent.offers import Offer
+from agent.offers import Offer, Outdated
 from agent.pods import PodInfo
 from agent.sources import MIB, Gpu
-from cluster.gpunode import Device, PodUse, stray_memory
+from cluster.gpunode import Device, PluginReport, PodUse, stray_memory
 
 
 @dataclass(slots=True)
@@ -29,6 +29,7 @@ class PodReport:
     first_used_at: float | None
     idle_since: float | None
     limit: Limit | None = None
+    outdated: Outdated | None = None
 
     def published(self) -> PodUse:
         return PodUse(
@@ -43,6 +44,8 @@ class PodReport:
             idle_since=moment(self.idle_since),
             limit_mib=self.limit.mib if self.limit else None,
             limited_by=self.limit.by if self.limit else None,
+            outdated_replicas=self.outdated.replicas if self.outdated else None,
+            whole_card=True if self.outdated and self.outdated.whole_card else None,
         )
 
 
@@ -92,6 +95,7 @@ class Report:
     hardware: bool = True
     paused: bool = False  # NVML was let go of on purpose
     kubelet_error: str = ""
+    plugin: PluginReport | None = None
 
 
 def used_mib(used_bytes: int | None) -> int | None:

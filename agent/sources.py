@@ -40,6 +40,7 @@ class Gpu:
     minor: int | None = None  # N of /dev/nvidiaN, which GKE's plugin names cards by
     # The driver's memory limits, as a PID and bytes for each process that has one. None if none can be set.
     limits: tuple[tuple[int, int], ...] | None = None
+    exclusive: bool | None = None  # its compute mode admits one process, such as an MPS server
 
     def unread(self, fault: str) -> "Gpu":
         """Return a copy with this fault, and with None for every reading that changes."""

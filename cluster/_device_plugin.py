@@ -80,7 +80,12 @@ def layout(labels: Labelled, resource: str, capacity: int) -> Layout:
         devices = capacity
     if renamed and devices == capacity:
         devices = 1
-    return Layout(devices, max(-(-capacity // devices), 2 if renamed else 1))
+    return Layout(devices, replicas_of_each(resource, capacity, devices))
+
+
+def replicas_of_each(resource: str, capacity: int, devices: int) -> int:
+    """Return the replicas of each of a resource's devices. Only shared ones are ever renamed."""
+    return max(-(-capacity // devices), 2 if resource.endswith(names.SHARED_SUFFIX) else 1)
 
 
 def same_devices(resource: str, other: str) -> bool:

@@ -98,7 +98,7 @@ def _request_obstacle(pod: Template, demand: Demand, policy: Policy, context: Co
     if not any(map(serves, _nearest(pod, demand, policy, context))):
         return f"no node that could hold it offers {names.PLUGIN_GPU}"
     # Its owner asked nothing of gpupack, so it must keep every node that it had.
-    if not policy.sized and not all(map(serves, everywhere)):
+    if not policy.sized and (inventory.may_have_dra or not all(map(serves, everywhere))):
         return f"some of its nodes don't offer {names.PLUGIN_GPU} for as many cards"
     return ""
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from cluster import names
+from cluster._device_plugin import DevicePlugin, layout
 from cluster.gpunode import GpuNode
 from cluster.hardware import labelled
 from cluster.objects import Metadata, Node, NodeSpec
@@ -37,6 +38,7 @@ class Offer:
     model: str = ""
     memory_mib: int | None = None
     replicas: int = 1
+    mps_known: bool = False  # the agent has seen whether MPS is on
 
     def may_hold(self, policy: Policy) -> bool:
         """Return whether one device could hold the policy's size. If unknown: yes for a card, no for MIG."""
@@ -76,10 +78,11 @@ class NodeFacts:
         capacity = {name: 0 for name in status.capacity | status.allocatable if is_gpu_resource(name, listed)}
         capacity |= offered(status.allocatable, listed) | offered(status.capacity, listed)
         keys = (*labels, *node.metadata.annotations, *(taint.key for taint in node.spec.taints))
-        metadata = Metadata(name=node.metadata.name, labels=labels if capacity else {})
+        well_known = {key: value for key, value in WELL_KNOWN_LABELS.items() if labels.get(key) == value}
+        metadata = Metadata(name=node.metadata.name, labels=labels if capacity else well_known)
         return cls(
             node=Node(metadata=metadata, spec=node.spec if capacity else NodeSpec()),
-            offers=frozenset(_labelled_offer(labels, name, count) for name, count in allocatable.items()),
+            offers=frozenset(_labelled_offer(labels, name, capacity[name]) for name in allocatable),
             has_gpus=bool(capacity),
             autoscaled=any(key.startswith(_AUTOSCALER_KEYS) for key in keys),
             capacity=capacity,
@@ -88,14 +91,17 @@ class NodeFacts:
 
 
 def measured_offers(report: GpuNode) -> frozenset[Offer]:
-    """Return the offers in an agent's report. MPS appears as time-slicing; the node's labels correct it."""
+    """Return the offers in an agent's report. Where it can't tell MPS, the node's labels do later."""
+    reported = report.status.plugin
+    plugin = DevicePlugin.of(labelled({}, names.GPU), reported)
     return frozenset(
         Offer(
             device.resource,
-            "mig" if device.parent else "time-slicing" if device.replicas > 1 else "none",
+            plugin.sharing(device.replicas, mig=bool(device.parent)),
             device.model,
             device.memory_mib,
             max(device.replicas, 1),
+            mps_known=reported is not None and reported.mps is not None,
         )
         for device in report.status.devices
     )
@@ -112,16 +118,20 @@ class Inventory:
         complete: bool = False,
     ):
         self._nodes_by_supply: dict[Supply, list[Node]] = {}
-        gpu_nodes = []
+        gpu_nodes, unlisted = [], []
+        self.may_have_dra = False  # an agent reports cards on a node that lists no GPU resource
         for facts, measured in nodes:
             autoscaled |= facts.autoscaled
             if facts.has_gpus:
                 gpu_nodes.append(facts.node.metadata.labels)
+            elif measured or facts.node.metadata.labels:  # it may serve its GPUs through DRA
+                unlisted.append(facts.node.metadata.labels)
+                self.may_have_dra |= bool(measured)
             for supply in _supplies(facts, measured):
                 self._nodes_by_supply.setdefault(supply, []).append(facts.node)
         self.autoscaled, self.complete, self.has_gpus = autoscaled, complete, bool(gpu_nodes)
         # An autoscaler's node templates lack these labels, so it would never add a node for the pod.
-        self.selector = {} if autoscaled else _common_label(gpu_nodes)
+        self.selector = {} if autoscaled or not gpu_nodes else _common_label([*gpu_nodes, *unlisted])
 
     def supplies(self, policy: Policy, reaches: Callable[[Node], bool]) -> list[Supply]:
         """Return the supplies that the policy allows, on nodes that the pod can reach."""
@@ -166,19 +176,18 @@ def _withdrawn_offers(facts: NodeFacts, measured: frozenset[Offer]) -> frozenset
         or [name for name in listed if labelled(labels, name).model and _is_renamed(name) == renamed]
         or listed
     )
-    return frozenset(_labelled_offer(labels, name, facts.capacity.get(name) or 1) for name in latest)
+    return frozenset(_labelled_offer(labels, name, facts.capacity.get(name, 0)) for name in latest)
 
 
 def _is_renamed(resource: str) -> bool:
     return resource.endswith(names.SHARED_SUFFIX)
 
 
-def _labelled_offer(labels: Mapping[str, str], resource: str, allocatable: int) -> Offer:
+def _labelled_offer(labels: Mapping[str, str], resource: str, capacity: int) -> Offer:
     devices = labelled(labels, resource)
-    replicas = devices.replicas or allocatable // (devices.count or allocatable)
-    if _is_renamed(resource):
-        replicas = max(replicas, 2)
-    return Offer(resource, devices.sharing(replicas), devices.model, devices.memory_mib, max(replicas, 1))
+    _, replicas = layout(devices, resource, capacity or (devices.count or 1) * (devices.replicas or 1))
+    sharing = DevicePlugin.of(devices).sharing(replicas, mig=devices.mig)
+    return Offer(resource, sharing, devices.model, devices.memory_mib, replicas)
 
 
 def _best_known(guesses: frozenset[Offer], measured: frozenset[Offer]) -> Iterable[Offer]:
@@ -186,9 +195,10 @@ def _best_known(guesses: frozenset[Offer], measured: frozenset[Offer]) -> Iterab
     for guess in guesses:
         devices = [device for device in measured if device.resource == guess.resource]
         for device in devices:
-            sharing = device.sharing if guess.sharing == "none" or device.sharing == "mig" else guess.sharing
+            agent_knows = device.mps_known or device.sharing == "mig" or guess.sharing == "none"
+            sharing = device.sharing if agent_knows else guess.sharing
             model, memory_mib = device.model or guess.model, device.memory_mib or guess.memory_mib
-            yield replace(device, sharing=sharing, model=model, memory_mib=memory_mib)
+            yield replace(device, sharing=sharing, model=model, memory_mib=memory_mib, mps_known=False)
         if not devices:
             yield guess
 

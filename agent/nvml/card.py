@@ -97,7 +97,11 @@ class Card:
         if mode and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
             return (replace(card, mig_enabled=True), *self._slices(handle))
         rates = ask(pynvml.nvmlDeviceGetUtilizationRates, handle)
-        card = replace(card, utilization=rates.gpu if rates else None)
+        compute_mode = ask(pynvml.nvmlDeviceGetComputeMode, handle)
+        exclusive = (
+            None if compute_mode is None else compute_mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
+        )
+        card = replace(card, utilization=rates.gpu if rates else None, exclusive=exclusive)
         card = _with_processes(card, handle, self._busy(handle))
         if self._limits:
             card = replace(

@@ -86,7 +86,13 @@ class Machine:
         model, offered = spec.model, defaultdict[str, list[str]](list)
         with self.nvml.change() as nvml:
             nvml.cards = [
-                Card(spec.card_uuid(index), model.name, model.memory_mib, model.reserved_mib)
+                Card(
+                    spec.card_uuid(index),
+                    model.name,
+                    model.memory_mib,
+                    model.reserved_mib,
+                    exclusive=spec.mps,
+                )
                 for index in range(spec.cards)
             ]
             for device in spec.devices():

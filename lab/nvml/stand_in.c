@@ -28,7 +28,7 @@ enum { HANG = -1, CRASH = -2, MOST = 1024, TEXT = 96, MIG_POSITIONS = 14 };
 
 struct device {
   char uuid[TEXT], parent[TEXT], name[TEXT];
-  long long instance, usable, reserved, used, utilization, temperature, memory_temperature, milliwatts;
+  long long instance, usable, reserved, used, utilization, temperature, memory_temperature, milliwatts, mode;
 };
 struct process {
   char uuid[TEXT], lists[4];
@@ -82,9 +82,9 @@ static void load(void) {
     struct xid *x = &state.xids[state.xid_count];
     struct failure *f = &state.failures[state.failure_count];
     state.device_count +=
-        11 == sscanf(line, "device %95s %95s %lld %lld %lld %lld %lld %lld %lld %lld %95[^\n]", d->uuid,
-                     d->parent, &d->instance, &d->usable, &d->reserved, &d->used, &d->utilization,
-                     &d->temperature, &d->memory_temperature, &d->milliwatts, d->name);
+        12 == sscanf(line, "device %95s %95s %lld %lld %lld %lld %lld %lld %lld %lld %lld %95[^\n]",
+                     d->uuid, d->parent, &d->instance, &d->usable, &d->reserved, &d->used, &d->utilization,
+                     &d->temperature, &d->memory_temperature, &d->milliwatts, &d->mode, d->name);
     state.process_count += 5 == sscanf(line, "process %95s %3s %lld %lld %lld", p->uuid, p->lists, &p->pid,
                                        &p->bytes, &p->utilization);
     state.xid_count += 3 == sscanf(line, "xid %95s %lld %lld", x->uuid, &x->code, &x->instance);
@@ -211,6 +211,10 @@ nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *out, unsigned length) 
 nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned *out) {
   ON_DEVICE;
   return figure(out, d->milliwatts);
+}
+nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t *out) {
+  ON_DEVICE;
+  return figure((unsigned *)out, d->mode);
 }
 nvmlReturn_t nvmlDeviceGetGpuInstanceId(nvmlDevice_t device, unsigned *out) {
   ON_DEVICE;

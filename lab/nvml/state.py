@@ -10,6 +10,7 @@ from agent.sources import MIB
 from lab.nvml import library
 
 HANG, CRASH = -1, -2  # in place of one of pynvml's NVML_ERROR_ codes
+_EXCLUSIVE_PROCESS = 3  # NVML's compute mode; the default is 0
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Card:
     watts: int | None = 70
     slices: list["Card"] = field(default_factory=list)
     failures: dict[str, int] = field(default_factory=dict)  # by C function, or "*" for all
+    exclusive: bool | None = None  # its compute mode is EXCLUSIVE_PROCESS, as under MPS
 
     @property
     def used(self) -> int:
@@ -46,7 +48,8 @@ class Card:
         busy = min(100, sum(process.utilization for process in self.processes)) if self.metered else None
         sizes = (_bytes(self.usable), _bytes(self.reserved), _bytes(self.used))
         sensors = (self.temperature, self.memory_temperature, self.watts and 1000 * self.watts)
-        yield _line("device", self.uuid, parent, instance, *sizes, busy, *sensors, self.name)
+        mode = None if self.exclusive is None else _EXCLUSIVE_PROCESS * self.exclusive
+        yield _line("device", self.uuid, parent, instance, *sizes, busy, *sensors, mode, self.name)
         for process in self.processes:
             yield _line(
                 "process", self.uuid, process.lists, process.pid, _bytes(process.mib), process.utilization
