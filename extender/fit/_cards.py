@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from cluster.settings import Settings
 from extender.fit._reasons import Reason
 from extender.fit._room import CardRoom, Limit, Shape
-from extender.ledger._account import LEAST_OF_SHARE
+from extender.ledger._guesses import LEAST_OF_SHARE
 from extender.ledger._pod import PodRequest
 from extender.ledger._state import Card, Free, Pool
 

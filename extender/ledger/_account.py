@@ -16,14 +16,13 @@ from cluster.gpunode import Device, GpuNodeStatus, PodUse
 from cluster.request import Delivery
 from cluster.settings import Placement
 from extender.ledger._facts import NodeFacts
+from extender.ledger._guesses import guess_ends
 from extender.ledger._host import Offer, inventory, replica_counts_differ
 from extender.ledger._pod import PodInfo, PodRequest
 from extender.ledger._replica_ids import Held, after_change, as_reported, in_doubt
 from extender.ledger._state import Basis, Card, Charge, Free, NodeState, Pool, StartingHolder
 
 RequestWithPeaks = Callable[[PodInfo], PodRequest]  # `Ledger.request_with_peaks`
-
-LEAST_OF_SHARE = 0.5  # the part of its share that an unsized pod needs free as a last resort
 
 
 @dataclass(slots=True)
@@ -62,6 +61,7 @@ def account(
         starting_holders=tuple(starting_holders),
         unheld=_needing_holders(pods, cards).difference(held.values()),
         holder_failed=facts.holder_failed,
+        next_guess_ends=builder.next_guess_ends,
         unseen=frozenset(uuid for pod in pods for uuid in pod.cards).difference(cards),
     )
 
@@ -113,6 +113,7 @@ class _PoolBuilder:
     rules: Placement
     stale: bool
     now: float
+    next_guess_ends: float = math.inf
 
     def pool(self, resource: str, devices: list[Device]) -> Pool:
         offer = self.facts.host.offers[resource]
@@ -239,9 +240,16 @@ class _PoolBuilder:
         )
         unknown_pods = [use for use in device.pods if self.facts.pod(use) is None]
 
-        def loads_of(pods: list[tuple[PodInfo, int]], of_share: float = 1) -> tuple[float, ...]:
+        def loads_of(pods: list[tuple[PodInfo, int]], *, guessing: bool = True) -> tuple[float, ...]:
             each = (
-                replica_loads(self.request_with_peaks(pod), count, device.model, memory, replicas, of_share)
+                replica_loads(
+                    self.request_with_peaks(pod),
+                    count,
+                    device.model,
+                    memory,
+                    replicas,
+                    int(guessing or self._guess_holds(pod, None)),
+                )
                 for pod, count in pods
             )
             return tuple(sorted((mib for loads in each for mib in loads), reverse=True))
@@ -249,14 +257,14 @@ class _PoolBuilder:
         amounts = [charge.mib for charge in charges]
         stray = self._stray(device, placed_pods, amounts, unknown_pods)
         without_guesses = None
-        if incoming or uncertain or any(not charge.pod.request.policy.sized for charge in charges):
-            # A working agent is about to list the pods that it lacks, so a guess for them doesn't last.
-            of_share = 0 if self.stale else LEAST_OF_SHARE
-            firm = [_without_guess(charge, of_share) for charge in charges]
+        pods = (*(placed.pod for placed in placed_pods), *(pod for pod, _ in (*incoming, *uncertain)))
+        in_company = replicas > 1 or any(charge.outdated for charge in charges)
+        if in_company and not all(pod.request.policy.sized for pod in pods):
+            firm = [self._without_old_guess(charge) for charge in charges]
             without_guesses = Free(
                 (memory or 0) - sum(firm) - self._stray(device, placed_pods, firm, unknown_pods),
-                loads_of(incoming, of_share),
-                loads_of(uncertain, of_share),
+                loads_of(incoming, guessing=False),
+                loads_of(uncertain, guessing=False),
             )
 
         busy = device.utilization
@@ -305,6 +313,18 @@ class _PoolBuilder:
                 mib, basis = peak, "peak"
         return Charge(pod, held.replicas, mib, basis, use, warmed_up, held.outdated, held.unsure)
 
+    def _without_old_guess(self, charge: Charge) -> int:
+        """Return a charge's MiB, or just the pod's peak if it is a guess that has run out."""
+        known = charge.pod.request.policy.sized or charge.basis == "workload's peak"
+        if known or self._guess_holds(charge.pod, charge.reading):
+            return charge.mib
+        return _peak(charge.reading) if charge.reading else 0
+
+    def _guess_holds(self, pod: PodInfo, use: PodUse | None) -> bool:
+        if holds := self.now <= (ends := guess_ends(pod, use, self.rules)):
+            self.next_guess_ends = min(self.next_guess_ends, ends)
+        return holds
+
     def _stray(
         self,
         device: Device,
@@ -325,13 +345,6 @@ class _PoolBuilder:
             if use.uid in self.facts.ended or (self.stale and use.uid not in self.facts.others):
                 explained += use.used_mib or 0
         return max(used - explained - self.rules.stray_allowance_mib, 0)
-
-
-def _without_guess(charge: Charge, of_share: float) -> int:
-    """Return a charge's MiB by size and measurement alone, or `of_share` of it while it has neither."""
-    if charge.pod.request.policy.sized or charge.basis == "workload's peak":
-        return charge.mib
-    return _peak(charge.reading) if charge.reading else int(charge.mib * of_share)
 
 
 def _peak(use: PodUse) -> int:

@@ -51,7 +51,7 @@ class Ledger:
 
         self._dirty: set[str] = set()  # nodes whose state is out of date
         self._untotalled: set[str] = set()  # nodes whose part of `_totals` is
-        self._expiries: dict[str, float] = {}  # by node: `NodeFacts.next_expiry`
+        self._expiries: dict[str, float] = {}  # by node: when its state changes with no news
         self._next_expiry = math.inf
 
     @classmethod
@@ -320,7 +320,7 @@ class Ledger:
         if node in self._hosts or facts.pods:
             self._untotalled.add(node)
             state = account(facts, self.request_with_peaks, rules, now)
-            self._expiries[node] = facts.next_expiry(rules, now)
+            self._expiries[node] = min(facts.next_expiry(rules, now), state.next_guess_ends)
             self._next_expiry = min(self._next_expiry, self._expiries[node])
             if state == self.states.get(node):
                 return

@@ -48,6 +48,7 @@ class PodInfo:
     priority: int = 0
     nominated_node: str = ""  # where it has preempted pods, while it has no node
     unschedulable: bool = False  # gpupack's scheduler has tried it, and found no node
+    admitted: bool = False  # the kubelet has accepted it
 
     @property
     def key(self) -> str:
@@ -80,6 +81,7 @@ class PodInfo:
             is_holder=is_holder(pod, settings),
             leaving=meta.deletion_timestamp is not None,
             started=started.timestamp() if started else None,
+            admitted=pod.status.start_time is not None,
             priority=pod.spec.priority,
             nominated_node="" if pod.spec.node_name else pod.status.nominated_node_name,
             unschedulable=is_ours_to_place and scheduled is not None and scheduled.reason == "Unschedulable",

@@ -3,6 +3,7 @@
 `memory` is GPU memory, in whole MiB. The node's own memory is `ram`.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -76,7 +77,7 @@ class Card:
     uncertain: tuple[float, ...]
 
     unsure: int = 0  # of `taken` and not `leaving`, those that the plugin may have stopped counting
-    without_guesses: Free | None = None  # by sizes and measurements alone; None if no guess is involved
+    without_guesses: Free | None = None  # but for recent ones: see `_guesses.py`. None if there are none
 
     @property
     def shared(self) -> bool:
@@ -148,6 +149,7 @@ class NodeState:
     unheld: frozenset[str]  # cards with pinned pods and no holder, which the plugin could give away
     holder_failed: bool  # a holder failed to start here a short while ago
     unseen: frozenset[str] = frozenset()  # cards with pinned pods that are in none of its pools
+    next_guess_ends: float = math.inf  # when some card's `without_guesses` next changes
 
     @property
     def name(self) -> str:

@@ -60,7 +60,7 @@ class NodeChooser:
         return Check(self._ledger, pod, now, cache=cache, last_resort=last_resort, scheduler_passed=True)
 
     def _last_resort(self, attempt: Attempt, now: float) -> tuple[list[str], dict[str, Reason]]:
-        """Return the node with the most room by sizes and measurements alone, and the others' refusals.
+        """Return the node with the most room once old guesses are left out, and the others' refusals.
 
         The score can't choose among these nodes, because it counts guesses and so finds them all full.
         """

@@ -40,9 +40,7 @@ def rationale(booking: Booking, request: PodRequest, pinned_to: str = "") -> str
 
 def _why(request: PodRequest, card: Card, spare: int) -> str:
     if request.last_resort and card.replicas > 1:
-        return (
-            "It has no size and no node had its full share free, so only sizes and measured use were counted."
-        )
+        return "It has no size and no node had its full share free, so idle pods' shares were not counted."
     if not request.policy.sized and card.replicas == 1:
         return "It has no size, and doesn't share."
     if card.memory is None:

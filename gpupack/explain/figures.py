@@ -134,7 +134,9 @@ def _memory(request: PodRequest, state: NodeState, views: Sequence[CardView]) ->
     shown = known if len(known) <= _MOST_CARDS else [known[0], known[-1]]
     said = [f"needs {some(f'{needed(request, view)}Mi' for view in known)}"]
     if request.last_resort:
-        said.append("with no size, it is checked against sizes and measured use alone")
+        said.append(
+            "having no size, it needs half of its share beside sizes, measured use and pods still loading"
+        )
     for view in shown:
         card = view.card
         where = "outside any pod"
