@@ -1,6 +1,7 @@
 """Where a pod went, why, and how it is doing there. Pure."""
 
 from cluster import names
+from cluster.gpunode import LimitedBy
 from cluster.quantity import format_mib
 from cluster.request import gpu_request
 from extender.ledger._state import Basis, Charge
@@ -11,13 +12,18 @@ from gpupack.survey.admission import admission
 from gpupack.survey.objects import Pod
 from gpupack.survey.survey import CardView, Survey
 from gpupack.survey.words import sentence
-from gpupack.top.usage import pod_usage
+from gpupack.top.usage import PodUsage, pod_usage
 
 _BASES: dict[Basis, str] = {
     "size": "its size",
     "peak": "by its peak",
     "workload's peak": "the peak of its workload's other pods",
     "share": "its share of the card, since it has no size",
+}
+_LIMITERS: dict[str, str] = {
+    LimitedBy.DRIVER: "the driver",
+    LimitedBy.MPS: "MPS",
+    LimitedBy.MIG: "its MIG slice",
 }
 
 
@@ -78,6 +84,8 @@ def _add_card(answer: Answer, view: CardView, charge: Charge, survey: Survey) ->
         said.append(f"The card holds {card.memory}Mi and {left}.")
     if usage.used_mib is not None:
         said.append(f"The pod uses {usage.used_mib}Mi, with a peak of {usage.peak_mib}Mi.")
+    if limit := _about_limit(usage):
+        said.append(limit)
     answer.details.append(" ".join(said))
     if usage.over_size and usage.suggested_mib:
         instead = ", in place of its fraction" if charge.pod.request.policy.fraction else ""
@@ -85,3 +93,15 @@ def _add_card(answer: Answer, view: CardView, charge: Charge, survey: Survey) ->
             f"It has gone over its size of {usage.size_mib}Mi, which is a reservation and not a cap. "
             f"Set {names.PREFIX}memory to {format_mib(usage.suggested_mib)}{instead}."
         )
+
+
+def _about_limit(usage: PodUsage) -> str:
+    """Return a sentence on whether a pod's size is enforced, or "" if it has no size and no limit."""
+    limit = "the agent has seen no limit on its memory"
+    if usage.limit_mib is not None and usage.limited_by:
+        limit = f"{_LIMITERS.get(usage.limited_by, usage.limited_by)} limits it to {usage.limit_mib}Mi"
+    elif usage.size_mib is None:
+        return ""
+    if usage.size_mib is None:
+        return f"It has no size, but {limit}."
+    return f"Its size is {'enforced' if usage.size_enforced else 'not enforced'}: {limit}."

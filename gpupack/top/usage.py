@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from cluster.gpunode import PodUse
+from cluster.gpunode import PodUse, is_enforced
 from cluster.objects import Model
 from cluster.policy import Sharing
 from extender.ledger._pod import PodInfo
@@ -47,6 +47,7 @@ class PodUsage(Model):
     reserved_mib: int = Field(default=0, alias="reservedMiB")  # its charge, or all of a card that it takes
     limit_mib: int | None = Field(default=None, alias="limitMiB")
     limited_by: str | None = None  # what enforces that limit
+    size_enforced: bool = False  # the limit is no higher than its size
     cards: int = 1  # how many it is on in all
     workload: str = ""  # Kind/name
 
@@ -164,6 +165,7 @@ def pod_usage(view: CardView, charge: Charge, survey: Survey) -> PodUsage:
         reserved_mib=view.card.reserved_mib(charge),
         limit_mib=reading.limit_mib,
         limited_by=reading.limited_by,
+        size_enforced=is_enforced(size, reading.limit_mib),
         workload=survey.workloads.get(pod.uid, ""),
     )
 
