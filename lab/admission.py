@@ -45,11 +45,7 @@ def allocate(pod: Object, spec: NodeSpec, unavailable: Collection[str], rng: Ran
             if resource not in served:
                 continue
             count = milli // 1000
-            if count > 1 and spec.replicas > 1 and (spec.mps or spec.one_replica_only):
-                raise _allocation_failed(
-                    f'rpc error: code = Unknown desc = invalid allocation request for "{resource}": '
-                    f"invalid request: maximum request size for shared resources is 1; found {count}"
-                )
+            check_replica_count(resource, count, spec)
             reused = reusable[resource][:count]
             fresh = _pick(served[resource], count - len(reused), taken, spec, rng)
             grants += [Grant(container["name"], resource, device_id) for device_id in reused + fresh]
@@ -58,6 +54,20 @@ def allocate(pod: Object, spec: NodeSpec, unavailable: Collection[str], rng: Ran
             else:
                 reusable[resource] += fresh
     return grants
+
+
+def check_replica_count(resource: str, count: int, spec: NodeSpec) -> None:
+    """Refuse several replicas in one Allocate call, where the stock plugin does."""
+    if count > 1 and spec.replicas > 1 and (spec.mps or spec.one_replica_only):
+        raise plugin_refusal(
+            f'invalid allocation request for "{resource}": '
+            f"invalid request: maximum request size for shared resources is 1; found {count}"
+        )
+
+
+def plugin_refusal(message: str) -> RefusedError:
+    """Return the kubelet's rejection of a pod for which a device plugin's Allocate has failed."""
+    return _allocation_failed(f"rpc error: code = Unknown desc = {message}")
 
 
 def check_fit(wanted: Counter[str], requested: Counter[str], allocatable: Mapping[str, str]) -> None:

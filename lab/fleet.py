@@ -32,7 +32,8 @@ class Fleet:
         self._credentials = credentials or (lambda _: plane.kubeconfig)
         self._nodes: dict[str, SimulatedNode] = {}
         self._kubelets = Kubelets(plane.kube)
-        self._agents = Agents(settings or Settings(), plane.sandbox.free_port())
+        self._settings = settings or Settings()
+        self._agents = Agents(self._settings, plane.sandbox.free_port())
 
     def __enter__(self) -> Self:
         return self
@@ -80,10 +81,13 @@ class Fleet:
         except TimeoutError:
             late = next(filter(self._agents.unready, names), names[0])
             raise LabError(f"The agent of {late} hasn't reported: {self._agents.unready(late)}") from None
+        for name in names:
+            self[name].set_agent_plugin(self._settings.pinning == "plugin")
 
     def stop_agent(self, name: str) -> None:
-        """Stop a node's agent, so that its GpuNode goes stale."""
+        """Stop a node's agent, so that its GpuNode goes stale and it offers no gpupack.io/gpu."""
         self._agents.stop(name)
+        self[name].set_agent_plugin(False)
 
     def metrics_url(self, name: str) -> str:
         return self._agents.metrics_url(name)

@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from lab import admission
+from agent._plugin.server import SLOTS
+from cluster.names import PLUGIN_GPU
+from lab import _pinning, admission
 from lab.admission import RefusedError
 from lab.hardware import Device, NodeSpec
 from lab.kube import Kube, NotFoundError, Object
@@ -62,6 +64,7 @@ class SimulatedNode:
         self._arrivals: dict[str, Object] = {}  # by UID: bound here, and not yet admitted
         self._strays: dict[int, GpuProcess] = {}  # by PID
         self._capacity = self._allocatable = spec.capacity()
+        self._agent_plugin: bool | None = None  # whether it runs; None until it has registered once
 
     # The truth
 
@@ -147,6 +150,12 @@ class SimulatedNode:
             self.devices = self.spec.devices()
         self._update_node(before)
 
+    def set_agent_plugin(self, running: bool) -> None:
+        """Start or stop the agent's device plugin, which offers gpupack.io/gpu. A `Fleet` calls this."""
+        if running or self._agent_plugin:
+            self._agent_plugin = running
+            self._update_node(self.spec)
+
     # Its kubelet
 
     def observe(self, manifest: Object) -> None:
@@ -202,6 +211,9 @@ class SimulatedNode:
         for other in others:
             requested.update(other.requests)
         admission.check_fit(pod.requests, requested, self._allocatable)
+        if pod.requests[PLUGIN_GPU]:
+            pinned = [other for other in others if other.requests[PLUGIN_GPU]]
+            pod.pinned = _pinning.allocate(pod, pinned, self.spec, self.unhealthy_ids)
         pod.grants = grants
         for container in admission.lasting_containers(pod.manifest):
             if cards := admission.named_cards(pod.manifest, container):
@@ -239,6 +251,10 @@ class SimulatedNode:
                 for resource, count in withdrawn.items()
             }
             self._capacity = self._capacity | self.spec.capacity() if self.hold_capacity else capacity
+            if self._agent_plugin is not None:
+                has_cards = any(not device.parent for device in self.devices) and not self.spec.nvml_error
+                self._capacity = self._capacity | {PLUGIN_GPU: str(SLOTS)}
+                self._allocatable[PLUGIN_GPU] = str(SLOTS if self._agent_plugin and has_cards else 0)
             status = {"capacity": self._capacity, "allocatable": self._allocatable}
             old, new = before.manifest(), self.spec.manifest()
         labels = dict.fromkeys(old["metadata"]["labels"]) | new["metadata"]["labels"]

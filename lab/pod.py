@@ -17,7 +17,7 @@ class SimulatedPod:
     program: Program = field(default_factory=Program)
     requests: Counter[str] = field(default_factory=Counter)
     grants: list[Grant] = field(default_factory=list)
-    pinned: dict[str, list[str]] = field(default_factory=dict)  # by container: the cards that it names
+    pinned: dict[str, list[str]] = field(default_factory=dict)  # by container: its pinned cards
     pids: dict[str, int] = field(default_factory=dict)  # by container, once it runs
     phase: str = "Pending"
     refusal: RefusedError | None = None

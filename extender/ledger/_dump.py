@@ -18,6 +18,7 @@ def _node(state: NodeState) -> Json:
         "stale": state.stale,
         "cordoned": state.host.cordoned,
         "maintenance": state.host.maintenance,
+        "pins": state.host.pins,
         "freeMilliCPU": state.free_cpu,
         "freeMemoryMiB": state.free_ram_mib,
         "unheldCards": sorted(state.unheld),

@@ -56,9 +56,7 @@ def replay(
     ] = False,
     replicas: Annotated[
         int | None,
-        Option(
-            metavar="N", min=2, max=1000, help=f"Of a card; implies --plugin. Default: {_DEFAULT_REPLICAS}."
-        ),
+        Option(metavar="N", min=2, max=1000, help=f"Of a shared card. Default: {_DEFAULT_REPLICAS}."),
     ] = None,
     cpu_pods: Annotated[
         CpuPods, Option(help="Who places pods with no GPU. With the chart, kube-scheduler does.")
@@ -70,6 +68,9 @@ def replay(
     plot: Annotated[
         Path | None, Option(metavar="OUT", help="Draw allocation against load: .png, .svg or .pdf.")
     ] = None,
+    pinning: Annotated[
+        bool, Option("--pinning", help="Cards are time-sliced, and gpupack chooses, as with pinning: plugin.")
+    ] = False,
 ) -> None:
     """Run a trace of pods through the extender's ledger and score, beside random, best fit and FGD.
 
@@ -86,7 +87,8 @@ def replay(
     options = RunOptions(
         seed=None if in_order else _DEFAULT_SEED if seed is None else seed,
         churn=churn,
-        replicas=replicas or (_DEFAULT_REPLICAS if plugin else None),
+        replicas=replicas or (_DEFAULT_REPLICAS if plugin or pinning else None),
+        pinning=pinning,
         stock_cpu_pods=cpu_pods is CpuPods.KUBE_SCHEDULER,
     )
     trace = read_nodes(nodes), read_pods(pods)
@@ -165,8 +167,9 @@ def _heading(nodes: list[TraceNode], pods: list[TracePod], options: RunOptions, 
             if runs == 1
             else f"mean of seeds {options.seed} to {options.seed + runs - 1}"
         )
+    chooser = "each policy" if options.pinning else "the plugin"
     cards = (
-        f"the plugin chooses the card ({options.replicas} replicas)"
+        f"{chooser} chooses the card ({options.replicas} replicas)"
         if options.replicas
         else "pinned fractions"
     )

@@ -30,17 +30,22 @@ class Placement(NamedTuple):
 class SimulatedCluster:
     """The free resources of a trace's nodes, as arrays by node index. It rejects any overbooking.
 
-    With `replicas`, every card is shared that many ways and the plugin chooses the card. Else a policy may.
+    With `replicas`, every card is shared that many ways and, unless `pinning` is set, the plugin chooses
+    the card. Else a policy may.
     """
 
-    def __init__(self, nodes: Sequence[TraceNode], replicas: int | None, rng: Random) -> None:
+    def __init__(
+        self, nodes: Sequence[TraceNode], replicas: int | None, rng: Random, pinning: bool = False
+    ) -> None:
         self.nodes, self.replicas, self._rng = nodes, replicas, rng
+        self.pinning = pinning and bool(replicas)
         self.total_cpu, self.total_ram_mib, self.cards = np.array(
             [(node.cpu, node.ram_mib, node.cards) for node in nodes]
         ).T
         self.free_cpu, self.free_ram_mib = self.total_cpu.copy(), self.total_ram_mib.copy()
         self.exists = np.arange(self.cards.max()) < self.cards[:, None]  # by node, then card
         self.free = CARD * self.exists.astype(np.int64)  # thousandths, by node, then card
+        self.usable = self.free.copy()  # likewise, but with `pinning` 0 once a card's replicas have run out
         self.pod_counts = np.zeros_like(self.free)
         self.changes = np.zeros(len(nodes), dtype=np.int64)  # by node: pods placed or removed
         self.with_model = cache(self._with_model)
@@ -66,7 +71,8 @@ class SimulatedCluster:
     def place(self, shape: Shape, choice: Choice) -> Placement:
         """Put a pod on the chosen node, and return the cards that it got."""
         node, name = choice.node, self.nodes[choice.node].name
-        cards: Sequence[int] | None = None if choice.card is None or self.replicas else [choice.card]
+        plugin_chooses = self.replicas and not self.pinning
+        cards: Sequence[int] | None = None if choice.card is None or plugin_chooses else [choice.card]
         if cards is None:
             cards = plugin.choose(
                 self._in_use(node), self.replicas or 1, shape.cards, "distributed", self._rng
@@ -77,6 +83,8 @@ class SimulatedCluster:
         self._change(shape, placement, 1)
         if min(self.free_cpu[node], self.free_ram_mib[node], self.free[node].min()) < 0:
             raise AssertionError(f"{shape} has overbooked {name}")
+        if self.replicas and self.pod_counts[node].max() > self.replicas:
+            raise AssertionError(f"{shape} has taken more replicas than {name} has")
         return placement
 
     def remove(self, shape: Shape, placement: Placement) -> None:
@@ -92,9 +100,11 @@ class SimulatedCluster:
         for card in placement.cards:
             self.free[node, card] -= pods * shape.share
             self.pod_counts[node, card] += pods
-        free: list[int] = self.free[node].tolist()
+            is_full = self.pinning and self.pod_counts[node, card] == self.replicas
+            self.usable[node, card] = 0 if is_full else self.free[node, card]
+        free: list[int] = self.usable[node].tolist()
         self._empty[node] = free.count(CARD)
-        if self.replicas:  # a fraction must fit every card that it might get
+        if self.replicas and not self.pinning:  # a fraction must fit every card that it might get
             tied = plugin.candidates(self._in_use(node), self.replicas)
             self._largest[node] = min((free[card] for card in tied), default=0)
         else:

@@ -39,7 +39,7 @@ class AtRandom(PlacementPolicy):
 
     def _pick(self, shape: Shape, nodes: Ints) -> Choice:
         node = int(nodes[self.rng.randrange(nodes.size)])
-        cards = np.flatnonzero(self.cluster.free[node] >= shape.share).tolist()
+        cards = np.flatnonzero(self.cluster.usable[node] >= shape.share).tolist()
         return Choice(node, self.rng.choice(cards) if shape.is_fraction else None)
 
 
@@ -62,7 +62,7 @@ class BestFit(PlacementPolicy):
         cpu = (cluster.free_cpu[nodes] - shape.cpu) / max(cluster.total_cpu.max(), 1)
         gpu = (cluster.free[nodes].sum(axis=1) - shape.gpu) / (CARD * cluster.cards.max())
         node = int(nodes[np.floor(100 - 50 * (cpu + gpu)).argmax()])
-        free = cluster.free[node]
+        free = cluster.usable[node]
         return Choice(
             node, int(np.where(free >= shape.share, free, np.inf).argmin()) if shape.is_fraction else None
         )
@@ -103,7 +103,7 @@ class Fgd(PlacementPolicy):
 
     def _scores(self, shape: Shape, nodes: Ints) -> Floats:
         """Return scores from 0 to 100, by node, then by the card that a fraction would get."""
-        cpu, free = self.cluster.free_cpu[nodes], self.cluster.free[nodes]
+        cpu, free = self.cluster.free_cpu[nodes], self.cluster.usable[nodes]
         if shape.is_fraction:
             rows, cards = np.nonzero(free >= shape.share)
             taken = np.arange(free.shape[1]) == cards[:, None]

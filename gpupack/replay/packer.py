@@ -1,7 +1,8 @@
 """gpupack as a policy: the extender's own ledger, fit and score, fed as the API server would feed them.
 
 A card has 1000 MiB. Without replicas, a fraction is pinned beside a holder, and other pods request whole
-cards. With replicas, every pod requests some and has a size. The agents' reports are never late.
+cards. With replicas, every pod has a size, and requests replicas or, with pinning, gpupack.io/gpu.
+The agents' reports are never late.
 """
 
 from collections.abc import Sequence
@@ -38,7 +39,7 @@ class PackPolicy(PlacementPolicy):
 
     def __init__(self, cluster: SimulatedCluster, pods: Sequence[TracePod], rng: Random) -> None:
         super().__init__(cluster, pods, rng)
-        self._ledger = Ledger(Settings(pinning="env"))
+        self._ledger = Ledger(Settings(pinning="plugin" if cluster.pinning else "env"))
         self._placer = Placer(self._ledger)
         self._request = cache(self._request_for)
         self._names = np.array([f"{node:07}" for node in range(len(cluster.nodes))], dtype=object)
@@ -51,7 +52,7 @@ class PackPolicy(PlacementPolicy):
         for name, node, model in zip(self._names, cluster.nodes, self._models.tolist(), strict=True):
             count = node.cards * replicas
             offers = {names.GPU: Offer(count, count, labelled({}, names.GPU))} if count else {}
-            self._ledger.put_host(Host(name, offers, node.cpu, node.ram_mib))
+            self._ledger.put_host(Host(name, offers, node.cpu, node.ram_mib, pins=cluster.pinning))
             card = Device(
                 model=model,
                 resource=names.GPU,
@@ -76,7 +77,8 @@ class PackPolicy(PlacementPolicy):
             assert not isinstance(options, Reason)
             option = placer.best(request, self._ledger.states[name], options)
             if option.distinct:  # a trace's pod needs as many cards as it asks for, not as many replicas
-                return Choice(int(name), int(option.cards[0].uuid) if option.holder else None)
+                card_is_known = option.holder or (self.cluster.pinning and shape.is_fraction)
+                return Choice(int(name), int(option.cards[0].uuid) if card_is_known else None)
         return None
 
     def placed(self, number: int, shape: Shape, placement: Placement) -> None:
@@ -84,7 +86,7 @@ class PackPolicy(PlacementPolicy):
         self._ledger.put_pod(pod)
         if not pod.card:
             self._hand_out(pod, placement)
-        elif self.cluster.pod_counts[placement.node, placement.cards[0]] == 1:
+        elif self._holds(placement, 1):
             holder = self._holder(placement)
             self._ledger.put_pod(holder)
             self._hand_out(holder, placement)
@@ -94,10 +96,16 @@ class PackPolicy(PlacementPolicy):
         self._ledger.drop_pod(pod.key)
         if not pod.card:
             self._take_back(pod, placement)
-        elif not self.cluster.pod_counts[placement.node, placement.cards[0]]:
+        elif self._holds(placement, 0):
             holder = self._holder(placement)
             self._ledger.drop_pod(holder.key)
             self._take_back(holder, placement)
+
+    def _holds(self, placement: Placement, pods: int) -> bool:
+        """Return whether a pinned pod's card needs a holder, and has exactly this many pods."""
+        return (
+            not self.cluster.pinning and self.cluster.pod_counts[placement.node, placement.cards[0]] == pods
+        )
 
     def _request_for(self, shape: Shape) -> PodRequest:
         pinned = shape.is_fraction and not self.cluster.replicas
@@ -107,13 +115,16 @@ class PackPolicy(PlacementPolicy):
         size = shape.share if pinned or (resources and self.cluster.replicas) else None
         models = np.unique(self._models[self.cluster.with_model(shape.models)]).tolist() or ["none"]
         policy = Policy(memory=size, models=tuple(models) if shape.models else None, strategy=self.strategy)
-        return PodRequest(GpuRequest(resources, pinned), policy, shape.cpu, shape.ram_mib)
+        gpus = GpuRequest(resources, pinned)
+        if self.cluster.pinning and shape.cards:
+            gpus = GpuRequest(pinned=True, agent_cards=shape.cards)
+        return PodRequest(gpus, policy, shape.cpu, shape.ram_mib)
 
     def _pod_info(self, number: int, shape: Shape, placement: Placement | None = None) -> PodInfo:
         request, name = self._request(shape), str(number)
         if placement is None:
             return PodInfo(_NAMESPACE, name, name, request)
-        card = str(placement.cards[0]) if request.gpus.pinned else ""
+        card = ",".join(map(str, placement.cards)) if request.gpus.pinned else ""
         return PodInfo(_NAMESPACE, name, name, request, self._names[placement.node], card=card)
 
     def _holder(self, placement: Placement) -> PodInfo:

@@ -72,6 +72,7 @@ def as_json(results: Results, options: RunOptions) -> Json:
     return {
         "churn": options.churn,
         "replicas": options.replicas,
+        "pinning": options.pinning,
         "cpuPods": "kube-scheduler" if options.stock_cpu_pods else "policy",
         "policies": {
             policy: {**means(outcomes, options), "runs": [one(each, n) for n, each in enumerate(outcomes)]}

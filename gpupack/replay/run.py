@@ -32,6 +32,7 @@ class RunOptions:
     churn: bool = False  # pods leave at random, so that those present never ask for over 100%
     replicas: int | None = None  # the cards are shared this many ways, and the plugin chooses among them
     stock_cpu_pods: bool = False  # kube-scheduler places the pods that have no GPU
+    pinning: bool = False  # with `replicas`: the policy chooses the card, as with `pinning: plugin`
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +84,7 @@ def run(
     order, departures, ties = (Random(f"{options.seed} {use}") for use in ("order", "departures", "ties"))
     if options.seed is not None:
         nodes = order.sample(nodes, len(nodes))  # equal scores go to the first node
-    cluster, queue = SimulatedCluster(nodes, options.replicas, ties), pods
+    cluster, queue = SimulatedCluster(nodes, options.replicas, ties, options.pinning), pods
     capacity = cluster.capacity
     if options.seed is not None:
         rounds = range(_CHURN_ROUNDS if options.churn else 1)

@@ -22,6 +22,7 @@ PINNING = {
         "holder": {"lingerSeconds": 1, "startTimeoutSeconds": 10},
     }
 }
+PLUGIN_PINNING = {"settings": PINNING["settings"] | {"pinning": "plugin"}}
 
 
 class Driver:
@@ -35,6 +36,9 @@ class Driver:
         eventually(
             lambda: all(self.ledger()["nodes"][spec.name]["stale"] != agent for spec in specs if spec.cards)
         )
+        if agent and self.installed.settings.pinning == "plugin":
+            gpu_nodes = [spec for spec in specs if spec.cards and not spec.mig]
+            eventually(lambda: all(map(self._pins_to, gpu_nodes)), what="the webhook to pin pods")
         return nodes[0] if len(nodes) == 1 else nodes
 
     def create(self, name, gpus=1, **more):
@@ -118,6 +122,11 @@ class Driver:
     def unscheduled(self, name, gpus=1, **more):
         """A pod that no scheduler will touch, for calling the verbs by hand."""
         return self.kube.create(manifests.pod(name, gpus, schedulerName="by-hand", **more))
+
+    def _pins_to(self, spec):
+        probe = manifests.pod("probe", "0.01", nodeSelector={"kubernetes.io/hostname": spec.name})
+        limits = self.kube.create(probe, dry_run=True)["spec"]["containers"][0]["resources"]["limits"]
+        return names.PLUGIN_GPU in limits
 
     def _fail(self, name):
         pod = self.kube.get("Pod", name)

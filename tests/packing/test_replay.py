@@ -11,14 +11,14 @@ from gpupack.replay.trace import Shape, TraceNode, TracePod, arrivals
 from tests.packing import traces
 
 
-def fits(shape, node, cpu, ram_mib, cards, replicas):
+def fits(shape, node, cpu, ram_mib, cards, replicas, pinning):
     """`cards` has the shares of each card's pods."""
     if cpu < shape.cpu or ram_mib < shape.ram_mib or (shape.models and node.model not in shape.models):
         return False
     if not shape.is_fraction:
         return sum(not pods for pods in cards) >= shape.cards
-    if not replicas:
-        return any(sum(pods) + shape.share <= 1000 for pods in cards)
+    if not replicas or pinning:
+        return any(sum(pods) + shape.share <= 1000 for pods in cards if len(pods) != replicas)
     fewest = min(map(len, cards), default=replicas)
     return fewest < replicas and all(sum(pods) + shape.share <= 1000 for pods in cards if len(pods) == fewest)
 
@@ -26,21 +26,27 @@ def fits(shape, node, cpu, ram_mib, cards, replicas):
 @pytest.mark.parametrize("policy", POLICIES)
 @pytest.mark.parametrize(
     "options",
-    [RunOptions(1), RunOptions(None), RunOptions(2, replicas=3), RunOptions(3, stock_cpu_pods=True)],
+    [
+        RunOptions(1),
+        RunOptions(None),
+        RunOptions(2, replicas=3),
+        RunOptions(3, stock_cpu_pods=True),
+        RunOptions(4, replicas=3, pinning=True),
+    ],
 )
 def test_nothing_is_overbooked_and_every_pod_that_fits_is_placed(policy, options):
     outcome = run(traces.nodes(20), traces.pods(200), policy, options)
     nodes = [[node, node.cpu, node.ram_mib, [[] for _ in range(node.cards)]] for node in outcome.nodes]
     for (_, shape), placement in zip(outcome.pods, outcome.placements, strict=True):
         if placement is None:
-            assert not any(fits(shape, *node, options.replicas) for node in nodes)
+            assert not any(fits(shape, *node, options.replicas, options.pinning) for node in nodes)
             continue
         node = nodes[placement.node]
-        assert fits(shape, *node, options.replicas)
+        assert fits(shape, *node, options.replicas, options.pinning)
         assert len(set(placement.cards)) == shape.cards
         node[1:3] = node[1] - shape.cpu, node[2] - shape.ram_mib
         for card in (node[3][number] for number in placement.cards):
-            assert not options.replicas or not card or len(card) == min(map(len, node[3]))
+            assert options.pinning or not options.replicas or not card or len(card) == min(map(len, node[3]))
             card.append(shape.share)
             assert sum(card) <= 1000
     assert outcome.refused
