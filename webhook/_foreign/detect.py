@@ -1,6 +1,7 @@
 """Recognising a pod that asks another system for its GPU."""
 
 import re
+from typing import cast
 
 from cluster import names
 from cluster.objects import Pod
@@ -12,7 +13,7 @@ from webhook._foreign.kai import KAI
 from webhook._foreign.system import System
 from webhook.limits import OWN_RESOURCES
 from webhook.precedence import names_a_size
-from webhook.shapes import Template
+from webhook.shapes import Spec, Template
 
 SYSTEMS = (HAMI, KAI)
 
@@ -31,7 +32,8 @@ def asks_translated_system(pod: Template, settings: Settings) -> bool:
 
 def asked_system(stored: Pod) -> System | None:
     """Return the system in whose terms a stored pod asks for a GPU, or None."""
-    pod = Template.model_construct(metadata=stored.metadata, spec=stored.spec)
+    # `requests` reads only annotations and resources, and decoding every pod again would be slow.
+    pod = Template.model_construct(metadata=stored.metadata, spec=cast(Spec, stored.spec))
     return next((system for system in SYSTEMS if system.requests(pod)), None)
 
 
