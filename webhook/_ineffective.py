@@ -37,6 +37,12 @@ def warn_of_cap(patch: Patch, policy: Policy, not_pinned: str, context: Context)
         patch.warn(f"this pod's GPU memory is reserved, but gpupack won't enforce it as a cap, as {why}")
 
 
+def warn_of_idle_timeout(patch: Patch, policy: Policy, context: Context) -> None:
+    """Warn if the pod has an idle timeout, and the settings never evict idle pods."""
+    if policy.idle_timeout and not context.settings.evictions.idle:
+        patch.warn(f"{IDLE_TIMEOUT} will have no effect, as the setting evictions.idle is off")
+
+
 def warn_of_container(patch: Patch, own: Policy, with_gpu: list[str]) -> None:
     """Warn if `container` names one that has no GPU, in a pod whose resources say which do."""
     if own.container and own.container not in with_gpu:

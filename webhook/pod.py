@@ -136,6 +136,7 @@ def _admit_gpu_pod(
     if policy.sized and expects_cap:
         _ineffective.warn_of_cap(patch, policy, obstacle, context)
     _ineffective.warn_of_bypass(patch, pod, policy, context)
+    _ineffective.warn_of_idle_timeout(patch, policy, context)
 
     steering.tolerate(patch, pod.spec, context)
     steering.select(patch, pod.spec, context)

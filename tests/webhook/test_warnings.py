@@ -76,6 +76,13 @@ def test_policy_that_will_have_no_effect_gets_a_warning(manifest, layers, warnin
     assert warning in given
 
 
+def test_an_idle_timeout_is_inherited_and_gets_a_warning_unless_idle_pods_are_evicted():
+    layers = [{"idle-timeout": "1.5h"}]
+    assert admitted(pod("p"), layers=layers)["metadata"]["annotations"]["gpupack.io/idle-timeout"] == "90m"
+    assert "the setting evictions.idle is off" in warnings(pod("p"), layers=layers)[0]
+    assert warnings(pod("p"), layers=layers, evictions={"idle": True}) == []
+
+
 def test_a_workload_s_author_hears_what_its_pods_would():
     written = workload("Deployment", pod("p", schedulerName="volcano"), SIZE)
     assert "gpupack.io/memory won't be checked" in previewed(written).patch.warnings[0]
