@@ -27,9 +27,11 @@ def allocate(
         try:
             cards = cards_for(candidates)
         except Refusal as refusal:
-            raise plugin_refusal(str(refusal)) from None
+            raise plugin_refusal(str(refusal), "FailedPrecondition") from None
         if not healthy.keys() >= set(cards):
-            raise plugin_refusal(f"the GPU device plugin does not offer {' and '.join(cards)} as healthy")
+            raise plugin_refusal(
+                f"the GPU device plugin does not offer {' and '.join(cards)} as healthy", "FailedPrecondition"
+            )
         check_replica_count(healthy[cards[0]].resource, len(cards), spec)
         answered.add(candidates[0].key)
         if container.long_running:

@@ -34,7 +34,7 @@ class Grant:
 def allocate(pod: Object, spec: NodeSpec, unavailable: Collection[str], rng: Random) -> list[Grant]:
     """Give each container its devices, from those that are neither allocated nor unhealthy."""
     served: dict[str, list[Device]] = defaultdict(list)
-    for device in () if spec.nvml_error else spec.devices():
+    for device in () if spec.offers_nothing else spec.devices():
         served[device.resource].append(device)
     taken = set(unavailable)
     grants: list[Grant] = []
@@ -58,16 +58,21 @@ def allocate(pod: Object, spec: NodeSpec, unavailable: Collection[str], rng: Ran
 
 def check_replica_count(resource: str, count: int, spec: NodeSpec) -> None:
     """Refuse several replicas in one Allocate call, where the stock plugin does."""
-    if count > 1 and spec.replicas > 1 and (spec.mps or spec.one_replica_only):
+    if count <= 1 or spec.replicas == 1:
+        return
+    if spec.plugin == "gke":
+        if not spec.mps or len(spec.devices()) > 1:
+            raise plugin_refusal(f"invalid request for sharing GPU, at most 1 {resource} can be requested")
+    elif spec.mps or spec.one_replica_only:
         raise plugin_refusal(
             f'invalid allocation request for "{resource}": '
             f"invalid request: maximum request size for shared resources is 1; found {count}"
         )
 
 
-def plugin_refusal(message: str) -> RefusedError:
+def plugin_refusal(message: str, code: str = "Unknown") -> RefusedError:
     """Return the kubelet's rejection of a pod for which a device plugin's Allocate has failed."""
-    return _allocation_failed(f"rpc error: code = Unknown desc = {message}")
+    return _allocation_failed(f"rpc error: code = {code} desc = {message}")
 
 
 def check_fit(wanted: Counter[str], requested: Counter[str], allocatable: Mapping[str, str]) -> None:
@@ -117,7 +122,7 @@ def named_cards(pod: Object, container: Object) -> list[str]:
 def _pick(devices: Sequence[Device], count: int, taken: set[str], spec: NodeSpec, rng: Random) -> list[str]:
     free = {device.uuid: [each for each in device.ids if each not in taken] for device in devices}
     in_use = {uuid: spec.replicas - len(ids) for uuid, ids in free.items()}
-    cards = plugin.choose(in_use, spec.replicas, count, spec.policy, rng)
+    cards = plugin.choose(in_use, spec.replicas, count, "any" if spec.plugin == "gke" else spec.policy, rng)
     if cards is None:
         raise _allocation_failed(
             f"requested number of devices unavailable for {devices[0].resource}. "

@@ -75,6 +75,8 @@ class NodeSpec:
     cpu: str = "64"
     memory: str = "512Gi"
     max_pods: int = 250
+    plugin: Literal["nvidia", "gke", "dra"] = "nvidia"  # what serves `nvidia.com/gpu`; see `lab/_dra.py`
+    ignored_xids: Sequence[int] = ()  # NVIDIA's DP_DISABLE_HEALTHCHECKS
 
     def __post_init__(self) -> None:
         if unknown := set(self.mig) - set(self.model.slice_mib):
@@ -83,6 +85,15 @@ class NodeSpec:
     @property
     def sharing(self) -> str:
         return "none" if self.replicas == 1 else "mps" if self.mps else "time-slicing"
+
+    @property
+    def offers_nothing(self) -> bool:
+        """Return whether no device plugin offers its cards."""
+        return bool(self.nvml_error) or self.plugin == "dra"
+
+    def heeds(self, xid: int) -> bool:
+        """Return whether its plugin withdraws a device for an Xid."""
+        return xid == 48 if self.plugin == "gke" else xid not in (13, 31, 43, 45, 68, 109, *self.ignored_xids)
 
     def card_uuid(self, index: int) -> str:
         return f"GPU-{_uuid(self.name, index)}"
@@ -102,7 +113,7 @@ class NodeSpec:
         return found
 
     def capacity(self) -> dict[str, str]:
-        offered = Counter(device.resource for device in self.devices() if not self.nvml_error)
+        offered = Counter(device.resource for device in self.devices() if not self.offers_nothing)
         gpus = {resource: str(count * self.replicas) for resource, count in offered.items()}
         return {"cpu": self.cpu, "memory": self.memory, "pods": str(self.max_pods), **gpus}
 
@@ -111,7 +122,7 @@ class NodeSpec:
         labels = {
             "kubernetes.io/hostname": self.name,
             "kubernetes.io/os": "linux",
-            **(_nvidia_labels(self) if self.nvidia_labels and self.cards else {}),
+            **_platform_labels(self),
             **self.labels,
         }
         return {
@@ -123,9 +134,24 @@ class NodeSpec:
                 "capacity": self.capacity(),
                 "allocatable": self.capacity(),
                 "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
-                "nodeInfo": {"kubeletVersion": f"v{tools.KUBERNETES_VERSION}"},
+                "nodeInfo": {
+                    "kubeletVersion": f"v{tools.KUBERNETES_VERSION}",
+                    "systemUUID": str(_uuid(self.name, self.model.name)),
+                },
             },
         }
+
+
+def _platform_labels(spec: NodeSpec) -> dict[str, str]:
+    if spec.plugin != "gke":
+        return _nvidia_labels(spec) if spec.nvidia_labels and spec.cards else {}
+    labels = {"gpu": "true", "accelerator": spec.model.name.lower().replace(" ", "-")}
+    if spec.replicas > 1:
+        labels["gpu-sharing-strategy"] = "mps" if spec.mps else "time-sharing"
+        labels["max-shared-clients-per-gpu"] = str(spec.replicas)
+    if spec.mig:
+        labels["gpu-partition-size"] = spec.mig[0]
+    return {f"cloud.google.com/gke-{key}": value for key, value in labels.items()}
 
 
 def _nvidia_labels(spec: NodeSpec) -> dict[str, str]:

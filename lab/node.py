@@ -123,11 +123,11 @@ class SimulatedNode:
             self.pod(name, namespace).phase = phase
 
     def raise_xid(self, code: int = 79, device: DeviceRef = 0) -> None:
-        """Report an Xid. For a fatal one the plugin withdraws one ID, however many the card has."""
+        """Report an Xid. A plugin that heeds it withdraws one ID, however many the card has."""
         with self.lock:
             struck = self.device(device)
             self.xids.append((struck.parent or struck.uuid, code))
-            if code not in (13, 31, 43, 45, 68, 109):
+            if self.spec.heeds(code):
                 self.unhealthy_ids.add(struck.ids[-1])
         self._update_node(self.spec)
 
@@ -144,7 +144,7 @@ class SimulatedNode:
         self._update_node(self.spec)
 
     def reconfigure(self, **changes: Any) -> None:
-        """Change fields of the spec, such as `replicas` or `mig`. Running pods keep their devices."""
+        """Change fields of the spec, such as `replicas` or `model`. Running pods keep their devices."""
         with self.lock:
             before, self.spec = self.spec, dataclasses.replace(self.spec, **changes)
             self.devices = self.spec.devices()
@@ -204,7 +204,11 @@ class SimulatedNode:
         if pod.manifest["status"]["phase"] in ("Succeeded", "Failed"):
             return
         others = self.pods()
-        allocated = {grant.device_id for other in others for grant in other.grants}
+        # The kubelet keeps allocations by resource, so those under an earlier name take no ID of today's.
+        resources = {device.resource for device in self.devices}
+        allocated = {
+            grant.device_id for other in others for grant in other.grants if grant.resource in resources
+        }
         grants = admission.allocate(pod.manifest, self.spec, allocated | self.unhealthy_ids, self._rng)
         pod.requests = admission.effective_requests(pod.manifest)
         requested: Counter[str] = Counter()
@@ -257,6 +261,7 @@ class SimulatedNode:
                 self._allocatable[PLUGIN_GPU] = str(SLOTS if self._agent_plugin and has_cards else 0)
             status = {"capacity": self._capacity, "allocatable": self._allocatable}
             old, new = before.manifest(), self.spec.manifest()
+            status["nodeInfo"] = new["status"]["nodeInfo"]
         labels = dict.fromkeys(old["metadata"]["labels"]) | new["metadata"]["labels"]
         with contextlib.suppress(NotFoundError):
             change = {"metadata": {"labels": labels}, "status": status}

@@ -83,7 +83,8 @@ def _reading(spec: NodeSpec, device: Device, processes: list[GpuProcess]) -> Gpu
     demand = sum(process.utilization for process in processes)
     seen = []
     for process in processes:
-        mib = min(process.wanted_mib, left, limit if process.pod else left)
+        shares = len(process.pod.grants) if process.pod and spec.plugin == "gke" else 1
+        mib = min(process.wanted_mib, left, limit * max(shares, 1) if process.pod else left)
         left -= mib
         busy = process.utilization * 100 / max(demand, 100)
         seen.append(Process(process.pid, mib * MIB, None if device.parent else busy))
@@ -95,6 +96,7 @@ def _reading(spec: NodeSpec, device: Device, processes: list[GpuProcess]) -> Gpu
         used_bytes=(device.memory_mib - left) * MIB,
         utilization=None if device.parent else min(demand, 100),
         processes=tuple(seen),
+        exclusive=None if device.parent else spec.sharing == "mps",
         parent=device.parent,
         profile=device.profile,
     )
@@ -110,12 +112,31 @@ def _warmed(card: Gpu) -> Gpu:
 def _pod_resources(node: SimulatedNode) -> PodResources:
     with node.lock:
         allocations = tuple(
-            Allocation(pod.namespace, pod.name, grant.container, grant.resource, grant.device_id)
+            Allocation(
+                pod.namespace, pod.name, grant.container, grant.resource, _as_listed(node, grant.device_id)
+            )
             for pod in node.pods()
             for grant in pod.grants
             if any(grant.container == each["name"] for each in lasting_containers(pod.manifest))
         )
         offered: dict[str, list[str]] = defaultdict(list)
-        for device in () if node.spec.nvml_error else node.devices:
-            offered[device.resource] += [each for each in device.ids if each not in node.unhealthy_ids]
+        for device in () if node.spec.offers_nothing else node.devices:
+            offered[device.resource] += [
+                _as_listed(node, each) for each in device.ids if each not in node.unhealthy_ids
+            ]
         return PodResources(allocations, dict(offered))
+
+
+def _as_listed(node: SimulatedNode, device_id: str) -> str:
+    """Return a device ID as the node's plugin writes it. GKE's are like `nvidia0/gi1/vgpu3`."""
+    uuid, _, replica = device_id.partition("::")
+    device = (
+        next((each for each in node.devices if each.uuid == uuid), None)
+        if node.spec.plugin == "gke"
+        else None
+    )
+    if device is None:
+        return device_id
+    slices = [each.uuid for each in node.devices if each.parent and each.index == device.index]
+    instance = f"/gi{slices.index(uuid) + 1}" if slices else ""
+    return f"nvidia{device.index}{instance}" + (f"/vgpu{replica}" if replica else "")
