@@ -87,7 +87,8 @@ def _shared_room(shape: Shape, pool: Pool, settings: Settings) -> Room:
         if card.shared and shape.policy.allows_model(card.model) and shape.policy.allows_sharing(card.sharing)
     ]
     healthy = [card for card in accepted if card.healthy and card.offered]
-    choices = [("", (_shared_card(shape, card),)) for card in healthy if card.uuid and _takes_a_pod(card)]
+    not_at_limit = (card for card in healthy if card.uuid and pool.most_places_taken(card) < card.replicas)
+    choices = [("", (_shared_card(shape, card),)) for card in not_at_limit]
 
     if_too_few = None
     if not all(card.uuid for card in pool.cards):
@@ -106,17 +107,12 @@ def _mps_limits(shape: Shape, cards: Sequence[Card]) -> Iterator[Limit]:
         yield Limit(Reason.OVER_MPS_LIMIT, shape.larger_than((card.memory or 0) // card.replicas, card))
 
 
-def _unreported_loads(card: Card, free: Free | None = None) -> list[float]:
+def _unreported_loads(card: Card, free: Free) -> list[float]:
     """Return the MiB of each unreported replica that the card may get, largest first.
 
     The plugin's choice is not predicted here: a pod that ends meanwhile changes it.
     """
-    loads = free or card
-    return sorted((*loads.incoming, *loads.uncertain), reverse=True)[: card.replicas - card.fewest_in_use]
-
-
-def _takes_a_pod(card: Card) -> bool:
-    return card.most_in_use + len(card.pinned) + len(_unreported_loads(card)) < card.replicas
+    return sorted((*free.incoming, *free.uncertain), reverse=True)[: card.replicas - card.fewest_in_use]
 
 
 def _shared_card(shape: Shape, card: Card) -> CardRoom:

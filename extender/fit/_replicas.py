@@ -47,7 +47,7 @@ def replica_room(shape: Shape, wanted: ResourceCount, node: NodeState, settings:
         _most_beside_pinned(card, wanted, pool) or got for card, got in zip(pool.cards, most, strict=True)
     ]
     rooms = [_room(shape, wanted, card, got) for card, got in zip(pool.cards, most, strict=True) if got]
-    if any(map(_over_pod_limit, pool.cards, most)):
+    if any(_over_pod_limit(card, wanted, pool) for card in pool.cards):
         limits.append(Limit(Reason.PINNED_PODS_FILL))
     limits += limits_on_any(shape, rooms, _passed_over(shape, wanted, pool, rooms))
     distinct = (
@@ -67,10 +67,10 @@ def _most_beside_pinned(card: Card, wanted: ResourceCount, pool: Pool) -> int:
     return max(min(wanted.count + pool.incoming, card.replicas - card.fewest_in_use), 0)
 
 
-def _over_pod_limit(card: Card, got: int) -> bool:
-    """Return whether `got` more replicas would exceed a card's count. The plugin counts no pinned pod."""
-    pinned = len(card.pinned) if got and card.shared else 0
-    return pinned > 0 and card.most_in_use + pinned + got + len(card.uncertain) > card.replicas
+def _over_pod_limit(card: Card, wanted: ResourceCount, pool: Pool) -> bool:
+    """Return whether the pod could take a card over its replica count. The plugin counts no pinned pod."""
+    beside_pinned = _most_beside_pinned(card, wanted, pool) > 0
+    return beside_pinned and pool.most_places_taken(card) + wanted.count > card.replicas
 
 
 def mps_limit(wanted: ResourceCount, card: Card, pool: Pool) -> int:

@@ -8,9 +8,10 @@ import secrets
 from dataclasses import dataclass, field
 
 from cluster import names
+from cluster.request import Delivery
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo
-from extender.ledger._state import NodeState
+from extender.ledger._state import Card, NodeState
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 300.0  # seconds
 _FAILURE_MEMORY_SECONDS = 600.0  # after a pause, how long a new failure still doubles the next one
@@ -73,7 +74,7 @@ class HolderPlanner:
             return now - since[holder, phase]
 
         for card in state.cards:
-            if card.holder and not card.pinned and lasted(card.holder, "idle") >= self._rules.linger_seconds:
+            if _is_idle(card) and lasted(card.holder, "idle") >= self._rules.linger_seconds:
                 self._ledger.retire(card.holder)
         if state.unheld.difference(card.uuid for card in state.cards):
             return  # a pinned card is out of sight, as when the plugin is away, and any of these may have it
@@ -90,6 +91,12 @@ class HolderPlanner:
                 self._ledger.set_holder_failed(node, False)
             if forgotten:
                 del self._pauses[node]
+
+
+def _is_idle(card: Card) -> bool:
+    """Return whether a card has a holder that none of its pods needs, as once the card is shared."""
+    unneeded = (card.shared and pod.request.gpus.delivery is Delivery.AGENT for pod in card.pinned)
+    return bool(card.holder) and all(unneeded)
 
 
 def _may_be_recovered(state: NodeState) -> bool:

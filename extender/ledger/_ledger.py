@@ -11,6 +11,7 @@ three things of its own:
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import filterfalse
 
 from cluster.gpunode import GpuNodeStatus
 from cluster.objects import Node, Pod
@@ -19,6 +20,7 @@ from extender.ledger._account import account, proven_peaks
 from extender.ledger._expected import ExpectedPods, Why
 from extender.ledger._facts import NodeFacts
 from extender.ledger._host import Host
+from extender.ledger._likely_cards import needs_cards, with_likely_cards
 from extender.ledger._peaks import WorkloadPeaks
 from extender.ledger._pod import PodInfo, PodRequest, refused_by_plugin
 from extender.ledger._state import NodeState
@@ -205,7 +207,7 @@ class Ledger:
 
     def state_if(self, what_if: WhatIf, node: str, now: float) -> NodeState:
         """Return the state that a node would have after a change, free CPU and RAM included."""
-        if (facts := self._facts_if(what_if, node)) is None:
+        if (facts := self._facts_if(what_if, node, now)) is None:
             return self.states[node]
         return account(facts, self.request_with_peaks, self.settings.placement, now)
 
@@ -226,7 +228,7 @@ class Ledger:
         total = self.usage().get(namespace, Usage())
         removed = (pod for key in what_if.removed for pod in self._places_of(key))
         for node in {pod.node for pod in (*removed, *what_if.added) if pod.namespace == namespace}:
-            if (facts := self._facts_if(what_if, node)) is not None:
+            if (facts := self._facts_if(what_if, node, now)) is not None:
                 state = account(facts, self.request_with_peaks, self.settings.placement, now)
                 after = by_namespace(usage_by_pod(state, facts.pods.values(), self.request_with_peaks))
                 total += after.get(namespace, Usage()) - self._totals.on_node(node, namespace)
@@ -261,7 +263,7 @@ class Ledger:
             self._facts[node] = NodeFacts(Host(node))
         return self._facts[node]
 
-    def _facts_if(self, what_if: WhatIf, node: str) -> NodeFacts | None:
+    def _facts_if(self, what_if: WhatIf, node: str, now: float) -> NodeFacts | None:
         """Return a node's facts after a change, or None if the change doesn't touch the node."""
         removed = {key: pod for key in what_if.removed if (pod := self._place_on(key, node))}
         added = {
@@ -269,7 +271,15 @@ class Ledger:
             for pod in what_if.added
             if pod.node == node and (pod.key in removed or not self._place_on(pod.key, node))
         }
-        return self._facts[node].changed(removed.values(), added.values()) if removed or added else None
+        if not (removed or added):
+            return None
+        facts = self._facts[node].changed(removed.values(), list(filterfalse(needs_cards, added.values())))
+        for pod in filter(needs_cards, added.values()):
+            state = account(facts, self.request_with_peaks, self.settings.placement, now)
+            facts = facts.changed(
+                (), with_likely_cards(pod, self.request_with_peaks(pod), state, self.settings)
+            )
+        return facts
 
     def _places_of(self, key: str) -> list[PodInfo]:
         """Return a pod as it is bound, or else once for each node where it is reserved."""

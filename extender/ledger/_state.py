@@ -129,6 +129,12 @@ class Pool:
     def shared(self) -> bool:
         return any(card.shared for card in self.cards)
 
+    def most_places_taken(self, card: Card) -> int:
+        """Return the most that may count against a shared card's replica count: replicas and pinned pods."""
+        requests = (each for pod in self.unreported for each in pod.request.gpus.resources)
+        unreported = sum(each.count for each in requests if each.resource == self.resource)
+        return card.most_in_use + len(card.pinned) + unreported
+
 
 @dataclass(frozen=True, slots=True)
 class StartingHolder:

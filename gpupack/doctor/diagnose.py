@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gpupack.doctor import agents, neighbours, nodes, pods, services, sharing
 from gpupack.doctor._foreign_pods import check_foreign_pods
+from gpupack.doctor._stranded import check_stranded_memory, pools_left_to_plugin
 from gpupack.doctor._versions import check_scheduler_version
 from gpupack.doctor.evidence import Evidence
 from gpupack.doctor.result import Area, Diagnosis, Finding, warning
@@ -23,18 +24,20 @@ def diagnose(evidence: Evidence, namespace: str | None, server: str, version: st
         "cluster": [
             *sharing.check_allocation_policy(evidence),
             *sharing.check_pinning(evidence),
+            *check_stranded_memory(survey),
             *neighbours.check_neighbours(evidence),
         ],
     }
     findings = [each.model_copy(update={"area": area}) for area, found in areas.items() for each in found]
     way = sharing.delivery(evidence)
+    needs_plugin = survey.settings.pinning == "plugin" or pools_left_to_plugin(survey)
     return Diagnosis(
         healthy=all(finding.level != "fault" for finding in findings),
         server=server,
         version=version,
         settings_from=survey.install.source,
         managed_resources=services.managed_resources(survey),
-        recommended_pinning=way.pinning if way else None,
+        recommended_pinning="plugin" if needs_plugin else way.pinning if way else None,
         nodes=[nodes.summarize(node, survey) for node in survey.gpu_nodes],
         findings=findings,
         unchecked=survey.gaps.all(),

@@ -48,7 +48,8 @@ class Diagnosis(Model):
     version: str
     settings_from: str
     managed_resources: list[str]  # for a kube-scheduler of one's own
-    recommended_pinning: Literal["env", "cdi", "none"] | None  # "none" if neither can work
+    # "plugin" if it is set, or a node shares several cards. Else which of the other two can work, or "none".
+    recommended_pinning: Literal["plugin", "env", "cdi", "none"] | None
     nodes: list[NodeSummary]
     findings: list[Finding]
     unchecked: list[Gap]

@@ -35,7 +35,8 @@ def managed_resources(survey: Survey) -> list[str]:
         for node in survey.gpu_nodes
         for name in offered(node.status.allocatable | node.status.capacity, patterns)
     }
-    return [*sorted(on_offer), *[names.MARKER] * (survey.settings.pinning != "none")]
+    own = {"none": [], "plugin": [names.PLUGIN_GPU]}.get(survey.settings.pinning, [names.MARKER])
+    return [*sorted(on_offer), *own]
 
 
 def _webhook(evidence: Evidence) -> Iterator[Finding]:
@@ -108,7 +109,7 @@ def _scheduler(evidence: Evidence) -> Iterator[Finding]:
 
 def _own_scheduler(survey: Survey) -> Finding:
     listed = ", ".join(managed_resources(survey)) or f"{names.GPU}, though no node offers it yet"
-    marker = " (the last with ignoredByScheduler: true)" * (survey.settings.pinning != "none")
+    marker = " (the last with ignoredByScheduler: true)" * (survey.settings.pinning in ("env", "cdi"))
     message = (
         f"If the extender serves your own kube-scheduler, its managedResources must list {listed}{marker}."
     )

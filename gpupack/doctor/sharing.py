@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cluster import names
-from cluster.quantity import to_count
 from gpupack.doctor.evidence import Evidence
 from gpupack.doctor.objects import DaemonSet
 from gpupack.doctor.plugin import Plugin
@@ -19,6 +18,7 @@ _OPERATOR_CLASS = "nvidia"
 _ACCEPT_VARIABLE = "ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED"
 _GKE = "GKE's own device plugin gives out cards in no other way"
 _INSTEAD = "Set `pinning: plugin`, or `pinning: none` with time-slicing or MPS."
+_RECOMMENDED = "Set `pinning: plugin`: it suits shared and unshared cards, and needs no runtime set-up."
 _HARMLESS = "That matters once a node shares several cards."
 
 
@@ -99,13 +99,16 @@ def check_pinning(evidence: Evidence) -> Iterator[Finding]:
     # That runtime takes a bare UUID, with no CDI spec.
     legacy = chosen == "env" and runtime_class == "nvidia-legacy"
     if way is None:
-        message = "There is no telling which `pinning` would work: the device plugin's options weren't found."
-        yield note("pinning", message, "docs/fractions.md says which suits each set-up.")
+        message = (
+            "There is no telling if `env` or `cdi` would work: the device plugin's options weren't found."
+        )
+        yield note("pinning", message, _RECOMMENDED)
     elif chosen == "none" and way.pinning == "none":
         message = f"Neither `pinning: env` nor `cdi` can work here: {way.why}."
-        yield note("pinning", message, "For fractions, use `pinning: plugin`, time-slicing or MPS.")
+        yield note("pinning", message, _RECOMMENDED)
     elif chosen == "none":
-        yield note("pinning", f"For fractions of unshared cards, set {way.settings}: {way.why}.")
+        message = f"Pinning is off. For fractions of unshared cards, {way.settings} would work: {way.why}."
+        yield note("pinning", message, _RECOMMENDED)
     elif way.pinning == "none" and not (legacy and way.by_index):
         message = f"`pinning: {chosen}` is set, but pinned pods would get no card: {way.why}."
         remedy = _INSTEAD
@@ -127,15 +130,14 @@ def check_pinning(evidence: Evidence) -> Iterator[Finding]:
         message = (
             "Pinning is on, but every card is shared or split, so fractions have no card to be pinned to."
         )
-        yield warning("pinning", message, "Set `pinning: none`, and they get replicas instead.")
+        yield warning("pinning", message, "Set `pinning: plugin`, or `pinning: none` for replicas.")
 
 
 def _check_agents_resource(evidence: Evidence) -> Iterator[Finding]:
     """Yield whether the nodes offer the resource that `pinning: plugin` gives to pods."""
-    nodes = evidence.survey.gpu_nodes
-    lacking = [
-        n.metadata.name for n in nodes if not to_count(n.status.allocatable.get(names.PLUGIN_GPU, "0"))
-    ]
+    states = (evidence.survey.ledger.states[node.metadata.name] for node in evidence.survey.gpu_nodes)
+    nodes = [state for state in states if {card.sharing for card in state.cards} != {"mig"}]
+    lacking = [node.name for node in nodes if not node.host.pins]
     if lacking:
         message = f"No {names.PLUGIN_GPU} is offered on {some(lacking)}, so pinned pods can't go there."
         remedy = "The agent offers it while it can reach the node's device plugin. Read the agent's log."
@@ -143,7 +145,9 @@ def _check_agents_resource(evidence: Evidence) -> Iterator[Finding]:
             "pinning", message, remedy
         )
     elif nodes:
-        yield ok("pinning", f"Every GPU node offers {names.PLUGIN_GPU}, as `pinning: plugin` needs.")
+        yield ok(
+            "pinning", f"Every node with whole cards offers {names.PLUGIN_GPU}, as `pinning: plugin` needs."
+        )
 
 
 def _toolkit_ignores_variable(evidence: Evidence) -> Delivery | None:

@@ -13,8 +13,9 @@ ADVICE: dict[Reason, tuple[Cause, str]] = {
     ),
     Reason.NO_MEMORY_ON_SOME: (
         "no-memory",
-        "The device plugin chooses the card, so the pod must fit every card that it might get. Free memory "
-        "on the fullest of them, or give the pod a smaller size.",
+        "The device plugin chooses the card, so the pod must fit every card that it might get. With "
+        "`pinning: plugin`, gpupack chooses it for new pods. Or free memory on the fullest of those cards, "
+        "or give the pod a smaller size.",
     ),
     Reason.KEPT: (
         "no-memory",
@@ -70,8 +71,8 @@ ADVICE: dict[Reason, tuple[Cause, str]] = {
     Reason.MAINTENANCE: ("unavailable", "Wait for the GPU Operator. gpupack doctor says if it is stuck."),
     Reason.NOT_PINNABLE: (
         "never-fits",
-        "Pinning needs cards with no sharing set up. For a replica instead, ask for nvidia.com/gpu: 1 "
-        "beside the size.",
+        "`pinning: env` and `cdi` need cards with no sharing set up. Use `pinning: plugin` or, for a "
+        "replica, ask for nvidia.com/gpu: 1 beside the size.",
     ),
     Reason.STALE: ("stale-readings", f"Bring the node's agent back. {_DOCTOR}"),
     Reason.HOLDER_FAILED: ("unavailable", "gpupack tries again shortly. The node's Events say what failed."),

@@ -10,24 +10,27 @@ from extender.ledger._account import replica_loads
 from extender.ledger._pod import PodRequest
 from extender.ledger._state import NodeState
 from gpupack.explain.result import CardFigures
+from gpupack.survey._plugin_choice import RULES, stranding
 from gpupack.survey.survey import CardView, Survey
 from gpupack.survey.words import count, duration, some
 
 _MOST_CARDS = 4
 
 
-def wanted(request: PodRequest) -> dict[str, int]:
-    """How many of each resource. A pinned pod's card comes from those offered whole."""
-    return (
-        {names.GPU: 1}
-        if request.gpus.pinned
-        else {each.resource: each.count for each in request.gpus.resources}
-    )
+def wanted(request: PodRequest, state: NodeState | None = None) -> dict[str, int]:
+    """Return the pod's count of each resource. For a pinned pod, those of the node that it may draw on."""
+    gpus = request.gpus
+    if gpus.pinned:
+        return dict.fromkeys(
+            filter(gpus.may_pin_to, state.pools if state else [names.GPU]), gpus.pinned_cards
+        )
+    return {each.resource: each.count for each in gpus.resources}
 
 
 def describe(request: PodRequest) -> str:
     parts = [f"{each.resource}: {each.count}" for each in request.gpus.resources]
-    parts += ["a pinned share of a card"] if request.gpus.pinned else []
+    if cards := request.gpus.pinned_cards:
+        parts.append("a pinned share of " + ("a card" if cards == 1 else f"each of {cards} cards"))
     policy = request.policy.annotations()
     parts += [f"{key.removeprefix(names.PREFIX)} {value}" for key, value in policy.items()]
     return ", ".join(parts if request.policy.sized or not request.gpus else [*parts, "no size"]) or "no GPU"
@@ -89,7 +92,15 @@ def in_figures(reason: Reason, request: PodRequest, state: NodeState, views: Seq
             return f"a container asks for {request.gpus.widest} replicas; its device plugin {why} than 1"
         case Reason.DRA:
             return "it serves its GPUs through DRA, so gpupack can't tell which card the pod would get"
-        case Reason.UNHEALTHY:
+        case Reason.TOO_FEW_CARDS:
+            policy = request.policy
+            suitable = sum(policy.allows_model(c.model) and policy.allows_sharing(c.sharing) for c in cards)
+            return (
+                f"needs {request.gpus.pinned_cards} different cards; it has {suitable} that the pod accepts"
+            )
+        case Reason.PINNED_PODS_FILL:
+            return _pods_on(views)
+        case Reason.UNHEALTHY | Reason.TOO_FEW_HEALTHY:
             sick = (view for view in views if not view.card.healthy)
             return some(
                 f"{view.name} is unhealthy ({view.device.problem or 'no cause given'})" for view in sick
@@ -119,7 +130,12 @@ def staleness(node: str, survey: Survey) -> str:
 
 def replicas(request: PodRequest, state: NodeState) -> str:
     said = []
-    for resource, number in wanted(request).items():
+    for resource, number in wanted(request, state).items():
+        if request.gpus.pinned and (pool := state.pools[resource]).shared:
+            full = sum(pool.most_places_taken(card) >= card.replicas for card in pool.cards)
+            limit = f"{full} of {len(pool.cards)} have {pool.cards[0].replicas} pods, their replica count"
+            said.append(f"needs a place on {count(number, 'card')}; {limit}")
+            continue
         offer, vacant = state.host.offers[resource], max(state.pools[resource].vacant, 0)
         withdrawn = offer.capacity - offer.allocatable
         note = f" ({withdrawn} withdrawn by the device plugin)" if withdrawn > 0 else ""
@@ -129,10 +145,31 @@ def replicas(request: PodRequest, state: NodeState) -> str:
     return "; ".join(said)
 
 
+def plugins_choice(state: NodeState, views: Sequence[CardView], survey: Survey) -> tuple[str, str] | None:
+    """Return the plugin's allocation policy and how it limits a pod's size here, or None if it doesn't."""
+    for view in views:
+        found = stranding(state, state.pools[view.resource], survey.settings)
+        if found and found.tightest is view.card:
+            return found.policy, (
+                f"the device plugin ({found.policy}) {RULES[found.policy]}, so it may give {view.name}, "
+                f"which takes {found.largest_mib}Mi at most"
+            )
+    return None
+
+
+def _pods_on(views: Sequence[CardView]) -> str:
+    view = max(views, key=lambda view: (bool(view.card.pinned), view.card.taken + len(view.card.pinned)))
+    card = view.card
+    pinned = count(len(card.pinned), "pinned pod")
+    return f"{view.name} has {pinned}, and {card.taken} of {card.replicas} replicas taken"
+
+
 def _memory(request: PodRequest, state: NodeState, views: Sequence[CardView]) -> str:
     known = sorted((view for view in views if view.card.memory), key=lambda view: -view.card.free)
     shown = known if len(known) <= _MOST_CARDS else [known[0], known[-1]]
     said = [f"needs {some(f'{needed(request, view)}Mi' for view in known)}"]
+    if (cards := request.gpus.pinned_cards) > 1:
+        said[0] += f" on each of {cards} cards"
     if request.last_resort:
         said.append(
             "having no size, it needs half of its share beside sizes, measured use and pods still loading"
@@ -148,10 +185,15 @@ def _memory(request: PodRequest, state: NodeState, views: Sequence[CardView]) ->
         stray = f" ({card.stray}Mi is used {where})" if card.stray else ""
         free, _ = free_for(request, card)
         said.append(f"{view.name} has {max(free.mib, 0)}Mi free of {card.memory}Mi{stray}")
+        is_full = card.shared and state.pools[view.resource].most_places_taken(card) >= card.replicas
+        if request.gpus.pinned and is_full:
+            said[-1] += f", but already has {card.replicas} pods, its replica count"
+        elif request.gpus.pinned and not card.healthy:
+            said[-1] += ", but is unhealthy"
     if any(charge.outdated for view in known for charge in view.card.charges):
         said.append("its device plugin was reconfigured, and takes the older pods' cards for empty")
     if len(shown) < len(known):
         said.append(f"{len(known) - len(shown)} more lie between")
-    if unreported := sum(len(state.pools[resource].unreported) for resource in wanted(request)):
+    if unreported := sum(len(state.pools[resource].unreported) for resource in wanted(request, state)):
         said.append(f"{count(unreported, 'pod')} not yet reported could be on any card")
     return "; ".join(said)

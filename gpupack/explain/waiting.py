@@ -180,7 +180,14 @@ def _among_nodes(pod: Pod, survey: Survey, nodes: list[Prospect]) -> Answer:
             next_step="It should be placed within seconds. If not, the cause is one that gpupack doesn't "
             "judge, such as a volume, a host port or pod affinity: go by what the scheduler says.",
         )
-    return Answer(cause=nearest.cause, summary=_SUMMARIES[nearest.cause], next_step=nearest.next_step)
+    summary = _SUMMARIES[nearest.cause]
+    if (
+        nearest.reason == Reason.NO_MEMORY.text
+        and nearest.cause == "no-memory"
+        and gpu_request(pod.spec, ()).pinned
+    ):
+        summary = "It waits for GPU memory: the cards that it could use have too little free."
+    return Answer(cause=nearest.cause, summary=summary, next_step=nearest.next_step)
 
 
 def _from_last_attempt(pod: Pod) -> Answer | None:

@@ -10,7 +10,7 @@ from cluster import names
 from cluster._quota import ResourceQuota, memory_budgets
 from cluster.gpunode import Device, GpuNodeStatus, PodUse
 from cluster.matching import selects
-from cluster.request import gpu_request, is_gpu_resource
+from cluster.request import Delivery, gpu_request, is_gpu_resource
 from cluster.settings import Settings
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo, is_holder
@@ -44,7 +44,7 @@ class CardView:
         card = self.card
         if card.memory is None:
             return None
-        if card.holder or card.taken < card.replicas:
+        if (card.holder and not card.shared) or card.taken + card.shared * len(card.pinned) < card.replicas:
             return card.free if card.healthy else min(card.free, 0)
         # A pod with no size is counted as all of an unshared card, so any other use would seem a shortage.
         return 0 if card.replicas == 1 and not card.declared and not card.pinned else min(card.free, 0)
@@ -82,6 +82,8 @@ class Survey:
         if self.install.source != DEFAULTS:
             return settings
         pinned = [pod for pod in self.pods if gpu_request(pod.spec, settings.resource_names).pinned]
+        if any(gpu_request(pod.spec, ()).delivery is Delivery.AGENT for pod in pinned):
+            return settings.model_copy(update={"pinning": "plugin"})
         cdi = any(names.CDI_PREFIX in pod.metadata.annotations.get(names.CARDS, "") for pod in pinned)
         return settings.model_copy(update={"pinning": "cdi" if cdi else "env"}) if pinned else settings
 

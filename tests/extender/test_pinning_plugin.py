@@ -174,3 +174,33 @@ def test_a_cards_annotation_on_a_waiting_pod_is_ignored():
     books = shared()
     books.ledger.put_pod(replace(served("large", mib=19000, node="n"), card="A"))
     assert cards_of(books, served("p", mib=8000, card="A")) == ["B"]
+
+
+def test_a_holder_goes_once_its_card_is_shared():
+    books = shared("A", replicas=1)
+    booking = books.book(served("p", mib=8000))
+    holder = use(booking.new_holder.name).model_copy(update={"namespace": booking.new_holder.namespace})
+    books.report(device("A", holder, replicas=1))
+    assert pin(books.ledger, booking.pod, books.now).cards == ["A"]
+    books.node(device("A", holder), allocatable={PLUGIN_GPU: 512})
+    planner = HolderPlanner(books.ledger)
+    planner.review(books.now)
+    assert [each.name for each in planner.review(books.now + 11).delete] == [holder.name]
+    assert not books.state().unheld
+
+
+@pytest.mark.parametrize("replicas", [4, 1], ids=["shared", "unshared"])
+def test_room_is_kept_for_a_nominated_pinned_pod(replicas):
+    books = shared("A", replicas=replicas)
+    books.ledger.put_pod(replace(served("first", mib=15000), nominated_node="n", priority=1))
+    assert books.refusal(served("late", mib=8000)) is Reason.KEPT
+    assert books.refusal(served("small", mib=4000)) is None
+
+
+def test_a_waiting_pod_is_retried_when_the_node_offers_slots_again():
+    books = shared(slots=0)
+    books.ledger.put_pod(pod := served("p", mib=1000))
+    assert books.filter(pod) == ([], {"n": Reason.NO_AGENT_PLUGIN})
+    assert books.retried() == []
+    books.node(device("A"), device("B"), allocatable={PLUGIN_GPU: 512})
+    assert books.retried() == ["p"]
