@@ -1,0 +1,1 @@
+"""Compares `pinning: plugin` with `none` on nodes of several time-sliced cards."""

@@ -1,0 +1,67 @@
+"""`python -m bench.shared_cards fill`, `churn` or `bind`: 4 nodes of 8 simulated L4s with 16 replicas."""
+
+import statistics
+import time
+from random import Random
+from typing import Annotated
+
+import typer
+
+from bench.fractions import seconds_to_bind
+from bench.shared_cards.churn import churn
+from bench.shared_cards.fill import fill
+from bench.shared_cards.scenario import MODES, installed_with
+from cluster import names
+from lab import manifests
+from lab.helm import NAMESPACE
+
+app = typer.Typer(help=__doc__)
+Modes = Annotated[list[str] | None, typer.Option(help="A mode to run; may be repeated. Default: both.")]
+
+
+@app.command("fill")
+def _fill(seeds: int = 20) -> None:
+    """Print how full the cards are at the first refusal and in the end: the mean, and the worst seed."""
+    for mode in MODES:
+        first, end = zip(*(fill(mode, seed) for seed in range(seeds)), strict=True)
+        print(
+            f"pinning: {mode:7} first refusal at {statistics.mean(first):.1f}% (worst {min(first):.1f}%), "
+            f"in the end {statistics.mean(end):.1f}% (worst {min(end):.1f}%)"
+        )
+
+
+@app.command("churn")
+def _churn(admissions: int = 2000, pinning: Modes = None) -> None:
+    """Print how many admissions overbook a card, through the real scheduler."""
+    for mode in pinning or MODES:
+        result = churn(mode, admissions)
+        print(
+            f"pinning: {mode:7} {result.admitted} admitted, {result.pinned} pinned, "
+            f"{result.rejected} rejected, {result.overbooking} overbooked a card "
+            f"({result.overbooking / result.admitted:.2%})",
+            flush=True,
+        )
+
+
+@app.command("bind")
+def _bind(pods: int = 100) -> None:
+    """Print the time from create to bound for one pod at a time, through the real scheduler."""
+    for mode in MODES:
+        rng, ms = Random(1), []
+        with installed_with(mode) as (kube, _):
+            for number in range(pods):
+                time.sleep(rng.uniform(0.1, 0.3))  # out of step with the agent's clock
+                pod = manifests.pod(f"pod-{number}", policy={"memory": "2Gi"})
+                ms.append(1000 * seconds_to_bind(kube, pod))
+            pinned = sum(names.CARDS in pod["metadata"]["annotations"] for pod in kube.list("Pod", "default"))
+            holders = sum(
+                names.HOLDER_LABEL in p["metadata"].get("labels", {}) for p in kube.list("Pod", NAMESPACE)
+            )
+        print(
+            f"pinning: {mode:7} {pinned} of {pods} pinned, {holders} holders, "
+            f"median {statistics.median(ms):.0f} ms, worst {max(ms):.0f} ms"
+        )
+
+
+if __name__ == "__main__":
+    app()
