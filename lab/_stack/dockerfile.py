@@ -90,7 +90,7 @@ def _build(base: Image, folder: Path) -> None:
     (work / "containers.conf").write_text(f'[network]\nnetwork_config_dir = "{work}"\n')
     # buildah's store is a tmpfs that only this script sees, so it leaves nothing behind.
     script = """
-        mount -t tmpfs tmpfs /var/lib
+        for folder in /var/lib /var/cache; do mount -t tmpfs tmpfs $folder; done
         buildah() { command buildah --storage-driver=overlay --runroot=/var/lib/run "$@"; }
         buildah pull docker-archive:base.tar
         buildah build --isolation=chroot --pull-never --format=docker --tag=gpupack "$@"

@@ -6,6 +6,7 @@ import stat
 from pathlib import Path
 from typing import Literal
 
+from lab import tools
 from lab._stack.cache import cached, run
 from lab._stack.plane import NodeSandbox
 from lab.hardware import NodeSpec
@@ -30,6 +31,7 @@ _CONFIG = "/run/nvidia/config.toml"
 _MAJOR, _UVM_MAJOR = 195, 510
 _SMI = '#!/bin/sh\nfor node in /dev/nvidia[0-9]*; do test -c "$node" && echo "GPU: $node"; done\n'
 
+_GO = ("go-nocgo ==1.26.3",)  # without conda-forge's C compiler; cgo uses the host's
 _PLUGIN = ["github.com/NVIDIA/k8s-device-plugin/cmd/nvidia-device-plugin@v0.20.2"]
 _TOOLKIT = [
     f"github.com/NVIDIA/nvidia-container-toolkit/cmd/nvidia-{name}@v1.20.2"
@@ -41,8 +43,12 @@ def programs() -> Path:
     """Return the folder with NVIDIA's device plugin and toolkit, which `go install` builds once."""
 
     def build(folder: Path) -> None:
+        work = folder / "work"
+        caches = {name: str(work / name) for name in ("GOCACHE", "GOMODCACHE", "GOPATH")}
+        env = caches | {"GOBIN": str(folder), "GOROOT": "", "CGO_ENABLED": "1", "CC": "gcc", "CXX": "g++"}
         for packages in (_PLUGIN, _TOOLKIT):
-            run("go", "install", *packages, env={"GOBIN": str(folder), "CGO_ENABLED": "1"})
+            run(tools.binary("go", _GO), "install", *packages, env=env)
+        shutil.rmtree(work)
 
     return cached("nvidia", (_PLUGIN, _TOOLKIT), "Building NVIDIA's device plugin and toolkit", build)
 

@@ -17,6 +17,7 @@ from lab._stack.images import images
 from lab._stack.node import CNI_PLUGINS, Node
 from lab._stack.plane import NodePlane, NodeSandbox
 from lab._stack.plugin import Plugin
+from lab._stack.status import is_observed, is_ready, is_rolled_out
 from lab.hardware import NodeSpec
 from lab.helm import NAMESPACE, RELEASE
 from lab.kube import Object
@@ -59,7 +60,7 @@ class Stack:
         nvidia.programs()
         self._runtime: nvidia.Runtime = "legacy"
         self._plugin: tuple[Plugin, nvidia.Runtime] | None = None
-        self._values: Object = {}
+        self._values: Object | None = {}
         with ExitStack() as stack:
             self.sandbox = stack.enter_context(NodeSandbox())
             loaded = images(self.sandbox.folder, exact=exact_image)
@@ -79,6 +80,7 @@ class Stack:
                     self.shell(f"helm get values {RELEASE} -n {NAMESPACE} -o json")
                 )
                 self.wait_for_gpupack()
+                caches.catch_up(self.kube)
             self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -107,7 +109,7 @@ class Stack:
         spec = config.node(HARDWARE)
         for each in config.objects(self._runtime):
             self.kube.apply(each)
-        eventually(lambda: _observed(self.kube.get("DaemonSet", plugin.NAME, plugin.NAMESPACE)))
+        eventually(lambda: is_observed(self.kube.get("DaemonSet", plugin.NAME, plugin.NAMESPACE)))
         old = self.kube.get("Node", spec.name)["metadata"]["labels"]
         labels = dict.fromkeys(filter(_is_nvidias, old)) | spec.manifest()["metadata"]["labels"]
         self.kube.patch("Node", spec.name, {"metadata": {"labels": labels}})
@@ -124,9 +126,11 @@ class Stack:
             return
         first = self.sandbox.write("first-values.json", json.dumps(self._first_values))
         given = self.sandbox.write("values.json", json.dumps(values))
-        self._values = values
+        self._values = None  # unknown, should the upgrade fail
         self.shell(f"helm upgrade {RELEASE} deploy/chart -n {NAMESPACE} -f {first} -f {given}")
         self.wait_for_gpupack()
+        caches.catch_up(self.kube)
+        self._values = values
 
     # Disturbances.
 
@@ -138,23 +142,19 @@ class Stack:
 
         def replaced() -> bool:
             pods = self.pods(component)
-            return bool(pods) and all(each["metadata"]["uid"] not in old and _ready(each) for each in pods)
+            return bool(pods) and all(each["metadata"]["uid"] not in old and is_ready(each) for each in pods)
 
         with self._explaining_failure():
             eventually(replaced, _PATIENCE, f"a new {component} pod")
 
     def restart_kubelet(self) -> None:
         """Kill and start the kubelet, and wait until the device plugin has made its socket again."""
-        sockets = self.sandbox.path("/var/lib/kubelet/device-plugins")
+        folder = self.sandbox.path("/var/lib/kubelet/device-plugins")
         self.node.kubelet.kill()
-        (marker := sockets / "restarting").touch()
-        since = marker.stat().st_mtime
+        for socket in folder.glob("*.sock"):  # as the kubelet will
+            socket.unlink()
         self.node.kubelet.start()
-        self.node.kubelet.wait_until(
-            lambda: self.sandbox.run(
-                "find", "/var/lib/kubelet/device-plugins", "-name", "nvidia-*.sock", "-newermt", f"@{since}"
-            )
-        )
+        self.node.kubelet.wait_until(lambda: any(folder.glob("nvidia-*.sock")))
 
     def break_nvml(self, error: int = pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH) -> None:
         """Make every NVML call on the node fail: the agent's, the plugin's and the toolkit's."""
@@ -196,7 +196,7 @@ class Stack:
 
         def ready() -> Object | None:
             pod = self.kube.get("Pod", name, namespace)
-            return pod if _ready(pod) else None
+            return pod if is_ready(pod) else None
 
         return eventually(ready, _PATIENCE / 2, f"pod {name} to run")
 
@@ -236,13 +236,12 @@ class Stack:
                 *self.kube.list("Deployment", NAMESPACE),
                 *self.kube.list("DaemonSet", NAMESPACE),
             ):
-                assert _rolled_out(workload), f"{workload['metadata']['name']} is rolling out"
+                assert is_rolled_out(workload), f"{workload['metadata']['name']} is rolling out"
             pods = [each for part in ("agent", "webhook", "scheduler") for each in self.pods(part)]
-            return all(map(_ready, pods)) and self._leader() in [each["metadata"]["name"] for each in pods]
+            return all(map(is_ready, pods)) and self._leader() in [each["metadata"]["name"] for each in pods]
 
         with self._explaining_failure():
             eventually(settled, _PATIENCE, "gpupack's pods and Lease")
-        caches.catch_up(self.kube)
 
     def diagnosis(self) -> str:
         """Return the state of all pods, the recent warnings, and the end of each container's log."""
@@ -268,27 +267,6 @@ class Stack:
         except Exception as error:
             error.add_note(self.diagnosis())
             raise
-
-
-def _ready(pod: Object) -> bool:
-    conditions = {each["type"]: each["status"] for each in pod["status"].get("conditions", [])}
-    return conditions.get("Ready") == "True" and "deletionTimestamp" not in pod["metadata"]
-
-
-def _observed(workload: Object) -> bool:
-    return bool(workload["status"].get("observedGeneration") == workload["metadata"]["generation"])
-
-
-def _rolled_out(workload: Object) -> bool:
-    status = workload["status"]
-    if workload["kind"] == "DaemonSet":
-        counts = [
-            status.get(key, 0) for key in ("desiredNumberScheduled", "updatedNumberScheduled", "numberReady")
-        ]
-    else:
-        counts = [status.get(key, 0) for key in ("replicas", "updatedReplicas", "readyReplicas")]
-        counts.append(workload["spec"]["replicas"])
-    return _observed(workload) and len(set(counts)) == 1
 
 
 def _is_nvidias(key: str) -> bool:

@@ -23,6 +23,29 @@ def pytest_itemcollected(item):
     item.add_marker(pytest.mark.timeout(600, func_only=True))  # the first set-up builds for minutes
 
 
+def pytest_collection_modifyitems(items):
+    """Run the tests with equal chart values together, since each change of them restarts gpupack."""
+    places = [place for place, item in enumerate(items) if "stack" in item.fixturenames]
+    ordered = sorted(
+        (items[place] for place in places), key=lambda item: [*map(repr, marked(item, "chart").items())]
+    )
+    for place, item in zip(places, ordered, strict=True):
+        items[place] = item
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and (stack := (item.funcargs or {}).get("shared_stack")):
+        report.sections.append(("The stack", stack.diagnosis()))
+    return report
+
+
+def marked(item, name):
+    """Return the keywords of a test's nearest mark of this name."""
+    return getattr(item.get_closest_marker(name), "kwargs", {})
+
+
 @pytest.fixture(scope="session")
 def shared_stack(pytestconfig):
     if reason := unavailable():
@@ -37,9 +60,7 @@ def shared_stack(pytestconfig):
 @pytest.fixture
 def stack(shared_stack, request):
     """The stack, as the nearest `chart` and `plugin` marks say. The toolkit follows `agent.runtime`."""
-    chart, plugin = (
-        getattr(request.node.get_closest_marker(name), "kwargs", {}) for name in ("chart", "plugin")
-    )
+    chart, plugin = marked(request.node, "chart"), marked(request.node, "plugin")
     # One replica each halves the cost of an upgrade.
     values = chart | {part: {"replicas": 1} | chart.get(part, {}) for part in ("webhook", "scheduler")}
     shared_stack.set_runtime(chart.get("agent", {}).get("runtime", "legacy"))
@@ -49,7 +70,6 @@ def stack(shared_stack, request):
     eventually(lambda: [card["replicas"] for card in shared_stack.reported()] == offered, what="the agent")
     eventually(lambda: is_empty(shared_stack), what="the extender to see empty cards")
     yield shared_stack
-    print(shared_stack.diagnosis())
     tidy(shared_stack)
 
 
