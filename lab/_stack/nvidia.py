@@ -50,7 +50,7 @@ def programs() -> Path:
             run(tools.binary("go", _GO), "install", *packages, env=env)
         shutil.rmtree(work)
 
-    return cached("nvidia", (_PLUGIN, _TOOLKIT), "Building NVIDIA's device plugin and toolkit", build)
+    return cached("nvidia", (_GO, _PLUGIN, _TOOLKIT), "Building NVIDIA's device plugin and toolkit", build)
 
 
 def install_driver(sandbox: NodeSandbox, spec: NodeSpec) -> StandIn:
@@ -81,6 +81,7 @@ def configure_toolkit(sandbox: NodeSandbox, runtime: Runtime) -> None:
     """Set up the toolkit for the containers that start from now on. containerd needs no restart."""
     folder, runc = programs(), shutil.which("runc")
     sandbox.path(_CONFIG).write_text(f"""
+        accept-nvidia-visible-devices-as-volume-mounts = true
         nvidia-container-cli.root = "{DRIVER_ROOT}"
         nvidia-ctk.path = "{folder}/nvidia-cdi-hook"
         nvidia-container-runtime-hook.path = "{folder}/nvidia-container-runtime-hook"
