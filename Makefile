@@ -9,7 +9,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 JOBS ?= 3
 PIP_ZIPAPP ?= https://bootstrap.pypa.io/pip/pip.pyz
 
-.PHONY: help demo test test-node test-stack lint setup
+.PHONY: help demo test test-node test-stack test-oldest lint setup
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 18
@@ -25,6 +25,11 @@ test-node: setup ## Run the tests on a real kubelet and containerd, as root
 
 test-stack: setup ## Test the built image and the chart on NVIDIA's device plugin and toolkit, as root
 	$(BIN)/pytest tests/stack --verbose $(ARGS)
+
+test-oldest: export GPUPACK_LAB_KUBERNETES = 1.30.3
+test-oldest: setup ## Test the chart, its CEL and the main path on the oldest supported Kubernetes
+	$(BIN)/pytest tests/chart tests/webhook/test_api_*.py --numprocesses=$(JOBS) --dist=loadfile $(ARGS)
+	$(BIN)/pytest tests/stack/test_main_path.py --verbose $(ARGS)
 
 lint: setup ## Check format, style, types and layers
 	$(BIN)/ruff format --check .

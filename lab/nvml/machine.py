@@ -82,7 +82,7 @@ class Machine:
         return probe(f"{self.url}/readyz")
 
     def refit(self, spec: NodeSpec) -> None:
-        """Give it these cards, with no process on them, and have the plugin offer them."""
+        """Replace the cards with those of `spec`, with no process on them, and offer their device IDs."""
         model, offered = spec.model, defaultdict[str, list[str]](list)
         with self.nvml.change() as nvml:
             nvml.cards = [
@@ -107,7 +107,7 @@ class Machine:
             self.spec = spec
 
     def admit(self, pod: Object, *device_ids: str, container: str = "main") -> Object:
-        """Put a pod here unless it is here already, and give its container these devices."""
+        """Create a pod on this node unless it exists, allocate it these device IDs, and return it."""
         if "uid" not in pod["metadata"]:
             pod = self.plane.kube.create(pod | {"spec": pod["spec"] | {"nodeName": self.spec.name}})
         namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]

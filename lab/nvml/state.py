@@ -61,7 +61,7 @@ class Card:
 
 
 class StandIn:
-    """One machine's driver. A process started with `env` loads it, once it is installed."""
+    """One machine's simulated NVML. After `install`, a process started with `env` loads it."""
 
     def __init__(self, folder: Path) -> None:
         self.cards: list[Card] = []
@@ -73,7 +73,7 @@ class StandIn:
         folder.mkdir(parents=True, exist_ok=True)
 
     def install(self, *, old_driver: bool = False, memory_limits: bool = False) -> None:
-        """Put the library in place. With `memory_limits`, it has the calls that driver 615 added."""
+        """Link the library into the folder. With `memory_limits`, it has the calls that driver 615 added."""
         built = library.compiled("-DMEMORY_LIMITS") if memory_limits else library.build(old_driver=old_driver)
         (self._folder / library.NAME).symlink_to(built)
 

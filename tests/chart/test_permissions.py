@@ -173,7 +173,7 @@ def test_our_schedulers_role_lacks_only_what_it_means_to(kube):
         and not ("/" in resource and verb in ("list", "watch"))  # which no subresource has
         and not may(kube, "scheduler", verb, resource, group)
     }
-    assert lacking == {"leases", "leasecandidates", "bindings"}
+    assert lacking - {"leasecandidates"} == {"leases", "bindings"}  # the first is new in 1.31
 
 
 def test_without_pinning_holders_can_be_deleted_but_not_created():
