@@ -3,7 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import orjson
@@ -19,6 +19,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cluster.api import ApiError
+from cluster.objects import Json
 from cluster.serve import json_response
 from gpupack._ui.overview import overview
 from gpupack.explain.inquiry import explanation
@@ -48,6 +49,7 @@ class _Snapshot:
     survey: Survey
     overview: orjson.Fragment
     expires: float  # by time.monotonic
+    answers: dict[tuple[str, bool], Json] = field(default_factory=dict)  # by pod, and whether with Events
 
 
 class _Handlers:
@@ -69,15 +71,20 @@ class _Handlers:
 
     async def explain(self, request: Request) -> Response:
         """Return `explain`'s JSON for one pod, with its nearest nodes. `?events` adds the pod's Events."""
-        survey = (await self._latest()).survey
-        key = "{namespace}/{name}".format_map(request.path_params)
-        if (pod := next((each for each in survey.pods if each.metadata.key == key), None)) is None:
-            raise HTTPException(404, "The pod has finished, or has been deleted.")
-        events = await self._events(pod) if "events" in request.query_params else []
-        async with self._computing:
-            found = await asyncio.to_thread(explanation, pod, survey, events)
-        more_nodes, found.nodes = len(found.nodes[_MOST_NODES:]), found.nodes[:_MOST_NODES]
-        return json_response({**found.model_dump(mode="json", by_alias=True), "moreNodes": more_nodes})
+        snapshot, key = await self._latest(), "{namespace}/{name}".format_map(request.path_params)
+        with_events = "events" in request.query_params
+        if (key, with_events) not in snapshot.answers:
+            if (
+                pod := next((each for each in snapshot.survey.pods if each.metadata.key == key), None)
+            ) is None:
+                raise HTTPException(404, "The pod has finished, or has been deleted.")
+            events = await self._events(pod) if with_events else []
+            async with self._computing:
+                found = await asyncio.to_thread(explanation, pod, snapshot.survey, events)
+            more_nodes, found.nodes = len(found.nodes[_MOST_NODES:]), found.nodes[:_MOST_NODES]
+            answer = found.model_dump(mode="json", by_alias=True)
+            snapshot.answers[key, with_events] = {**answer, "moreNodes": more_nodes}
+        return json_response(snapshot.answers[key, with_events])
 
     async def _events(self, pod: Pod) -> list[Event]:
         """Return a pod's Events, or none if they can't be read: the answer stands without them."""

@@ -141,6 +141,7 @@ class Story:
             "kubectl get pods -o wide",
             "gpupack top",
             "gpupack explain vision",
+            "gpupack ui    # then open the address that it prints",
         )
         with suppress(KeyboardInterrupt):
             # Never wrapped, so that they can be pasted.

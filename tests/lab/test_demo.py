@@ -30,6 +30,14 @@ def unpacked_wheel(tmp_path_factory):
     return folder
 
 
+def test_the_wheel_has_every_file_of_the_web_page(unpacked_wheel):
+    packed, source = (
+        sorted(file.name for file in root.glob("gpupack/_ui/static/*"))
+        for root in (unpacked_wheel, REPOSITORY)
+    )
+    assert packed == source != []
+
+
 def test_the_demo_runs_from_a_wheel_and_its_figures_are_the_clusters(unpacked_wheel, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(unpacked_wheel))
     monkeypatch.setenv("COLUMNS", "80")

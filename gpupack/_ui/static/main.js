@@ -14,8 +14,9 @@ const TIMEOUT_MS = 30_000;
 const $ = (selector) => document.querySelector(selector);
 
 let overview = null;
+let pages = null; // the parts of it that the URL selects
 let problem = ""; // why the figures may be out of date
-let liveAt = Date.now(); // when they were last known to be current
+let liveAt = null; // when this tab last saw them current
 const answers = new Map(); // explain's, by namespace/name, for the waiting pods on screen
 const details = new Map(); // the same with Events, for the pod in the dialog
 const requests = new Set(); // the paths being fetched
@@ -35,13 +36,13 @@ async function refresh() {
     problem = "gpupack ui is not answering. Is it still running in your terminal?";
   }
   if (!problem) liveAt = Date.now();
-  draw();
+  selectAndDraw();
   await explainVisiblePods({ again: true });
 }
 
 /** Fetch the answers for the pods on screen only: on a large cluster, each takes a pass over every node. */
 async function explainVisiblePods({ again }) {
-  const waiting = overview ? select(overview).waiting.items.map(keyOf) : [];
+  const waiting = pages?.waiting.items.map(keyOf) ?? [];
   const opened = param("pod") ? [param("pod")] : [];
   await Promise.all([explain(opened, details, "?events", again), explain(waiting, answers, "", again)]);
 }
@@ -63,11 +64,11 @@ function draw() {
   update($("#status"), problem ? "Stale" : "Live");
   update($("#stale"), problem && h("p",
     h("strong", "These figures are stale. "),
-    h("span", { "aria-hidden": "true" }, `Last current ${duration((Date.now() - liveAt) / 1000)} ago: `), problem));
+    liveAt && h("span", { "aria-hidden": "true" }, `They are ${duration((Date.now() - liveAt) / 1000)} old. `),
+    `Cause: ${problem}`));
   if (!overview) return;
 
   drawFilters();
-  const pages = select(overview);
   update($("main"),
     access(overview),
     glance(overview),
@@ -94,8 +95,13 @@ function drawDialog() {
   if (!dialog.open) dialog.showModal();
 }
 
-function show() {
+function selectAndDraw() {
+  pages = overview && select(overview);
   draw();
+}
+
+function show() {
+  selectAndDraw();
   explainVisiblePods({ again: false });
 }
 

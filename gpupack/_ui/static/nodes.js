@@ -4,6 +4,8 @@ import { h } from "./dom.js";
 import { bar, keyOf, memoryBar, podLink, section, tag } from "./parts.js";
 import { count, duration, gib } from "./words.js";
 
+const DRIVERS_OWN_MIB = 64; // even an empty card has a little in use
+
 export function nodes(page) {
   const whenEmpty = ["No node has GPUs. If one should, ", h("code", "gpupack doctor"), " says what it lacks."];
   return section("Nodes", page, h("div.nodes", page.items.map(nodePanel)), whenEmpty);
@@ -32,11 +34,11 @@ function cardBlock(card) {
       ].filter(Boolean).join(" · ")),
       card.held && tag("plain", "pinned", "Held for pinned fractions"),
       !card.healthy && tag("bad", "unhealthy"),
-      card.overbooked ? tag("bad", "overbooked") : card.freeMiB < 0 && tag("bad", "short of memory")),
+      card.overbooked ? tag("bad", "overbooked") : card.freeMiB < 0 && tag("bad", "over-committed")),
     card.problem && h("p.bad", card.problem),
     card.memoryMiB ? memoryBar(card) : h("p.muted", "Its memory is unknown."),
     h("p.figures", figure(card.usedMiB, "used"), figure(card.reservedMiB, "reserved"),
-      card.strayMiB >= 52 && figure(card.strayMiB, "outside pods"), figure(card.freeMiB, "free")),
+      card.strayMiB > DRIVERS_OWN_MIB && figure(card.strayMiB, "outside pods"), figure(card.freeMiB, "free")),
     h("ul.pods", card.listed.map((pod) => podRow(pod, card)),
       unlisted > 0 && h("li.muted", `and ${count(unlisted, "other pod")}`)));
 }
@@ -49,7 +51,7 @@ function podRow(pod, card) {
   return h("li", { "data-key": keyOf(pod) },
     h("span", podLink(pod),
       pod.cards > 1 && [" ", tag("plain", `1 of ${pod.cards} cards`)],
-      pod.limitedBy && [" ", tag("plain", "capped", `Limited to ${gib(pod.limitMiB)} by ${pod.limitedBy}`)],
+      pod.limitedBy && [" ", tag("plain", pod.sizeEnforced ? "enforced" : `max ${gib(pod.limitMiB)}`, `Limited by ${pod.limitedBy}`)],
       unasked && [" ", tag("warn", "asked for no GPU")],
       pod.overSize && [" ", tag("bad", "over size", `Its peak is ${gib(pod.peakMiB)}`)],
       pod.idle && [" ", tag("warn", pod.idleSeconds ? `idle ${duration(pod.idleSeconds)}` : "idle")]),

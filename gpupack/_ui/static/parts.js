@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { param, url } from "./view.js";
-import { gib } from "./words.js";
+import { figure, gib } from "./words.js";
 
 const SEGMENTS = {
   used: "Used",
@@ -42,8 +42,9 @@ export const tag = (level, text, title = null) => h(`span.tag.${level}`, { title
 export const causeTag = (cause) =>
   tag(GOOD_CAUSES.includes(cause) ? "good" : PASSING_CAUSES.includes(cause) ? "warn" : "bad", cause.replaceAll("-", " "));
 
-export const podLink = (pod) =>
-  h("a", { href: url({ pod: keyOf(pod) }) }, h("span.muted", `${pod.namespace}/`), pod.name);
+export const namespaced = (namespace, name) => [h("span.muted", `${namespace}/`), h("wbr"), name];
+
+export const podLink = (pod) => h("a", { href: url({ pod: keyOf(pod) }) }, namespaced(pod.namespace, pod.name));
 
 export const nextStep = ({ nextStep, command }) =>
   (nextStep || command) && h("p.step", nextStep, command && h("code", command));
@@ -60,7 +61,7 @@ export function table(headings, rows) {
 export function section(title, page, content, whenEmpty) {
   const filtered = ["q", "namespace"].some(param) || (page.name === "nodes" && param("show"));
   return h("section", { id: page.name, "data-key": page.name, "aria-label": title },
-    h("div.heading", h("h2", title, " ", h("span.muted", page.total.toLocaleString("en"))), page.pages > 1 && pager(title, page)),
+    h("div.heading", h("h2", title, " ", h("span.muted", figure(page.total))), page.pages > 1 && pager(title, page)),
     page.total ? content : h("p.panel.empty", filtered ? "Nothing matches the filters." : whenEmpty));
 }
 

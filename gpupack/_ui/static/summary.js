@@ -1,14 +1,15 @@
 // The top of the page: the cluster at a glance, waiting pods, teams and workloads.
 
 import { h } from "./dom.js";
-import { bar, causeTag, keyOf, legend, memoryBar, nextStep, podLink, section, table, tag } from "./parts.js";
-import { filterUrl } from "./view.js";
+import { bar, causeTag, keyOf, legend, memoryBar, namespaced, nextStep, podLink, section, table, tag } from "./parts.js";
+import { filterUrl, needsAttention } from "./view.js";
 import { count, duration, gib, percent, quantity } from "./words.js";
 
 export function glance({ capacity, total, nodes, waiting, onlyNamespace }) {
   const known = capacity.memoryMiB > 0;
   const share = (mib) => (known && mib !== null ? `${percent(mib, capacity.memoryMiB)} of the memory` : "");
   const used = known ? capacity.usedMiB : total.usedMiB;
+  const troubled = nodes.flatMap((node) => node.cards.filter((card) => needsAttention(card, node))).length;
   const tile = (label, figure, note, level = "") =>
     h("div.tile", h("dt", label), h(`dd.big${level}`, figure), h("dd.muted", note));
   return h("section.panel", { id: "glance", "data-key": "glance", "aria-label": "At a glance" },
@@ -20,7 +21,8 @@ export function glance({ capacity, total, nodes, waiting, onlyNamespace }) {
       tile("Could be had back", gib(total.reclaimableMiB), "idle or oversized pods"),
       tile("Waiting", count(waiting.length, "pod"),
         waiting.length ? `longest for ${duration(waiting[0].ageSeconds)}` : "", waiting.length ? ".warn" : "")),
-    known && [memoryBar(capacity), legend()]);
+    known && [memoryBar(capacity), h("div.heading", legend(), troubled > 0 &&
+      h("a.warn", { href: filterUrl({ show: "trouble" }) }, `${count(troubled, "GPU")} to look at`))]);
 }
 
 export function access({ onlyNamespace, unchecked }) {
@@ -63,15 +65,15 @@ export function teams(page) {
 export function workloads(page) {
   const row = (each) => [
     [h("a", { href: filterUrl({ namespace: each.namespace, q: each.workload }) },
-        h("span.muted", `${each.namespace}/`), each.workload.split("/")[1]),
+        namespaced(each.namespace, each.workload.split("/")[1])),
       h("span.muted.small", ` ${each.workload.split("/")[0]}`, each.pods > 1 && ` ×${each.pods}`),
       each.idlePods > 0 && [" ", tag("warn", each.idlePods < each.pods ? `${each.idlePods} idle` : "idle")]],
     each.sizeMiB === null ? h("span.muted", "none") : gib(each.sizeMiB),
-    gib(each.peakMiB),
+    each.pods ? gib(each.peakMiB) : h("span.muted", "–"),
     each.suggestedMiB === null ? h("span.muted", { title: "Too little is known yet" }, "–") : quantity(each.suggestedMiB),
     each.reclaimableMiB ? h("strong", gib(each.reclaimableMiB)) : h("span.muted", gib(each.reclaimableMiB)),
   ];
-  const content = table(["Workload", ">Size", ">Peak", ">Suggested", ">To get back"], page.items.map(row));
+  const content = table(["Workload", ">Size", ">Peak", ">Suggested", ">Reclaimable"], page.items.map(row));
   return section("Workloads", page, h("div.panel", content), "No workload asks for a GPU.");
 }
 

@@ -1,12 +1,14 @@
 // What the user has chosen to see. It lives in the URL, so a view can be bookmarked, shared and reloaded.
 
-const PAGE_SIZES = { waiting: 5, namespaces: 8, workloads: 8, pods: 20, nodes: 24 };
+const PAGE_SIZES = { waiting: 5, namespaces: 5, workloads: 5, pods: 20, nodes: 24 };
+
+export const needsAttention = (card, node) =>
+  node.stale || !card.healthy || card.overbooked || card.freeMiB < 0 || card.pods.some((pod) => pod.overSize);
 
 /** The choices of the "Cards to show" menu: a label, and a test of a card on its node. */
 export const CARD_FILTERS = new Map([
   ["", ["All cards", () => true]],
-  ["trouble", ["Need attention", (card, node) =>
-    node.stale || !card.healthy || card.overbooked || card.freeMiB < 0 || card.pods.some((pod) => pod.overSize)]],
+  ["trouble", ["Cards to look at", needsAttention]],
   ["free", ["With free memory", (card) => card.freeMiB > 0]],
   ["idle", ["With idle pods", (card) => card.pods.some((pod) => pod.idle)]],
 ]);
@@ -49,9 +51,10 @@ export function select(overview) {
   }
 
   const workloads = overview.workloads.filter((each) => wants(each));
+  const withWorkloads = new Set(workloads.map((each) => each.namespace));
   const lists = {
     waiting: overview.waiting.filter((each) => wants(each)),
-    namespaces: overview.namespaces.filter((each) => wants(each) || workloads.some((w) => w.namespace === each.namespace)),
+    namespaces: overview.namespaces.filter((each) => wants(each) || withWorkloads.has(each.namespace)),
     workloads: workloads.toSorted((a, b) => b.reclaimableMiB - a.reclaimableMiB || b.wasteMiB - a.wasteMiB),
     pods: overview.unlocatedPods.filter((each) => wants(each, each.node)),
     nodes: overview.nodes.flatMap(narrowed),
