@@ -60,7 +60,7 @@ class Policy:
             try:
                 if len(text) > _LONGEST_VALUE:
                     raise ValueError(f"has {len(text):,} characters, and the limit is {_LONGEST_VALUE:,}")
-                values[field] = read(text.strip())
+                values[field] = _read_once(read, text.strip())
             except ValueError as error:
                 if not lenient:
                     why = str(error) if str(error).endswith("?") else f"{error}."
@@ -105,6 +105,12 @@ class Policy:
 
     def allows_sharing(self, mode: Sharing) -> bool:
         return self.sharing is None or mode in self.sharing
+
+
+@lru_cache(maxsize=1024)
+def _read_once(read: Callable[[str], object], text: str) -> object:
+    """Return `read(text)`, cached: a cluster's pods have few distinct values, and sizes are slow to parse."""
+    return read(text)
 
 
 def misspelt_keys(annotations: Mapping[str, str]) -> dict[str, str | None]:

@@ -9,10 +9,11 @@ from gpupack.commands.options import Kubeconfig
 from gpupack.survey import session
 from gpupack.survey.client import Client
 from gpupack.survey.read import take_survey
+from gpupack.survey.screen import show
 from gpupack.survey.survey import NODES
 from gpupack.top._groups import Grouping
+from gpupack.top._result import render_result, result_for
 from gpupack.top.usage import Scope
-from gpupack.top.watch import show_once, watch
 
 
 def top(
@@ -47,8 +48,10 @@ def top(
         everywhere = all_namespaces or (by and not namespace)
         scope = Scope(None if everywhere else home, frozenset(nodes or ()), by)
         if keep_watching:
+            from gpupack.top.watch import watch  # only now: its imports take a fifth of a second
+
             await watch(client, survey, scope, output, config)
         else:
-            show_once(survey, scope, output)
+            show(result_for(survey, scope), render_result, output)
 
     session.run(run, kubeconfig, context)

@@ -31,8 +31,8 @@ def check_books(node: str, survey: Survey) -> Iterator[Finding]:
             message = f"{which} is overbooked: its pods ask for {size(card.declared)} of {size(card.memory)}."
             yield warning("overbooked", message, "Delete one of its pods, to have it placed again.", see_top)
         elif (free := view.free_mib or 0) < 0:
-            message = f"{which} is short of memory by {size(-free)}, so its pods may run out."
-            yield warning("short-of-memory", message, "See what uses more than it asked for.", see_top)
+            message = f"{which} is over-committed by {size(-free)}, so its pods may run out of memory."
+            yield warning("over-committed", message, "See what uses more than it asked for.", see_top)
         if state.stale:
             continue
         if (stray := view.device.stray_mib or 0) >= _NOTABLE_STRAY_MIB:

@@ -9,7 +9,7 @@ from extender.ledger._pod import PodInfo, PodRequest
 from gpupack.doctor.evidence import Evidence
 from gpupack.doctor.result import Finding, Level, ok
 from gpupack.explain.placed import rejected_by_kubelet
-from gpupack.explain.prospects import prospects
+from gpupack.explain.prospects import each_prospect
 from gpupack.explain.result import Prospect
 from gpupack.explain.waiting import why_waiting
 from gpupack.survey.admission import admission
@@ -69,7 +69,7 @@ def check_pods(evidence: Evidence, namespace: str | None) -> Iterator[Finding]:
 class _Sorter:
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
-        # A thousand waiting replicas are one question, and each answer takes a pass over every node.
+        # A thousand waiting replicas are one question, and an answer can take a pass over every node.
         self._prospects: dict[tuple[PodRequest, str], list[Prospect]] = {}
 
     def kind(self, pod: Pod) -> str:
@@ -85,7 +85,7 @@ class _Sorter:
         if not pod.waiting:
             return {"missed": "missed-webhook", "older": "older", "no webhook": "unadmitted"}.get(seen, "")
 
-        nodes = self._nearest(pod)
+        nodes = self._best_node(pod)
         cause = why_waiting(pod, survey, nodes).cause
         if cause == "scheduler-absent":
             return "stranded-scheduler"
@@ -95,10 +95,15 @@ class _Sorter:
             return "missed-webhook"
         return "stranded" if cause in _STRANDED else "waiting"
 
-    def _nearest(self, pod: Pod) -> list[Prospect]:
+    def _best_node(self, pod: Pod) -> list[Prospect]:
+        """Return one node that may take the pod in time or, if it is stranded on all, any one of them."""
         survey = self._survey
         request = survey.ledger.request_with_peaks(PodInfo.of(pod, survey.settings))
         key = request, pod.spec.model_dump_json(include=set(Constraints.model_fields))
         if key not in self._prospects:
-            self._prospects[key] = prospects(pod, survey, with_cards=False)[:1]
+            self._prospects[key] = []
+            for prospect in each_prospect(pod, survey, with_cards=False):
+                self._prospects[key] = [prospect]
+                if prospect.cause not in _STRANDED:
+                    break
         return self._prospects[key]

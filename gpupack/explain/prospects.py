@@ -1,5 +1,6 @@
 """A waiting pod against every GPU node: kube-scheduler's own tests, and then the extender's. Pure."""
 
+from collections.abc import Iterator
 from typing import get_args
 
 from cluster.matching import CORDON, is_condition, taint_text, unselected, untolerated
@@ -22,17 +23,19 @@ _NEAREST_FIRST = get_args(Cause)
 
 
 def prospects(pod: Pod, survey: Survey, *, with_cards: bool = True) -> list[Prospect]:
-    """Nearest to taking the pod first."""
+    """Return what stands between a pod and each GPU node, the node nearest to taking it first."""
+    found = each_prospect(pod, survey, with_cards=with_cards)
+    # A node that lacks the resource altogether says the least about what the pod should change.
+    return sorted(found, key=lambda p: (_NEAREST_FIRST.index(p.cause), p.reason == Reason.NO_GPU.text))
+
+
+def each_prospect(pod: Pod, survey: Survey, *, with_cards: bool) -> Iterator[Prospect]:
+    """Yield the same in the order of the nodes' names, for a caller that may stop early."""
     info = PodInfo.of(pod, survey.settings)
     check = Check(survey.ledger, info, survey.now)
     ahead = must_leave_room_for(info, nominees(survey.ledger))
-    found = [
-        _prospect(pod, check, node, ahead.get(node.metadata.name, []), survey, with_cards)
-        for node in survey.gpu_nodes
-        if info.request.gpus
-    ]
-    # A node that lacks the resource altogether says the least about what the pod should change.
-    return sorted(found, key=lambda p: (_NEAREST_FIRST.index(p.cause), p.reason == Reason.NO_GPU.text))
+    for node in survey.gpu_nodes if info.request.gpus else ():
+        yield _prospect(pod, check, node, ahead.get(node.metadata.name, []), survey, with_cards)
 
 
 def _prospect(

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from gpupack.survey.read import UNFINISHED, without_other_namespaces
 from gpupack.survey.survey import NODES, QUOTAS, REPORTS, Survey
 
 _POLL_SECONDS = 5
+_ALLOCATIONS_PER_COLLECTION = 100_000
 
 
 class LiveSurvey:
@@ -58,6 +60,8 @@ class LiveSurvey:
     async def run(self) -> None:
         """Follow the cluster until cancelled."""
         logging.getLogger("cluster").setLevel(logging.ERROR)  # its warnings would scribble on the screen
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+        gc.enable()  # `session.run` turns it off for commands that end at once
         await together(self._poll(), *(store.run() for store in self._stores))
 
     async def _poll(self) -> NoReturn:

@@ -5,11 +5,15 @@ import os
 import sys
 import textwrap
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import lru_cache
+from itertools import accumulate, zip_longest
 from typing import TypeVar
 
 import yaml
+from rich.cells import cell_len
 from rich.console import Console
-from rich.text import Text
+from rich.segment import Segment, Segments
+from rich.text import Span, Text
 
 from cluster.objects import Model
 from gpupack.survey.client import DENIED, Gap
@@ -23,14 +27,15 @@ _ASCII = str.maketrans("█▒▓·✓✗→×…", "#=!.+x>x~")  # noqa: RUF001
 
 
 def plain(text: str) -> str:
-    """One line, with whatever a terminal might act on spelt out."""
+    """Return text as one line, with control characters escaped so that a terminal can't act on them."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))
 
 
 def styled(text: str, style: str = "") -> Text:
-    return Text.assemble((plain(text), style))
+    shown = plain(text)
+    return Text(shown, spans=[Span(0, len(shown), style)] if style else None)
 
 
 class Screen:
@@ -38,7 +43,8 @@ class Screen:
 
     def __init__(self) -> None:
         self.console = Console(markup=False, emoji=False, highlight=False)
-        self.lines: list[Text] = []
+        self.lines: list[Text] = []  # in each, the styled spans are in order and don't overlap
+        self._encoding = self.console.encoding
         # In a pipe nothing is wrapped, so that grep sees whole sentences.
         bounded = self.console.is_terminal or "COLUMNS" in os.environ
         self.width = self.console.width if bounded else sys.maxsize
@@ -48,6 +54,7 @@ class Screen:
         self.lines.append(Text.assemble(*map(_text, cells)))
 
     def gap(self) -> None:
+        """Add an empty line, unless there is one already."""
         if self.lines and self.lines[-1]:
             self.line()
 
@@ -56,31 +63,39 @@ class Screen:
         self.line(styled(text, "bold"))
 
     def prose(self, text: str, style: str = "", *, lead: Cell = "") -> None:
-        """A paragraph that hangs from `lead`. Names are never split."""
+        """Add a paragraph, indented by the width of `lead`, which starts it. Names are never split."""
         self._wrap(styled(text, style), _text(lead), self._prose)
 
     def remedy(self, text: str, command: str, indent: int) -> None:
-        """A command stays on one line, so that it can be copied."""
+        """Add a next step and its command. The command is never wrapped, so that it can be copied."""
         arrow = styled(" " * indent + "→ ", "cyan")
         self.prose(text, lead=arrow)
         if command:
             self.line(" " * len(arrow) if text else arrow, styled(command, "cyan"))
 
     def table(self, rows: Sequence[Sequence[Cell]], *, right: Collection[int] = ()) -> None:
-        """The first row is the header. A row's last cell, if the row is short, runs on across the rest."""
-        header, *body = [[_text(cell) for cell in row] for row in rows]
-        for cell in header:
-            cell.stylize("dim")
-        widths = column_widths([header, *body])
-        for row in (header, *body):
-            line = Text()
-            for column, cell in enumerate(row[:-1]):
-                padding = " " * (widths[column] - cell.cell_len)
-                line = Text.assemble(line, *((padding, cell) if column in right else (cell, padding)), "  ")
-            self._end_row(line, row[-1] if row else Text())
+        """Add rows under a header, the first of them. A short row's last cell spans the other columns."""
+        widths = column_widths(rows)
+        starts = [0, *accumulate(width + 2 for width in widths)]
+        header = [styled(_measured(cell)[0], "dim") for cell in rows[0]]
+        for row in (header, *rows[1:]):
+            # One Text for each row: appending cell by cell takes seconds for 10,000 pods.
+            *cells, last = row or [""]
+            line, spans = "", list[Span]()
+            for column, cell in enumerate(cells):
+                text, width = _measured(cell)
+                padding = " " * (widths[column] - width)
+                before, after = (padding, "") if column in right else ("", padding)
+                spans += _spans(cell, len(line) + len(before))
+                line = f"{line}{before}{text}{after}  "
+            text, width = _measured(last)
+            if width and starts[len(cells)] + width > self.width:
+                self._end_row(Text(line, spans=spans), _text(last))
+            else:
+                self.lines.append(Text((line + text).rstrip(), spans=[*spans, *_spans(last, len(line))]))
 
     def unchecked(self, gaps: Sequence[Gap]) -> None:
-        """What couldn't be read. The server's words for a denial are long and all alike, so JSON has them."""
+        """List what couldn't be read. The server's messages of denial are long, so only JSON has them."""
         if not gaps:
             return
         self.heading("Not checked")
@@ -93,16 +108,31 @@ class Screen:
 
     def text(self) -> Text:
         whole = Text("\n").join(self.lines)
-        if not (encoding := self.console.encoding).startswith("utf"):
-            whole.plain = whole.plain.translate(_ASCII).encode(encoding, "replace").decode(encoding)
+        whole.plain = self._encodable(whole.plain)
         return whole
 
+    def print(self, end: str) -> None:
+        """Print the lines as they are. Given a Text, the console would measure and wrap each again."""
+        segments: list[Segment] = []
+        for line in self.lines:
+            text, done = self._encodable(line.plain), 0
+            for start, stop, style in line.spans if self.console.color_system else ():
+                segments += (
+                    Segment(text[done:start]),
+                    Segment(text[start:stop], self.console.get_style(style)),
+                )
+                done = stop
+            segments += Segment(text[done:]), Segment.line()
+        self.console.print(Segments([*segments[:-1], Segment(end)]), crop=False)
+
+    def _encodable(self, text: str) -> str:
+        """Return text of the same length in the characters that the terminal's encoding has."""
+        if self._encoding.startswith("utf"):
+            return text
+        return text.translate(_ASCII).encode(self._encoding, "replace").decode(self._encoding)
+
     def _end_row(self, line: Text, last: Text) -> None:
-        """The last cell wraps in its own column or, where that is too narrow, goes underneath."""
-        if line.cell_len + last.cell_len <= self.width or not last.plain.strip():
-            line.append(last).rstrip()
-            self.lines.append(line)
-            return
+        """Add a row too wide for the terminal: its last cell wraps in its column, or goes underneath."""
         narrowest = max(min(last.cell_len // 2, 30), *map(len, last.plain.split()))
         if line and line.cell_len + narrowest > self.width:
             line.rstrip()
@@ -119,11 +149,11 @@ class Screen:
 
 
 def show(result: M, render: Callable[[M, Screen], None], form: str, *, stream: bool = False) -> None:
-    """In a `stream` of results, JSON takes one line each."""
+    """Print a result as text, JSON or YAML. In a `stream` of results, JSON takes one line each."""
     if form == "text":
         screen = Screen()
         render(result, screen)
-        screen.console.print(screen.text(), soft_wrap=True, end="\n\n" if stream else "\n")
+        screen.print(end="\n\n" if stream else "\n")
         return
     data = result.model_dump(mode="json", by_alias=True)
     if form == "json":
@@ -133,12 +163,24 @@ def show(result: M, render: Callable[[M, Screen], None], form: str, *, stream: b
 
 
 def column_widths(rows: Iterable[Sequence[Cell]]) -> list[int]:
-    """Of every column but the last."""
-    widths: dict[int, int] = {}
-    for row in rows:
-        for column, cell in enumerate(row[:-1]):
-            widths[column] = max(widths.get(column, 0), _text(cell).cell_len)
-    return list(widths.values())
+    """Return the width in terminal cells of each column but the last."""
+    columns = zip_longest(*(row[:-1] for row in rows), fillvalue="")
+    return [max(_measured(cell)[1] for cell in column) for column in columns]
+
+
+def _measured(cell: Cell) -> tuple[str, int]:
+    """Return a cell's text, safe to print, and its width in terminal cells."""
+    return _measured_text(cell if isinstance(cell, str) else cell.plain)
+
+
+@lru_cache(maxsize=2**16)
+def _measured_text(text: str) -> tuple[str, int]:
+    shown = plain(text)
+    return shown, len(shown) if shown.isascii() else cell_len(shown)
+
+
+def _spans(cell: Cell, offset: int) -> list[Span]:
+    return [] if isinstance(cell, str) else [span.move(offset) for span in cell.spans]
 
 
 def _text(cell: Cell) -> Text:

@@ -1,6 +1,7 @@
 """kubectl's flags, and one connection that fails with one clear line."""
 
 import asyncio
+import gc
 import re
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -44,8 +45,13 @@ def run(work: Callable[[Client], Awaitable[R]], kubeconfig: Path | None, context
             await client.greet()
             return await work(client)
 
+    # A survey makes a million objects and next to no garbage, so collections would only double its time.
+    gc.disable()
     try:
         return asyncio.run(connected())
     except GpupackError as error:
         message = describe(error) if isinstance(error, ApiError) else str(error)
         raise GpupackError(plain(message)) from None
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -39,12 +39,17 @@ class CardView:
     device: Device
 
     @property
+    def replicas_taken(self) -> int:
+        """Return the replicas in use. On a shared card, a pinned pod counts as one."""
+        return self.card.taken + (len(self.card.pinned) if self.card.shared else 0)
+
+    @property
     def free_mib(self) -> int | None:
-        """Return the MiB that a new pod could get: 0 if none can get the card, negative if it is short."""
+        """Return the MiB that a new pod could get: 0 if none can get the card, negative if over-committed."""
         card = self.card
         if card.memory is None:
             return None
-        if (card.holder and not card.shared) or card.taken + card.shared * len(card.pinned) < card.replicas:
+        if (card.holder and not card.shared) or self.replicas_taken < card.replicas:
             return card.free if card.healthy else min(card.free, 0)
         # A pod with no size is counted as all of an unshared card, so any other use would seem a shortage.
         return 0 if card.replicas == 1 and not card.declared and not card.pinned else min(card.free, 0)

@@ -7,8 +7,10 @@ def size(mib: int | None, unknown: str = "?") -> str:
     """Return MiB as Gi to one decimal. Small figures are in Gi too, so that an answer has one unit."""
     if mib is None:
         return unknown
-    gib = f"{mib / 1024:.1f}".removesuffix(".0")
-    return {"0": "<0.1Gi", "-0": "-0.1Gi"}.get(gib, f"{gib}Gi") if mib else "0Gi"
+    tenths = (10 * mib + 512) // 1024  # halves round up, as on the web page
+    if mib and not tenths:
+        return "<0.1Gi" if mib > 0 else "-0.1Gi"
+    return f"{tenths / 10:.1f}".removesuffix(".0") + "Gi"
 
 
 def quantity(mib: int) -> str:

@@ -31,7 +31,7 @@ def _workload_rows(usage: GroupedUsage) -> list[list[Cell]]:
     for group in usage.groups:
         name = group.workload if usage.namespace else f"{group.namespace}/{group.workload}"
         suggested = quantity(group.suggested_mib) if group.suggested_mib else "-"
-        sizes = size(group.size_mib, "-"), size(group.peak_mib), suggested
+        sizes = size(group.size_mib, "-"), size(group.peak_mib, "?" if group.pods else "-"), suggested
         rows.append([name, str(group.pods), *sizes, *_figures(group)])
     return rows
 

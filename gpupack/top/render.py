@@ -1,14 +1,14 @@
 """Usage as a table with bars. Every bar is as long as its card's memory."""
 
-import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from rich.text import Text
 
 from cluster.policy import MEMORY
-from gpupack.survey.screen import Cell, Screen, column_widths, styled
+from gpupack.survey.screen import Cell, Screen, styled
 from gpupack.survey.survey import NODES, PODS
 from gpupack.survey.words import count, duration, quantity, size, some
 from gpupack.top.usage import CardUsage, NodeUsage, PodUsage, UnlocatedPod, Usage
@@ -16,6 +16,7 @@ from gpupack.top.usage import CardUsage, NodeUsage, PodUsage, UnlocatedPod, Usag
 Row = list[Cell]
 
 _HEADER: Row = ["NAME", "MEMORY", "USED", "ASKED", "FREE", "UTIL", ""]
+_POD_INDENT = " " * 4
 _FIGURES = (2, 3, 4, 5)
 _SHORTEST_BAR, _LONGEST_BAR, _NARROWEST_NAMES, _ROOM_FOR_NOTES = 12, 32, 14, 11
 _DRIVERS_OWN_MIB = 16  # even an empty card has a little in use
@@ -28,7 +29,7 @@ class _Layout:
     bar: int
     with_namespaces: bool
 
-    def name(self, pod: PodUsage) -> str:
+    def name(self, pod: PodUsage | UnlocatedPod) -> str:
         return f"{pod.namespace}/{pod.name}" if self.with_namespaces else pod.name
 
 
@@ -57,13 +58,15 @@ def render(usage: Usage, screen: Screen) -> None:
 def _layout(usage: Usage, width: int) -> _Layout:
     """Return the widths of names and bars. Names get room first, and are never cut: people copy them."""
     loose = _Layout(width, 0, with_namespaces=usage.namespace is None)
-    if width == sys.maxsize:
-        return replace(loose, bar=_LONGEST_BAR)
-    rows = list(_rows(usage, loose))
-    _, _, *figures = column_widths(rows)
-    room = width - sum(figures) - 2 * (len(_HEADER) - 1) - _ROOM_FOR_NOTES
+    cards = [card for node in usage.nodes for card in node.cards]
+    # USED, ASKED and FREE are as wide as the largest card's memory, one with a ~ and one with a minus.
+    figure = len(f"{max((card.memory_mib or 0 for card in cards), default=0) / 1024:4.1f}Gi")
+    room = width - (3 * figure + 2 + len("100%")) - 2 * (len(_HEADER) - 1) - _ROOM_FOR_NOTES
     most = max(room - _SHORTEST_BAR, _NARROWEST_NAMES)
-    names = max(len(row[0]) for row in rows if len(row) > 1 and len(row[0]) <= most)
+    pods = [loose.name(pod) for card in cards for pod in card.pods]
+    pods += [loose.name(pod) for pod in usage.unlocated_pods]
+    lengths = (len(_POD_INDENT + name) for name in pods)
+    names = max([_NARROWEST_NAMES, *(length for length in lengths if length <= most)])
     return replace(loose, names=names, bar=min(max(room - names, _SHORTEST_BAR), _LONGEST_BAR))
 
 
@@ -86,7 +89,7 @@ def _rows(usage: Usage, layout: _Layout) -> Iterator[Row]:
 
 
 def _named(name: str, cells: Row, layout: _Layout) -> list[Row]:
-    name = f"    {name}"
+    name = _POD_INDENT + name
     return [[name, *cells]] if len(name) <= layout.names else [[name], ["", *cells]]
 
 
@@ -118,12 +121,12 @@ def _card_row(card: CardUsage, layout: _Layout) -> Row:
     elif card.overbooked:
         note = styled("overbooked", "red")
     elif free is not None and free < 0:
-        note = styled("short of memory", "red")
+        note = styled("over-committed", "red")
     elif card.replicas > 1:
         note = styled(f"{card.replicas_taken}/{card.replicas} taken", "dim")
     else:
         note = styled("pinned" if card.held else "taken whole" if card.replicas_taken else "", "dim")
-    left = styled(size(free), "red" if free is not None and free < 0 else "")
+    left = styled(size(free), "red") if free is not None and free < 0 else size(free)
     asked = size(card.asked_mib) if memory else "?"
     return [f"  {card.name}", bar, size(used), asked, left, _percent(card.utilization), note]
 
@@ -138,24 +141,30 @@ def _pod_cells(pod: PodUsage, card: CardUsage, layout: _Layout) -> Row:
         asked = "-"
     else:
         asked = "all" if card.replicas == 1 else f"~{size(pod.charged_mib)}" if card.memory_mib else "?"
+    note: Cell
     if pod.over_size:
         note = styled("over size", "red")
     elif pod.idle:
         note = styled("idle", "yellow")
     else:
-        note = styled(f"1 of {pod.cards} cards" if pod.cards > 1 else "", "dim")
+        note = styled(f"1 of {pod.cards} cards", "dim") if pod.cards > 1 else ""
     return [bar, size(pod.used_mib), asked, "", _percent(pod.utilization), note]
 
 
 def _bar(width: int, whole: int, *parts: tuple[int, tuple[str, str]]) -> Text:
     """Return a bar of `width` cells for `whole` MiB. A part above 0 gets a cell, if any is left."""
-    bar, total = Text(), 0
+    runs, total, filled = [], 0, 0
     for mib, (glyph, style) in parts:
         if mib > 0:
             total += mib
-            end = min(max(round(total * width / whole), len(bar) + 1), width)
-            bar.append(glyph * (end - len(bar)), style)
-    return bar
+            end = min(max(round(total * width / whole), filled + 1), width)
+            runs.append((glyph * (end - filled), style))
+            filled = end
+    return _assembled(*runs)
+
+
+# A large cluster has few distinct bars. The table only reads them, so they can be shared.
+_assembled = lru_cache(maxsize=4096)(Text.assemble)
 
 
 def _footer(cards: list[CardUsage], hidden: int, screen: Screen) -> None:
@@ -188,7 +197,7 @@ def _advice(pods: list[PodUsage], layout: _Layout, screen: Screen) -> None:
         screen.prose(f"Set a size with {MEMORY}. It is a reservation, not a cap.", "dim")
 
 
-def _advice_for(on_cards: list[PodUsage]) -> Text | None:
+def _advice_for(on_cards: list[PodUsage]) -> Cell:
     pod = max(on_cards, key=lambda each: each.peak_mib or 0)  # one size has to do for all of its cards
     suggestion = f"; suggested size {quantity(pod.suggested_mib)}" if pod.suggested_mib else ""
     if pod.over_size:
@@ -200,9 +209,9 @@ def _advice_for(on_cards: list[PodUsage]) -> Text | None:
         reserved = sum(each.reserved_mib for each in on_cards)
         return styled(f"idle{since}, and reserves {size(reserved)}{suggestion}", "yellow")
     if not suggestion:
-        return None
+        return ""
     asked = f"reserves {size(pod.reserved_mib)}" if pod.size_mib is None else f"asked {size(pod.size_mib)}"
-    return styled(f"peak {size(pod.peak_mib)}, {asked}{suggestion}")
+    return f"peak {size(pod.peak_mib)}, {asked}{suggestion}"
 
 
 def _pods_alone(pods: list[UnlocatedPod], namespace: str | None, screen: Screen) -> None:

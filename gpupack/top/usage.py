@@ -67,7 +67,7 @@ class CardUsage(Model):
     used_mib: int | None = Field(alias="usedMiB")
     asked_mib: int = Field(alias="askedMiB")  # its pods' sizes, and the charges of those without one
     stray_mib: int | None = Field(alias="strayMiB")
-    free_mib: int | None = Field(alias="freeMiB")  # what a new pod could get; negative if memory is short
+    free_mib: int | None = Field(alias="freeMiB")  # what a new pod could get; negative if over-committed
     utilization: int | None
     pods: list[PodUsage]
     pods_in_other_namespaces: int
@@ -241,7 +241,7 @@ def _card(view: CardView, survey: Survey, namespace: str | None, stale: bool) ->
         problem=device.problem,
         held=bool(card.holder),
         replicas=card.replicas,
-        replicas_taken=card.taken,
+        replicas_taken=view.replicas_taken,
         memory_mib=card.memory,
         used_mib=device.used_mib,
         asked_mib=asked,

@@ -13,12 +13,8 @@ from gpupack.survey._live import LiveSurvey
 from gpupack.survey.client import Client, Gap
 from gpupack.survey.screen import Screen, show, styled
 from gpupack.survey.survey import Survey
-from gpupack.top._groups import GroupedUsage, grouped_usage
-from gpupack.top._render_groups import render_groups
-from gpupack.top.render import render
-from gpupack.top.usage import Scope, Usage, usage
-
-_Result = Usage | GroupedUsage
+from gpupack.top._result import Result, render_result, result_for
+from gpupack.top.usage import Scope, Usage
 
 _INTERVAL_SECONDS = 2.0
 _OUT_OF_DATE = "for changes, so these figures may be old"
@@ -33,10 +29,6 @@ _CLOCKS: dict[str, Any] = {
 }
 
 
-def show_once(survey: Survey, scope: Scope, form: str) -> None:
-    show(_result(survey, scope), _render, form)
-
-
 async def watch(client: Client, first: Survey, scope: Scope, form: str, config: Path | None = None) -> None:
     """Show the usage until cancelled. While the API server is away, the last figures stay, with a warning."""
     live = LiveSurvey(client, first, config, with_quotas=scope.by is not None)
@@ -44,7 +36,7 @@ async def watch(client: Client, first: Survey, scope: Scope, form: str, config: 
     async def refresh() -> None:
         with _display(form) as draw:
             while True:
-                found = _result(live.current(), scope)
+                found = result_for(live.current(), scope)
                 if live.error:
                     found.unchecked.append(Gap(what=_OUT_OF_DATE, why=live.error))
                 draw(found)
@@ -53,19 +45,8 @@ async def watch(client: Client, first: Survey, scope: Scope, form: str, config: 
     await together(refresh(), live.run())
 
 
-def _result(survey: Survey, scope: Scope) -> _Result:
-    return grouped_usage(survey, scope.by, scope.namespace) if scope.by else usage(survey, scope)
-
-
-def _render(found: _Result, screen: Screen) -> None:
-    if isinstance(found, Usage):
-        render(found, screen)
-    else:
-        render_groups(found, screen)
-
-
 @contextmanager
-def _display(form: str) -> Iterator[Callable[[_Result], None]]:
+def _display(form: str) -> Iterator[Callable[[Result], None]]:
     console = Screen().console
     if form != "text" or not console.is_terminal or console.is_dumb_terminal:
         yield _ChangeLog(form).add
@@ -74,7 +55,7 @@ def _display(form: str) -> Iterator[Callable[[_Result], None]]:
         yield lambda found: live.update(_frame(found).text(), refresh=True)
 
 
-def _frame(found: _Result) -> Screen:
+def _frame(found: Result) -> Screen:
     """Return as much of a result as fits the terminal."""
     screen = Screen()
     height = screen.console.height
@@ -86,7 +67,7 @@ def _frame(found: _Result) -> Screen:
     screen.unchecked([gap for gap in found.unchecked if gap.what == _OUT_OF_DATE])
     screen.gap()
     found.unchecked = [gap for gap in found.unchecked if gap.what != _OUT_OF_DATE]
-    _render(found, screen)
+    render_result(found, screen)
     if len(screen.lines) > height:
         del screen.lines[height - 1 :]
         screen.line(styled("… there is more: name some nodes, or a namespace, to see less", "dim"))
@@ -99,8 +80,8 @@ class _ChangeLog:
     def __init__(self, form: str) -> None:
         self._form, self._last = form, object()
 
-    def add(self, found: _Result) -> None:
+    def add(self, found: Result) -> None:
         figures = found.model_dump(exclude=_CLOCKS)
         if figures != self._last:
             self._last = figures
-            show(found, _render, self._form, stream=True)
+            show(found, render_result, self._form, stream=True)

@@ -130,7 +130,7 @@ def test_each_trouble_on_a_node_is_named(kube, gpupack):
         ("blind", "nvml", "fault"),
         ("lost", "holder-lost", "fault"),
         ("fought", "contested", "fault"),
-        ("fought", "overbooked", "warning"),
+        ("fought", "over-committed", "warning"),
         ("full", "overbooked", "warning"),
         ("lacking", "agent", "warning"),
         ("tainted", "taint", "warning"),

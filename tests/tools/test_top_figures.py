@@ -120,7 +120,7 @@ def test_slices_are_in_order_whatever_their_resources():
     ("sizes", "stray", "check", "note"),
     [
         (["12Gi", "12Gi"], 0, "overbooked", "overbooked"),
-        (["10Gi"], 20_000, "short-of-memory", "short of memory"),
+        (["10Gi"], 20_000, "over-committed", "over-committed"),
     ],
 )
 def test_overbooked_means_that_the_sizes_exceed_the_card(sizes, stray, check, note):
@@ -128,4 +128,4 @@ def test_overbooked_means_that_the_sizes_exceed_the_card(sizes, stray, check, no
     survey = survey_of(pods, holding(*(use(pod.metadata.name, 500) for pod in pods), stray=stray), replicas=4)
 
     assert [each.check for each in check_books("n1", survey) if each.level == "warning"] == [check]
-    assert re.findall("overbooked|short of memory", text_of(survey)) == [note]
+    assert re.findall("overbooked|over-committed", text_of(survey)) == [note]
