@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from extender.fit._cache import FitCache
 from extender.fit._dra import dra_verdict
+from extender.fit._kept import leaves_kept_room, outside_kept_room
 from extender.fit._nominees import leaves_room_for_nominees
 from extender.fit._question import ClusterRule, Question
 from extender.fit._reasons import Reason
@@ -19,7 +20,7 @@ from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo, is_checked
 from extender.ledger._what_if import NO_CHANGE, WhatIf
 
-CLUSTER_RULES: tuple[ClusterRule, ...] = (leaves_room_for_nominees,)
+CLUSTER_RULES: tuple[ClusterRule, ...] = (leaves_room_for_nominees, leaves_kept_room)
 
 
 class Check:
@@ -56,7 +57,9 @@ class Check:
         verdict = self._question.by_node_rules(node)
         if verdict is Reason.NO_GPU and self._scheduler_passed:
             verdict = dra_verdict(self.request, self._question.ledger.states[node])
-        return verdict if isinstance(verdict, Reason) else self._by_cluster_rules(node) or verdict
+        if isinstance(verdict, Reason):
+            return verdict
+        return self._by_cluster_rules(node) or outside_kept_room(self._question, node, verdict)
 
     def passes(self, node: str) -> bool:
         return next(self.passing([node]), None) is not None

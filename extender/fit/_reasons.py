@@ -13,6 +13,8 @@ class Reason(Enum):
     NO_MEMORY = "node(s) had too little free GPU memory", False
     NO_MEMORY_ON_SOME = "node(s) might give the pod a card with too little free GPU memory", False
     KEPT = "node(s) had GPU memory kept for a pod that has preempted others", False
+    KEPT_IN_LINE = "node(s) had GPU memory kept for a pod that is ahead in line", False
+    BEING_FREED = "node(s) had yet to report the GPU memory of evicted pods as free", False
     NO_REPLICA = "node(s) had no free GPU or replica", False
     WRONG_MODEL_ON_SOME = "node(s) might give the pod a GPU model that it doesn't accept", False
     PINNED_PODS_FILL = "node(s) might give the pod a card that has as many pods as replicas", False

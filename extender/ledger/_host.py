@@ -8,7 +8,7 @@ from cluster import names
 from cluster._device_plugin import layout, same_devices
 from cluster.gpunode import Device, GpuNodeStatus
 from cluster.hardware import Labelled, labelled, maintenance
-from cluster.objects import Node
+from cluster.objects import Metadata, Node
 from cluster.quantity import to_count, to_mib, to_millicores
 from cluster.request import offered
 from cluster.settings import Settings
@@ -38,6 +38,7 @@ class Host:
     system_uuid: str = ""  # the machine's
     labelled_card: tuple[str, int | None] = ("", None)  # the model and MiB in its labels, offered or not
     pins: bool = False  # its agent offers gpupack.io/gpu, so it can take pods pinned with `plugin`
+    node: Node = field(default_factory=Node)  # only its name, labels and taints, for selectors to match
 
     @classmethod
     def of(cls, node: Node, settings: Settings) -> Self:
@@ -61,6 +62,7 @@ class Host:
             system_uuid=status.node_info.system_uuid,
             labelled_card=(card.model, card.memory_mib),
             pins=to_count(status.allocatable.get(names.PLUGIN_GPU, "0")) > 0,
+            node=Node(metadata=Metadata(name=node.metadata.name, labels=labels), spec=node.spec),
         )
 
 

@@ -4,7 +4,7 @@ It is mostly a cache: fed the same pods, nodes and GpuNodes in any order, it giv
 three things of its own:
 
 - reservations, which count a pod from the moment that bind accepts it until the watch shows it bound;
-- the pods that are expected on a node before that;
+- the pods that are expected on a node before that, and the room that is kept for waiting pods;
 - what has changed on each node since the agent's last report.
 """
 
@@ -20,6 +20,7 @@ from extender.ledger._account import account, proven_peaks
 from extender.ledger._expected import ExpectedPods, Why
 from extender.ledger._facts import NodeFacts
 from extender.ledger._host import Host
+from extender.ledger._kept import KeptRooms
 from extender.ledger._likely_cards import needs_cards, with_likely_cards
 from extender.ledger._peaks import WorkloadPeaks
 from extender.ledger._pod import PodInfo, PodRequest, refused_by_plugin
@@ -37,6 +38,7 @@ class Ledger:
         self.states: dict[str, NodeState] = {}  # by node, as of the last `refresh`
         self.pending: dict[str, PodInfo] = {}  # pods with no node yet, by UID
         self.expected = ExpectedPods()
+        self.kept = KeptRooms()
         self.last_resort: set[str] = set()  # the UIDs of pending pods that have found no node
         self.observers: list[Callable[[str], object]] = []  # told the name of each node whose state changes
         self.departures = 0  # GPU pods that have ended, ever
@@ -234,6 +236,11 @@ class Ledger:
                 total += after.get(namespace, Usage()) - self._totals.on_node(node, namespace)
         return total
 
+    def awaits_release(self, node: str, uids: Iterable[str]) -> bool:
+        """Return whether one of these pods has ended, and a fresh report from before that still lists it."""
+        state = self.states.get(node)
+        return state is not None and not state.stale and not self._facts[node].ended.isdisjoint(uids)
+
     def has_host(self, name: str) -> bool:
         return name in self._hosts
 
@@ -291,6 +298,7 @@ class Ledger:
 
     def _put_pending(self, pod: PodInfo) -> None:
         self.pending[pod.uid] = pod
+        self.kept.store(pod.uid, None if pod.leaving else pod.kept_room)
         if pod.unschedulable:
             self.last_resort.add(pod.uid)
         if pod.nominated_node and pod.request.gpus:
@@ -304,6 +312,7 @@ class Ledger:
         for index in (self.pending, self._reserved, self._bound):
             index.pop(key, None)
         self.expected.remove(key)
+        self.kept.remove(key)
         self.last_resort.discard(key)
         return places
 

@@ -1,7 +1,7 @@
 """A pod, reduced to what placement needs."""
 
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from cluster import names
@@ -9,6 +9,8 @@ from cluster.objects import Pod
 from cluster.policy import Policy, PolicyError
 from cluster.request import Delivery, GpuRequest, ResourceCount, gpu_request, host_request
 from cluster.settings import Settings
+from extender.ledger._kept import KeptRoom
+from extender.ledger._traits import NO_TRAITS, PodTraits
 
 _NO_POLICY = Policy()
 
@@ -49,6 +51,8 @@ class PodInfo:
     nominated_node: str = ""  # where it has preempted pods, while it has no node
     unschedulable: bool = False  # gpupack's scheduler has tried it, and found no node
     admitted: bool = False  # the kubelet has accepted it
+    traits: PodTraits = NO_TRAITS  # of a GPU pod
+    kept_room: KeptRoom | None = field(default=None, compare=False)  # as stored, while it has no node
 
     @property
     def key(self) -> str:
@@ -85,6 +89,8 @@ class PodInfo:
             priority=pod.spec.priority,
             nominated_node="" if pod.spec.node_name else pod.status.nominated_node_name,
             unschedulable=is_ours_to_place and scheduled is not None and scheduled.reason == "Unschedulable",
+            traits=PodTraits.of(pod, settings) if request.gpus else NO_TRAITS,
+            kept_room=KeptRoom.parse(meta.annotations.get(names.KEPT_ROOM, "") if is_ours_to_place else ""),
         )
 
     @classmethod

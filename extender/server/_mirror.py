@@ -5,6 +5,7 @@ import time
 from functools import partial
 from typing import Any, NoReturn
 
+from cluster._scheduling import SchedulingPod
 from cluster.api import Api
 from cluster.gpunode import GpuNode
 from cluster.objects import Node, Pod
@@ -28,7 +29,7 @@ class Mirror:
             "GpuNodes": Watch(
                 api, GpuNode, put=self._put_report, drop=lambda ref: ledger.drop_report(ref.name)
             ),
-            "pods": Watch(api, Pod, put=self._put_pod, drop=self._drop_pod),
+            "pods": Watch(api, SchedulingPod, put=self._put_pod, drop=self._drop_pod),
         }
 
     def unready(self) -> str:

@@ -26,6 +26,7 @@ class Waiter:
     nodes: frozenset[str]  # those that refused it
     since: float
     unseen: bool = False  # a round has passed it over, because the watch didn't show it yet
+    adopted: bool = False  # an earlier extender refused it, so `nodes` are a guess
 
 
 class Waiters:
@@ -36,6 +37,7 @@ class Waiters:
         self._last_nodes: frozenset[str] = frozenset()
         ledger.observers.append(self._changed.add)
         ledger.expected.observers.append(self._expectation_changed)
+        ledger.kept.observers.append(self._changed.add)
 
     def __len__(self) -> int:
         return len(self._waiters.keys() & self._ledger.pending.keys())
@@ -50,11 +52,17 @@ class Waiters:
     def remove(self, pod: PodInfo) -> None:
         self._waiters.pop(pod.uid, None)
 
+    def offered(self, uid: str) -> Collection[str] | None:
+        """Return the nodes that passed kube-scheduler's own filters at a pod's last attempt, if known."""
+        waiter = self._waiters.get(uid)
+        return waiter.nodes if waiter and not waiter.adopted else None
+
     def adopt(self, now: float) -> None:
         """Add the unschedulable pods that an earlier extender may have refused, on nodes unknown."""
         for uid, pod in self._ledger.pending.items():
             if pod.unschedulable and pod.request.gpus and uid not in self._waiters:
                 self.add(pod, self._ledger.states, now)
+                self._waiters[uid].adopted = True
         self._changed.update(self._ledger.states)
 
     def round(self, now: float) -> Iterator[tuple[str, list[Waiter]]]:

@@ -21,6 +21,15 @@ ADVICE: dict[Reason, tuple[Cause, str]] = {
         "no-memory",
         "The other pod starts once its victims have gone. This one follows if there is room for both.",
     ),
+    Reason.KEPT_IN_LINE: (
+        "no-memory",
+        "It follows once the pod that is ahead has started, if there is room for both. To go first, it "
+        "needs a higher priority.",
+    ),
+    Reason.BEING_FREED: (
+        "no-memory",
+        "It starts by itself once the node's agent reports that the evicted pods' memory is free.",
+    ),
     Reason.NO_REPLICA: (
         "no-replica",
         "It starts by itself once a GPU pod ends. If the cards have memory to spare, raise the device "

@@ -3,7 +3,8 @@
 from pydantic import Field
 
 from cluster import objects
-from cluster.matching import Constraints, Selector
+from cluster._scheduling import SchedulingSpec
+from cluster.matching import Selector
 from cluster.objects import Cause, Condition, ContainerState, Json, Metadata, Model, Object, Time
 
 # A container waits with these reasons in the ordinary course of starting.
@@ -16,7 +17,7 @@ class Named(Model):
     name: str = ""
 
 
-class PodSpec(objects.PodSpec, Constraints):
+class PodSpec(SchedulingSpec):
     scheduling_gates: list[Named] = Field(default_factory=list)
 
 

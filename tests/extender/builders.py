@@ -2,9 +2,10 @@
 
 from datetime import UTC, datetime
 
+from cluster._scheduling import SchedulingPod
 from cluster.gpunode import Device, GpuNodeStatus, PodUse
 from cluster.names import GPU, MARKER
-from cluster.objects import Node, Pod
+from cluster.objects import Node
 from cluster.settings import Settings
 from extender.fit._check import Check
 from extender.fit._reasons import Reason
@@ -46,7 +47,7 @@ def gpu_pod(
     pod["status"] = status or {}
     if owner:
         pod["metadata"]["ownerReferences"] = [{"uid": owner, "controller": True}]
-    return PodInfo.of(Pod.model_validate(pod), SETTINGS)
+    return PodInfo.of(SchedulingPod.model_validate(pod), SETTINGS)
 
 
 def pinned(name, fraction, **more):

@@ -1,0 +1,141 @@
+"""Which pods may go to make room for a waiting one, and which go first: one class for each purpose."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+from extender.eviction._moves import Vacancies
+from extender.eviction._plan import Plan, Purpose, Scene
+from extender.ledger._pod import PodInfo
+from extender.ledger._state import Card, Charge
+from extender.ledger._what_if import WhatIf
+
+Cost = tuple[float, ...]
+
+
+class Goal:
+    """Room for one pod from the pods that are terminating already. Subclasses let others go too."""
+
+    purpose: ClassVar = Purpose.WAIT
+    most_victims: ClassVar[float] = math.inf
+
+    def __init__(self, scene: Scene, pod: PodInfo) -> None:
+        self.scene, self.pod = scene, pod
+
+    def level(self, pod: PodInfo) -> float | None:
+        """Return None if a running pod must stay. Else pods of a lower level go first."""
+        return None
+
+    def may_take(self, charge: Charge, card: Card) -> bool:
+        """Return whether a pod that has a level may go, given what it has on a card."""
+        return True
+
+    def preference(self, charge: Charge) -> float:
+        """Return a key that is least for the pod to take, among several that would each be enough."""
+        return -(charge.pod.started or 0)
+
+    def allows(self, victims: Sequence[PodInfo]) -> bool:
+        within_budgets = self.purpose is Purpose.WAIT or self.scene.budgets.allow(victims)
+        return within_budgets and len(victims) <= self.most_victims
+
+    def cost(self, victims: Sequence[PodInfo]) -> Cost:
+        """Return a key that is least for the best victims.
+
+        It is kube-scheduler's: the lowest top priority, the lowest sum, the fewest, the latest start.
+        """
+        if not victims:
+            return ()
+        priorities = [pod.priority for pod in victims]
+        earliest = min(pod.started or 0 for pod in victims)
+        return max(priorities), sum(priority + 2**31 for priority in priorities), len(victims), -earliest
+
+    def complete(self, plan: Plan, what_if: WhatIf) -> Plan | None:
+        """Return a plan that makes room with whatever else it needs, or None if that can't be had."""
+        return plan
+
+
+class Wait(Goal):
+    """Waits for pods of lower priority to end. Those that run to completion are likelier to."""
+
+    def level(self, pod: PodInfo) -> float | None:
+        return not pod.traits.finite if pod.priority < self.pod.priority else None
+
+    def cost(self, victims: Sequence[PodInfo]) -> Cost:
+        return sum(not pod.traits.finite for pod in victims), len(victims)
+
+
+class WaitAmongEquals(Wait):
+    """Waits for pods that run to completion, of up to its own priority."""
+
+    def level(self, pod: PodInfo) -> float | None:
+        return 0 if pod.traits.finite and pod.priority <= self.pod.priority else None
+
+
+class Preempt(Goal):
+    purpose = Purpose.PREEMPT
+
+    def level(self, pod: PodInfo) -> float | None:
+        return pod.priority if pod.priority < self.pod.priority and self.scene.may_evict(pod) else None
+
+
+class Idle(Goal):
+    """Evicts pods that have been idle on all their cards for their `idle-timeout`, the longest idle first."""
+
+    purpose = Purpose.IDLE
+
+    def level(self, pod: PodInfo) -> float | None:
+        if (timeout := pod.request.policy.idle_timeout) is None:
+            return None
+        is_idle = idle_seconds(self.scene, pod) >= timeout and not self.scene.is_cooling_down(pod)
+        return pod.priority if is_idle and self.scene.may_evict(pod) else None
+
+    def preference(self, charge: Charge) -> float:
+        return -idle_seconds(self.scene, charge.pod)
+
+
+class Defragment(Goal):
+    """Evicts a few pods of no higher priority, whose controllers' replacements would fit elsewhere."""
+
+    purpose = Purpose.DEFRAGMENT
+    most_victims = 3
+
+    def __init__(self, scene: Scene, pod: PodInfo) -> None:
+        super().__init__(scene, pod)
+        self._vacancies = Vacancies(scene)
+
+    def level(self, pod: PodInfo) -> float | None:
+        traits, scene = pod.traits, self.scene
+        if not traits.controller or traits.opaque or pod.priority > self.pod.priority:
+            return None
+        if (pod.request.policy.memory or 0) > self._vacancies.largest:
+            return None
+        opted_out = max(scene.now - (pod.started or 0), 0) < traits.undisturbed_seconds
+        return None if opted_out or scene.is_cooling_down(pod) or not scene.may_evict(pod) else 0
+
+    def may_take(self, charge: Charge, card: Card) -> bool:
+        return card.reserved_mib(charge) <= self._vacancies.largest_apart_from(card)
+
+    def preference(self, charge: Charge) -> float:
+        return charge.mib
+
+    def cost(self, victims: Sequence[PodInfo]) -> Cost:
+        return len(victims), sum(pod.request.policy.memory or 0 for pod in victims)
+
+    def complete(self, plan: Plan, what_if: WhatIf) -> Plan | None:
+        destinations = self._vacancies.destinations(plan, what_if)
+        return None if destinations is None else replace(plan, destinations=destinations)
+
+
+# The evictions that make room for a waiting pod, the least harmful first.
+EVICTIONS: dict[Purpose, type[Goal]] = {goal.purpose: goal for goal in (Idle, Defragment, Preempt)}
+
+
+def idle_seconds(scene: Scene, pod: PodInfo) -> float:
+    """Return for how long a pod has done no work on any of its cards; 0 if that is unknown."""
+    state = scene.ledger.states.get(pod.node)
+    readings = [
+        c.reading for card in (state.cards if state else ()) for c in card.charges if c.pod.uid == pod.uid
+    ]
+    since = [r.idle_since.timestamp() if r and r.idle_since else scene.now for r in readings]
+    return scene.now - max(since, default=scene.now)

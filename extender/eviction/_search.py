@@ -1,0 +1,128 @@
+"""Finds the node where room for a waiting pod costs least."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import partial
+from itertools import islice
+from operator import itemgetter
+
+from extender.eviction._goals import Cost, Goal
+from extender.eviction._moves import has_cpu_and_ram
+from extender.eviction._plan import Plan, Purpose, Scene, Steps
+from extender.eviction._victims import NodePlanner
+from extender.fit._check import Check
+from extender.ledger._pod import PodInfo
+from extender.ledger._state import NodeState
+
+_MOST_ESTIMATED = 100  # nodes that can have room; kube-scheduler's own preemption stops at as many
+_MOST_PROVED = 8
+_NODES_PER_STEP = 16
+
+
+def search(goal: Goal, shunned: Collection[str] = ()) -> Steps[Plan | None]:
+    """Return the best plan found for a goal, on any node but those `shunned`, or None."""
+    ledger = goal.scene.ledger
+    ledger.refresh(goal.scene.now)
+    levels = []
+    for nodes in _batches(node for node in list(ledger.states) if node not in shunned):
+        levels += [(level, node) for node in nodes if (level := _lowest_level(goal, node)) < math.inf]
+        yield
+    return (yield from _best_among([node for _, node in sorted(levels)], goal, partial(planner_on, goal)))
+
+
+def add_victims(goal: Goal, victims: Mapping[str, Collection[str]]) -> Steps[Plan | None]:
+    """Return the best plan on one of these nodes, given the UIDs that kube-scheduler preempts on each."""
+
+    def planner(node: str) -> NodePlanner | None:
+        state = goal.scene.ledger.states.get(node)
+        return NodePlanner(goal, state, victims[node]) if state and not state.stale else None
+
+    return _best_among(victims, goal, planner)
+
+
+def _best_among(
+    candidates: Iterable[str], goal: Goal, planner_for: Callable[[str], NodePlanner | None]
+) -> Steps[Plan | None]:
+    estimates: list[tuple[Cost, str]] = []
+    for nodes in _batches(candidates):
+        for node in nodes:
+            if (planner := planner_for(node)) and planner.estimate is not None:
+                estimates.append((goal.cost(planner.estimate), node))
+        if len(estimates) >= _MOST_ESTIMATED:
+            break
+        yield
+
+    best: Plan | None = None
+    hopeful = (each for each in sorted(estimates, key=itemgetter(0)) if not _is_hopeless(goal, each[1]))
+    for cost, node in islice(hopeful, _MOST_PROVED):
+        if best and goal.cost(best.victims) <= cost:
+            break
+        plan = (yield from planner.plan()) if (planner := planner_for(node)) else None
+        if plan and (best is None or goal.cost(plan.victims) < goal.cost(best.victims)):
+            best = plan
+    return best
+
+
+def plan_on(goal: Goal, node: str) -> Steps[Plan | None]:
+    goal.scene.ledger.refresh(goal.scene.now)
+    planner = planner_on(goal, node)
+    return (yield from planner.plan()) if planner else None
+
+
+def planner_on(goal: Goal, node: str) -> NodePlanner | None:
+    """Return a planner for a node, unless the pod can't use it, or an eviction would go by old readings."""
+    state = goal.scene.ledger.states.get(node)
+    if state is None or (state.stale and goal.purpose is not Purpose.WAIT):
+        return None
+    return NodePlanner(goal, state) if _scheduler_accepts(goal.scene, goal.pod, state) else None
+
+
+def fits_now(scene: Scene, pod: PodInfo, shunned: Collection[str] = ()) -> Steps[bool]:
+    """Return whether a waiting pod needs only to be tried again."""
+    states = scene.ledger.states
+    for nodes in _batches(node for node in list(states) if node not in shunned):
+        for node in Check(scene.ledger, pod, scene.now, cache=scene.cache).passing(nodes):
+            if has_cpu_and_ram(pod, states[node]) and _scheduler_accepts(scene, pod, states[node]):
+                return True
+        yield
+    return False
+
+
+def _scheduler_accepts(scene: Scene, pod: PodInfo, state: NodeState) -> bool:
+    """Return whether kube-scheduler's own filters would pass a node, once it had room for the pod.
+
+    The nodes that it offered to filter did pass. It offers none that lacks a replica, CPU or RAM, and for
+    those we can only check selectors and taints, which is not enough for a pod with a volume, say.
+    """
+    offered, room = scene.offered(pod.uid), scene.ledger.kept.rooms.get(pod.uid)
+    has_passed = (offered and state.name in offered) or (room and room.node == state.name)
+    may_pass = not pod.traits.opaque and (offered is None or _lacks_a_resource(pod, state))
+    return bool(has_passed or may_pass) and pod.traits.accepts(state.host.node)
+
+
+def _lacks_a_resource(pod: PodInfo, state: NodeState) -> bool:
+    pools = ((state.pools.get(each.resource), each.count) for each in pod.request.gpus.resources)
+    return any(pool and pool.vacant < count for pool, count in pools) or not has_cpu_and_ram(pod, state)
+
+
+def _lowest_level(goal: Goal, node: str) -> float:
+    """Return the lowest level of the pods that may leave a node: infinite if none may."""
+    lowest, is_going = math.inf, goal.scene.is_going
+    for pod in goal.scene.ledger.pods(node):
+        if is_going(pod):
+            return -math.inf
+        if (level := goal.level(pod)) is not None and level < lowest:
+            lowest = level
+    return lowest
+
+
+def _is_hopeless(goal: Goal, node: str) -> bool:
+    scene = goal.scene
+    refusal = Check(scene.ledger, goal.pod, scene.now, cache=scene.cache).refusals([node]).get(node)
+    return refusal is not None and refusal.hopeless
+
+
+def _batches(nodes: Iterable[str]) -> Iterator[list[str]]:
+    rest = iter(nodes)
+    while batch := list(islice(rest, _NODES_PER_STEP)):
+        yield batch
