@@ -10,21 +10,12 @@ from lab._stack.images import PAUSE
 from lab._stack.nvidia import DEFAULT_RUNTIME, NVIDIA_RUNTIME
 from lab._stack.plane import NODE_ADDRESS, POD_GATEWAY, POD_RANGE, NodePlane, NodeSandbox
 from lab.kube import Object
+from lab.realnode._containerd import base_config
 from lab.realnode.node import KUBELET_CONFIG
 
 CNI_PLUGINS = Path("/usr/lib/cni")
 
-_CONTAINERD = f"""
-version = 2
-[plugins."io.containerd.internal.v1.opt"]
-path = "/var/lib/containerd/opt"
-[plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "{PAUSE}"
-restrict_oom_score_adj = true
-disable_apparmor = true
-disable_hugetlb_controller = true
-cni = {{ bin_dir = "{CNI_PLUGINS}", conf_dir = "/run/cni/conf" }}
-""" + "".join(
+_CONTAINERD = base_config(PAUSE, CNI_PLUGINS) + "".join(
     f"""
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.{handler}]
 runtime_type = "io.containerd.runc.v2"

@@ -16,20 +16,12 @@ from lab.http import probe
 from lab.kube import Object
 from lab.nvml.state import Card, StandIn
 from lab.realnode import image
+from lab.realnode._containerd import base_config
 from lab.realnode.device_plugin import DevicePlugin
 from lab.realnode.namespaces import Namespaces, unavailable
 from lab.sandbox import LOOPBACK, Process
 
-_CONTAINERD = f"""
-version = 2
-[plugins."io.containerd.internal.v1.opt"]
-path = "/var/lib/containerd/opt"
-[plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "{image.IMAGE}"
-restrict_oom_score_adj = true
-disable_apparmor = true
-disable_hugetlb_controller = true
-cni = {{ bin_dir = "/run/cni/bin", conf_dir = "/run/cni/conf" }}
+_CONTAINERD = f"""{base_config(image.IMAGE, Path("/run/cni/bin"))}
 [plugins."io.containerd.grpc.v1.cri".containerd]
 snapshotter = "native"
 runtimes.runc.runtime_type = "io.containerd.runc.v2"
