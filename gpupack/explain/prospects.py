@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import get_args
 
+from cluster import names
 from cluster.matching import CORDON, is_condition, taint_text, unselected, untolerated
 from extender.fit._check import Check
 from extender.fit._nominees import must_leave_room_for, nominees
@@ -19,6 +20,9 @@ from gpupack.survey.words import some
 
 Obstacle = tuple[Cause, str, str]  # its kind, the facts, and the next step
 
+_DISTRIBUTE = (
+    "The allocation policy distributed, in the plugin and in gpupack, would use the other cards too."
+)
 _NEAREST_FIRST = get_args(Cause)
 
 
@@ -43,7 +47,7 @@ def _prospect(
 ) -> Prospect:
     name, request = node.metadata.name, check.request
     state = survey.ledger.states[name]
-    wanted = figures.wanted(request)
+    wanted = figures.wanted(request, state)
     views = [view for view in survey.cards_on(name) if view.resource in wanted]
     verdict = _counted(request, state) or check.verdict(name)
     gpus = _kept(ahead) if verdict is Reason.KEPT else _gpus(verdict, request, state, views, survey)
@@ -89,12 +93,19 @@ def _gpus(
     detail = figures.in_figures(verdict, request, state, views)
     if verdict is Reason.NO_REPLICA:
         offers = [
-            (state.host.offers[resource], number) for resource, number in figures.wanted(request).items()
+            (state.host.offers[resource], number)
+            for resource, number in figures.wanted(request, state).items()
         ]
         if any(offer.capacity < number for offer, number in offers):
             return "never-fits", detail, "A pod's GPUs all come from one node. Ask for fewer."
         if any(offer.allocatable < number for offer, number in offers):
             return "unavailable", detail, "gpupack doctor says why the device plugin has withdrawn them."
+    if verdict is Reason.NO_MEMORY_ON_SOME and (choice := figures.plugins_choice(state, views, survey)):
+        policy, why = choice
+        detail += f"; {why}"
+        next_step += f" {_DISTRIBUTE}" * (policy == "packed")
+    if verdict is Reason.NO_AGENT_PLUGIN:
+        return _without_agents_plugin(state, survey)
     if verdict is Reason.MEMORY_UNKNOWN and not state.stale:
         if not any(view.card.uuid for view in views):
             return cause, "the agent reports none of the GPUs that it offers", next_step
@@ -107,6 +118,17 @@ def _gpus(
             return cause, f"{detail}; {readings}", next_step
         return "stale-readings", f"{readings}; {detail}", ADVICE[Reason.STALE][1]
     return cause, detail, next_step
+
+
+def _without_agents_plugin(state: NodeState, survey: Survey) -> Obstacle:
+    lacks = f"offers no {names.PLUGIN_GPU}"
+    if (pinning := survey.settings.pinning) != "plugin":
+        step = "Create the pod again, or go back to `pinning: plugin`."
+        return "never-fits", f"{lacks}: `pinning` is now {pinning}", step
+    if {card.sharing for card in state.cards} == {"mig"}:
+        return "never-fits", f"{lacks}: it has only MIG slices", ADVICE[Reason.ONLY_SLICES][1]
+    cause, next_step = ADVICE[Reason.NO_AGENT_PLUGIN]
+    return cause, f"{lacks}: its agent or its device plugin is down, or has yet to start", next_step
 
 
 def _host(request: PodRequest, state: NodeState) -> Obstacle | None:
