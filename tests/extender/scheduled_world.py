@@ -15,10 +15,10 @@ LONGEST_QUEUE = 6
 class ScheduledWorld(World):
     PACE = World.PACE | {"arrive": 6, "create": 8, "schedule": 12, "bind": 12, "retry": 6, "preempt": 2}
 
-    def __init__(self, rng):
+    def __init__(self, rng, **more):
         self.queue = {}  # pods with no node, by key
         self.parked = set()  # those that the scheduler won't try again until it is told to
-        super().__init__(rng)
+        super().__init__(rng, **more)
 
     def restart(self):
         super().restart()
@@ -64,7 +64,7 @@ class ScheduledWorld(World):
             return
         pod, node = self.chosen.pop(self.rng.randrange(len(self.chosen)))
         if pod.key in self.queue and isinstance(booking := self.books.book(pod, node), Booking):
-            self.binds += filter(None, (booking.new_holder, booking.pod))
+            self.binds += (*booking.new_holders, booking.pod)
             del self.queue[pod.key]
 
     def retry(self):

@@ -10,6 +10,7 @@ from extender.fit._plugin_choice import max_replicas_per_card
 from extender.ledger._dump import dump
 from lab.plugin import candidates
 from tests.extender.builders import Books, device, use
+from tests.extender.pinning_world import PinningWorld
 from tests.extender.scheduled_world import ScheduledWorld
 from tests.extender.world import World
 
@@ -17,11 +18,12 @@ SEEDS = range(60)
 STEPS = 600
 
 
-def test_no_card_is_overbooked_or_given_away_and_nothing_is_left_over():
+@pytest.mark.parametrize("kind", [ScheduledWorld, PinningWorld])
+def test_no_card_is_overbooked_or_given_away_and_nothing_is_left_over(kind):
     seen = Counter()
     for seed in SEEDS:
         print("seed", seed)
-        world = ScheduledWorld(Random(seed))
+        world = kind(Random(seed))
         for _ in range(STEPS):
             world.step()
             world.check()
@@ -36,6 +38,19 @@ def test_no_card_is_overbooked_or_given_away_and_nothing_is_left_over():
         seen += world.seen
     assert min(seen[kind] for kind in ("replicas", "pinned", "holders", "recoveries")) > len(SEEDS) / 2
     assert min(seen[kind] for kind in ("retries", "preemptions", "vetoes", "kept")) > 5, seen
+
+
+def test_no_departure_overbooks_a_card_that_has_pinned_pods():
+    for seed in SEEDS[:30]:
+        print("seed", seed)
+        world = PinningWorld(Random(seed), races=True)
+        del world.machines["whole"]
+        world.restart()
+        for step in range(STEPS):
+            world.step()
+            if step % 20 == 0:
+                world.stampede()
+            assert not [pod.name for card in world.overbooked() for pod in world.on(card) if pod.card]
 
 
 def test_when_a_departure_does_defeat_the_prediction_the_ledger_shows_it():
@@ -91,4 +106,6 @@ def _pinned(world):
     blocked = {
         card for key, pod in world.pods.items() if pod.is_holder and pod.leaving for card in given[key]
     }
-    return sorted({pod.card for pod in world.pods.values() if pod.card} - blocked)
+    return sorted(
+        {card for pod in world.pods.values() if pod.node == "whole" for card in pod.cards} - blocked
+    )

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from cluster.gpunode import GpuNodeStatus
-from cluster.names import GPU
+from cluster.names import GPU, PLUGIN_GPU
 from cluster.settings import Placement, Settings
 from extender.fit._reasons import Reason
 from extender.holders._planner import HolderPlanner
@@ -37,6 +37,7 @@ class Machine:
 
 
 class World:
+    PINNING = "env"
     PACE: ClassVar = {
         "arrive": 16,
         "write_bind": 20,
@@ -57,7 +58,7 @@ class World:
         """With `races`, pods also vanish unannounced between a bind's check and the kubelet's choice."""
         self.rng, self.races, self.now = rng, races, NOW
         self.rule = rng.choice(["distributed", "packed"])
-        self.settings = Settings(pinning="env", placement=Placement(allocation_policy=self.rule))
+        self.settings = Settings(pinning=self.PINNING, placement=Placement(allocation_policy=self.rule))
         shapes = {"shared": (rng.randint(2, 4), rng.randint(2, 6)), "whole": (rng.randint(1, 4), 1)}
         self.machines = {
             name: Machine([f"{name}-{n}" for n in range(cards)], replicas)
@@ -91,7 +92,8 @@ class World:
 
     def fill(self, books):
         for name, machine in self.machines.items():
-            books.node(name=name, offers={GPU: len(machine.cards) * machine.replicas})
+            slots = {PLUGIN_GPU: 512} if self.PINNING == "plugin" else {}
+            books.node(name=name, offers={GPU: len(machine.cards) * machine.replicas}, allocatable=slots)
             if machine.stored:
                 books.ledger.put_report(name, machine.stored)
         for pod in self.pods.values():
@@ -102,7 +104,7 @@ class World:
     def arrive(self):
         node = self.rng.choice(list(self.machines))
         if isinstance(booking := self.books.book(self.new_pod(node), node), Booking):
-            self.binds += filter(None, (booking.new_holder, booking.pod))
+            self.binds += (*booking.new_holders, booking.pod)
 
     def new_pod(self, node):
         rng = self.rng
@@ -203,7 +205,7 @@ class World:
             self.surprise(lambda pod: self.remove(pod.key))
 
     def lose_holder(self):
-        needed = {pod.key for each in self.pods.values() if each.card for pod in self.on(each.card)}
+        needed = {pod.key for each in self.pods.values() for card in each.cards for pod in self.on(card)}
         self.surprise(lambda pod: self.remove(pod.key), among=lambda pod: pod.is_holder and pod.key in needed)
 
     def stampede(self):
@@ -249,7 +251,7 @@ class World:
 
     def on(self, card):
         given = self.machines[card.rpartition("-")[0]].given
-        return [pod for key, pod in self.pods.items() if key in given and card in (pod.card, *given[key])]
+        return [pod for key, pod in self.pods.items() if key in given and card in (*pod.cards, *given[key])]
 
     def size(self, pod):
         return pod.request.policy.size_on(MEMORY) or 0
