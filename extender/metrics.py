@@ -26,10 +26,19 @@ OVERBOOKINGS = Counter(
     "gpupack_extender_overbookings", "Times that the sizes on a card came to exceed its memory."
 )
 HOLDER_FAILURES = Counter("gpupack_extender_holder_failures", "Holder pods that were refused or that failed.")
+EVICTIONS = Counter(
+    "gpupack_extender_evictions",
+    "Evictions by setting, and by result: evicted, refused (by the API server) or dry_run.",
+    ["reason", "result"],
+)
 
 LEADER = Gauge("gpupack_extender_leader", "1 while this extender may write, 0 while it stands by.")
 WAITING_PODS = Gauge("gpupack_extender_waiting_pods", "Pods that fitted no node at their last attempt.")
 RESERVATIONS = Gauge("gpupack_extender_reservations", "Pods that are booked but not yet seen bound.")
+KEPT_ROOMS = Gauge("gpupack_extender_kept_rooms", "Waiting pods that GPU memory is kept for.")
+OVERRUN_CARDS = Gauge(
+    "gpupack_extender_overrun_cards", "Cards where a pod above its size takes memory reserved for another."
+)
 STALE_NODES = Gauge("gpupack_extender_stale_nodes", "GPU nodes with missing or old readings.")
 OVERBOOKED_CARDS = Gauge("gpupack_extender_overbooked_cards", "Cards whose pods' sizes exceed their memory.")
 HELD_CARDS = Gauge("gpupack_extender_held_cards", "Cards kept by a holder pod for pinned fractions.")
@@ -37,3 +46,6 @@ UNHELD_CARDS = Gauge("gpupack_extender_unheld_cards", "Cards with pinned pods an
 
 for _result in ("bound", "refused", "failed"):
     BINDS.labels(_result)
+for _reason in ("preempt", "overSize", "idle", "defragment"):
+    for _result in ("evicted", "refused", "dry_run"):
+        EVICTIONS.labels(_reason, _result)

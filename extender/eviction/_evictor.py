@@ -71,9 +71,8 @@ class Evictor:
         if not (self._rules.preempt and self._may_evict()) or self._rules.dry_run or pace.was_served(pod):
             return None
         plan = await self._in_slices(add_victims(Preempt(self._line.scene(self._clock()), pod), victims))
-        if plan is None or not pace.allows(len(plan.victims)) or not await self._try(plan, _VERB_SECONDS):
-            return None
-        return plan
+        is_due = plan and plan.victims and pace.allows(len(plan.victims))
+        return plan if plan and is_due and await self._try(plan, _VERB_SECONDS) else None
 
     def note_preempted(self, plan: Plan) -> None:
         """Count the victims that `add_victims` returned, which kube-scheduler now deletes."""

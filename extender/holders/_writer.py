@@ -1,7 +1,4 @@
-"""Creates and deletes holder pods, which keep the device plugin from giving a pinned card away.
-
-These are the only pods that gpupack ever deletes.
-"""
+"""Creates and deletes holder pods, which keep the device plugin from giving a pinned card away."""
 
 import asyncio
 import logging

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 from cluster.events import Recorder
 from extender import metrics
+from extender.eviction._messages import to_neighbour, to_offender
+from extender.eviction._over_size import Overrun, overrun_on
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo
 from extender.ledger._state import Card, NodeState
@@ -25,6 +27,7 @@ class Notices:
 
         metrics.STALE_NODES.set_function(total(lambda node: node.stale and bool(node.pools)))
         metrics.OVERBOOKED_CARDS.set_function(total(lambda node: sum(card.overbooked for card in node.cards)))
+        metrics.OVERRUN_CARDS.set_function(total(lambda node: sum(bool(overrun_on(c)) for c in node.cards)))
         metrics.HELD_CARDS.set_function(total(lambda node: sum(bool(card.holder) for card in node.cards)))
         metrics.UNHELD_CARDS.set_function(total(lambda node: len(node.unheld)))
 
@@ -46,7 +49,11 @@ class Notices:
             self._unsure[node] = unsure
         troubles = {(reason, card.uuid): card for card in state.cards for reason in _troubles(card, state)}
         for (reason, uuid), card in troubles.items():
-            if (reason, uuid) not in told:
+            if (reason, uuid) in told:
+                continue
+            if reason == "GpuOverrun" and (overrun := overrun_on(card)):
+                self._warn_of_overrun(overrun)
+            else:
                 self._warn(reason, card, node)
         if troubles:
             self._told[node] = set(troubles)
@@ -72,6 +79,12 @@ class Notices:
             )
             self._tell(pod, "GpuReplicasShareCard", message, warning=True)
         return cards < wanted
+
+    def _warn_of_overrun(self, overrun: Overrun) -> None:
+        for charge in overrun.over:
+            self._tell(charge.pod, "GpuOverSize", to_offender(overrun, charge.pod), warning=True)
+        for charge in overrun.hurt:
+            self._tell(charge.pod, "GpuOverrun", to_neighbour(overrun, charge.pod), warning=True)
 
     def _warn(self, reason: str, card: Card, node: str) -> None:
         where = f"{card.uuid or 'a card'} on {node}"
@@ -103,6 +116,8 @@ class Notices:
 
 def _troubles(card: Card, state: NodeState) -> list[str]:
     troubles = ["GpuOverbooked"] if card.overbooked else []
+    if overrun_on(card):
+        troubles.append("GpuOverrun")
     if card.uuid in state.unheld and card.sharing == "none":
         troubles.append("GpuContested" if state.is_contested(card) else "HolderLost")
     return troubles

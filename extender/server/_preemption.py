@@ -1,4 +1,7 @@
-"""The preempt verb: vetoes evictions that would not help. The scheduler picks victims blind to GPU memory."""
+"""The preempt verb. The scheduler picks victims blind to GPU memory, so this vetoes those that don't help.
+
+With `evictions.preempt`, it adds the victims that the memory needs instead.
+"""
 
 import contextlib
 import time
@@ -7,6 +10,7 @@ from collections.abc import Collection, Iterable, Mapping
 from cluster.api import Api, ApiError
 from cluster.objects import Pod
 from extender._interfaces import Clock
+from extender.eviction._evictor import Evictor
 from extender.fit._check import Check
 from extender.fit._nominees import nominated_ahead_of, nominees
 from extender.ledger._expected import Why
@@ -40,19 +44,43 @@ def nodes_worth_preempting(
 
 
 class Preemption:
-    def __init__(self, api: Api, ledger: Ledger, mirror: Mirror, clock: Clock = time.time) -> None:
+    def __init__(
+        self,
+        api: Api,
+        ledger: Ledger,
+        mirror: Mirror,
+        clock: Clock = time.time,
+        evictor: Evictor | None = None,
+    ) -> None:
+        self._evictor = evictor
         self._api, self._ledger, self._mirror, self._clock = api, ledger, mirror, clock
         self._last: PodInfo | None = None  # the last pod that was allowed to evict, until the watch shows it
 
-    async def allowed_nodes(self, pod: PodInfo, victims: Victims) -> set[str]:
-        """Return the nodes where the scheduler may evict its victims for this pod."""
-        if self._mirror.unready():
-            return set()
+    async def allowed(self, pod: PodInfo, victims: Victims) -> dict[str, list[str]]:
+        """Return the nodes where the scheduler may preempt for this pod, with the UIDs of all the victims.
+
+        From 1.38 it also asks about nodes where it needs no victim of its own.
+        """
+        room = self._ledger.kept.rooms.get(pod.uid)
+        if self._mirror.unready() or (room and room.eviction):  # pods are leaving for it already
+            return {}
         just_nominated = await self._read_last_preemptor()
-        nodes = nodes_worth_preempting(self._ledger, pod, victims, self._clock(), just_nominated)
-        if nodes:
+
+        def worthwhile(chosen: Victims) -> dict[str, list[str]]:
+            nodes = nodes_worth_preempting(self._ledger, pod, chosen, self._clock(), just_nominated)
+            return {node: list(uids) for node, uids in chosen.items() if node in nodes}
+
+        allowed = worthwhile({node: uids for node, uids in victims.items() if uids})
+        if not allowed and self._evictor and (plan := await self._evictor.add_victims(pod, victims)):
+            allowed = worthwhile({plan.node: [*(each.uid for each in plan.victims), *victims[plan.node]]})
+            if allowed:
+                self._evictor.note_preempted(plan)
+        if allowed:
             self._last = pod
-        return nodes
+        return allowed
+
+    async def allowed_nodes(self, pod: PodInfo, victims: Victims) -> set[str]:
+        return set(await self.allowed(pod, victims))
 
     async def _read_last_preemptor(self) -> list[PodInfo]:
         """Return the last pod that was allowed to evict, as the API server has it, if it is still pending.

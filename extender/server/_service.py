@@ -16,6 +16,8 @@ from cluster.events import Recorder
 from cluster.settings import Settings
 from extender import metrics
 from extender._interfaces import Clock
+from extender.eviction._evictor import Evictor
+from extender.eviction._line import Line
 from extender.holders._writer import HolderWriter
 from extender.ledger._dump import dump
 from extender.ledger._ledger import Ledger
@@ -48,10 +50,11 @@ class Extender:
         holders = HolderWriter(api, ledger, mirror, leadership, events, clock)
         binder = Binder(api, ledger, placer, mirror, leadership, holders, notices, clock)
         retrier = Retrier(api, ledger, placer, mirror, leadership, clock)
-        self._verbs = Verbs(
-            ledger, placer, mirror, binder, retrier, Preemption(api, ledger, mirror, clock), clock
-        )
-        self._loops = (mirror.run, leadership.run, events.run, holders.run, binder.run, retrier.run)
+        line = Line(ledger, placer.fit_cache, retrier.waiters.offered)
+        evictor = Evictor(api, ledger, line, mirror, leadership, events, clock)
+        preemption = Preemption(api, ledger, mirror, clock, evictor)
+        self._verbs = Verbs(ledger, placer, mirror, binder, retrier, preemption, clock)
+        self._loops = [part.run for part in (mirror, leadership, events, holders, binder, retrier, evictor)]
         metrics.LEADER.set_function(lambda: leadership.active)
         metrics.RESERVATIONS.set_function(lambda: sum(1 for _ in ledger.reservations()))
 

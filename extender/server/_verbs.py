@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from starlette.exceptions import HTTPException
@@ -101,19 +101,18 @@ class Verbs:
 
     async def preempt(self, call: wire.Preempt) -> Json:
         pod = self._pod_info(call.pod)
-        uids = {node: victims.uids for node, victims in call.victims.items() if victims.uids}
-        nodes: Collection[str] = uids
-        if pod.request.gpus:
-            nodes = await self._preemption.allowed_nodes(pod, uids)
+        offered = call.victims
+        uids = {node: victims.uids for node, victims in offered.items()}
+        allowed = await self._preemption.allowed(pod, uids) if pod.request.gpus else uids
         kept = {
             node: {
-                "Pods": [{"UID": uid} for uid in victims.uids],
-                "NumPDBViolations": victims.num_pdb_violations,
+                "Pods": [{"UID": uid} for uid in victims],
+                "NumPDBViolations": offered[node].num_pdb_violations,
             }
-            for node, victims in call.victims.items()
-            if node in nodes
+            for node, victims in allowed.items()
+            if victims
         }
-        metrics.VETOES.inc(len(call.victims) - len(kept))
+        metrics.VETOES.inc(sum(bool(victims) and node not in kept for node, victims in uids.items()))
         return {"NodeNameToMetaVictims": kept}
 
     def _pod_info(self, pod: Pod) -> PodInfo:

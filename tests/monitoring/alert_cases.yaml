@@ -68,6 +68,36 @@ tests:
               summary: "On 2 card(s), the pods' sizes add up to more than the memory."
               description: "gpupack top shows which. Delete one of the pods, so that it is placed again."
 
+  - name: "GpupackCardOverrun: not for an overrun that an eviction ends"
+    interval: 1m
+    input_series:
+      - {series: 'gpupack_extender_overrun_cards', values: 1 1 0 1x10}
+    alert_rule_test:
+      - {alertname: GpupackCardOverrun, eval_time: 6m}
+      - alertname: GpupackCardOverrun
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "On 1 card(s), a pod above its size has taken memory that is reserved for another."
+              description: "The pods' GpuOverSize Events show which. Raise that pod's size, or set evictions.overSize."
+
+  - name: "GpupackEvictingOften: by setting, and not for dry runs"
+    interval: 1m
+    input_series:
+      - {series: 'gpupack_extender_evictions_total{reason="idle",result="evicted"}', values: 0+1x60}
+      - {series: 'gpupack_extender_evictions_total{reason="preempt",result="evicted"}', values: 0x30 3x30}
+      - {series: 'gpupack_extender_evictions_total{reason="preempt",result="dry_run"}', values: 0+5x60}
+    alert_rule_test:
+      - {alertname: GpupackEvictingOften, eval_time: 10m}
+      - alertname: GpupackEvictingOften
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: idle}
+            exp_annotations:
+              summary: "evictions.idle has evicted more than 20 pods in an hour."
+              description: "For which pods, run kubectl get events -A --field-selector reason=GpuEvicted."
+
   - name: "GpupackPinnedCardUnheld: not while a holder is being replaced"
     interval: 1m
     input_series:

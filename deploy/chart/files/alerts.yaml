@@ -34,6 +34,13 @@ groups:
         annotations:
           summary: "On {{ $value }} card(s), the pods' sizes add up to more than the memory."
           description: gpupack top shows which. Delete one of the pods, so that it is placed again.
+      - alert: GpupackCardOverrun
+        expr: max(gpupack_extender_overrun_cards) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "On {{ $value }} card(s), a pod above its size has taken memory that is reserved for another."
+          description: The pods' GpuOverSize Events show which. Raise that pod's size, or set evictions.overSize.
       - alert: GpupackPinnedCardUnheld
         expr: max(gpupack_extender_unheld_cards) > 0
         for: 5m
@@ -58,6 +65,12 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} has held a GPU for hours without using it."
           description: Scale it down, or give it a fraction of a card.
+      - alert: GpupackEvictingOften
+        expr: sum by (reason) (increase(gpupack_extender_evictions_total{result="evicted"}[1h])) > 20
+        labels: {severity: warning}
+        annotations:
+          summary: "evictions.{{ $labels.reason }} has evicted more than 20 pods in an hour."
+          description: "For which pods, run kubectl get events -A --field-selector reason=GpuEvicted."
       - alert: GpupackPodsWaiting
         expr: max(gpupack_extender_waiting_pods) > 0
         for: 30m
