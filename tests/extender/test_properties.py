@@ -40,29 +40,29 @@ def test_no_card_is_overbooked_or_given_away_and_nothing_is_left_over(kind):
     assert min(seen[kind] for kind in ("retries", "preemptions", "vetoes", "kept")) > 5, seen
 
 
+def racing(kind, seed):
+    """Yield a world of shared cards after each step, with pods that vanish at the worst moments."""
+    print("seed", seed)
+    world = kind(Random(seed), races=True)
+    del world.machines["whole"]
+    world.restart()
+    for step in range(STEPS):
+        world.step()
+        if step % 20 == 0:
+            world.stampede()
+        yield world
+
+
 def test_no_departure_overbooks_a_card_that_has_pinned_pods():
     for seed in SEEDS[:30]:
-        print("seed", seed)
-        world = PinningWorld(Random(seed), races=True)
-        del world.machines["whole"]
-        world.restart()
-        for step in range(STEPS):
-            world.step()
-            if step % 20 == 0:
-                world.stampede()
+        for world in racing(PinningWorld, seed):
             assert not [pod.name for card in world.overbooked() for pod in world.on(card) if pod.card]
 
 
 def test_when_a_departure_does_defeat_the_prediction_the_ledger_shows_it():
     defeats = 0
     for seed in SEEDS[:30]:
-        world = World(Random(seed), races=True)
-        del world.machines["whole"]
-        world.restart()
-        for step in range(STEPS):
-            world.step()
-            if step % 20 == 0:
-                world.stampede()
+        for world in racing(World, seed):
             if world.overbooked():
                 world.settle()
                 shown = {

@@ -62,7 +62,7 @@ def test_one_large_pod_closes_a_node_whose_plugin_distributes():
 def test_a_plugin_that_packs_keeps_pods_from_seven_empty_cards():
     survey = survey_of(EIGHT, [[8, 8]], placement={"allocationPolicy": "packed"})
     (finding,) = check_stranded_memory(survey)
-    assert "strands 112Gi" in finding.message
+    assert finding.message.startswith("The device plugin's choice of card strands 112Gi")
     assert "(packed) fills one card's replicas before it starts the next" in finding.message
     assert "distributed" in finding.remedy
 
