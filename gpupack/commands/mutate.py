@@ -89,5 +89,5 @@ def _say(line: str) -> None:
 
 
 def _printable(line: str) -> str:
-    """A line break in a name must not end a YAML comment."""
+    """Return text as one line, so that a line break in a name can't end a YAML comment."""
     return "".join(character if character.isprintable() else " " for character in line)

@@ -9,15 +9,16 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from cluster._quota import ResourceQuota
-from cluster.api import TIMEOUT, ApiError
+from cluster.api import TIMEOUT
+from cluster.errors import GpupackError
 from cluster.gpunode import GpuNode
 from cluster.serve import together
 from cluster.watch import Store
-from gpupack.survey.client import Client, Gaps, describe
-from gpupack.survey.install import find_install
+from gpupack.survey.client import Client, Gaps
+from gpupack.survey.install import find_install, read_scheduler
 from gpupack.survey.objects import Node, Pod
 from gpupack.survey.read import UNFINISHED, without_other_namespaces
-from gpupack.survey.survey import NODES, QUOTAS, REPORTS, Survey
+from gpupack.survey.survey import NODES, QUOTAS, REPORTS, Survey, pods_in
 
 _POLL_SECONDS = 5
 _ALLOCATIONS_PER_COLLECTION = 100_000
@@ -31,17 +32,19 @@ class LiveSurvey:
         self._nodes, self._reports = Store(client, Node), Store(client, GpuNode)
         self._pods = Store(client, Pod, namespace=first.only_namespace, fields=UNFINISHED)
         self._quotas = Store(client, ResourceQuota, namespace=first.only_namespace)
-        optional: dict[str, Store[Any]] = {NODES: self._nodes, REPORTS: self._reports}
-        if with_quotas:
-            optional[QUOTAS] = self._quotas
-        self._stores = [self._pods, *(s for what, s in optional.items() if not first.gaps.denied(what))]
+        stores: dict[str, Store[Any]] = {
+            NODES: self._nodes,
+            pods_in(first.only_namespace): self._pods,
+            REPORTS: self._reports,
+            **({QUOTAS: self._quotas} if with_quotas else {}),
+        }
+        self._stores = [store for what, store in stores.items() if not first.gaps.denied(what)]
         self._poll_error = ""
 
     @property
     def error(self) -> str:
         """Return why the survey may be out of date, or "" if it is current."""
-        errors = (store.error for store in self._stores if store.synced.is_set())
-        return next(filter(None, errors), self._poll_error)
+        return next((store.error for store in self._failed()), self._poll_error)
 
     def current(self) -> Survey:
         """Return a snapshot, which later changes leave alone."""
@@ -65,24 +68,41 @@ class LiveSurvey:
         await together(self._poll(), *(store.run() for store in self._stores))
 
     async def _poll(self) -> NoReturn:
-        """Read the settings and the scheduler's Lease again. This also notices a connection that has hung."""
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             try:
                 async with asyncio.timeout(TIMEOUT):
-                    has_crd = self._reports.synced.is_set()
-                    install = await find_install(self._client, Gaps(), self._config, has_crd=has_crd)
-            except ApiError as error:
-                self._poll_error = describe(error)
+                    self._poll_error = await self._read_install()
+            except GpupackError as error:
+                self._poll_error = str(error)
             except TimeoutError:
                 self._poll_error = f"the API server has not answered for {TIMEOUT:g} s"
             else:
-                self._survey, self._poll_error = replace(self._survey, install=install), ""
                 await self._repair_watches()
+
+    async def _read_install(self) -> str:
+        """Read the settings and the scheduler's Lease again. Return why that failed, or "".
+
+        These requests also show within seconds that a connection has hung, which a silent watch doesn't.
+        """
+        client, gaps, install = self._client, Gaps(), self._survey.install
+        await client.greet()
+        if self._config:  # it may be a pipe, which can't be read twice
+            install = replace(install, scheduler=await read_scheduler(client, gaps, install.settings))
+        else:
+            install = await find_install(client, gaps, None, has_crd=self._reports.synced.is_set())
+        if new := [gap for gap in gaps.all() if gap.what not in self._survey.gaps]:
+            return new[0].why
+        self._survey = replace(self._survey, install=install)
+        return ""
 
     async def _repair_watches(self) -> None:
         """Make failed watches list again. One that merely resumed keeps its error until the next event."""
-        failed = [store for store in self._stores if store.synced.is_set() and store.error]
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(TIMEOUT):
-                await asyncio.gather(*(store.repaired() for store in failed))
+                await asyncio.gather(*(store.repaired() for store in self._failed()))
+
+    def _failed(self) -> list[Store[Any]]:
+        # Before gpupack is installed there are no GpuNodes to watch, and nothing is out of date for that.
+        awaiting_crd = not (self._reports.synced.is_set() or self._survey.reports)
+        return [s for s in self._stores if s.error and not (s is self._reports and awaiting_crd)]

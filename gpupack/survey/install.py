@@ -51,7 +51,7 @@ async def find_install(client: Client, gaps: Gaps, config: Path | None, *, has_c
         settings, source = Settings.load(config), str(config)
     else:
         settings, source = await _installed_settings(client, gaps, registration)
-    return Install(settings, source, registration, await _scheduler(client, gaps, settings))
+    return Install(settings, source, registration, await read_scheduler(client, gaps, settings))
 
 
 def _ours(configurations: Iterable[WebhookConfiguration], has_crd: bool) -> Registration | None:
@@ -103,7 +103,8 @@ async def _installed_settings(
     return Settings(namespace=namespace), DEFAULTS
 
 
-async def _scheduler(client: Client, gaps: Gaps, settings: Settings) -> Scheduler:
+async def read_scheduler(client: Client, gaps: Gaps, settings: Settings) -> Scheduler:
+    """Return the state of gpupack's kube-scheduler, from its Lease."""
     if settings.scheduler_name == DEFAULT_SCHEDULER:
         return "own"
     lease = await gaps.read(LEASE, client.get(Lease, settings.scheduler_name, namespace=settings.namespace))

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import select
 import signal
 import subprocess
@@ -81,6 +82,19 @@ def test_everything_fits_the_terminal_and_no_name_is_cut(busy_cluster, gpupack, 
     for command in (["top", "-A"], ["doctor"], ["explain", "queued"], ["explain", "over"]):
         assert max(map(len, gpupack(*command).out.splitlines())) <= width
     assert gpupack("top", "-A").out.count(f"team/{LONG}") == 2
+
+
+def test_colour_changes_no_text_and_marks_what_is_over_its_size(busy_cluster, gpupack, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    plain = gpupack("top", "-A").out
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+
+    coloured = gpupack("top", "-A").out
+
+    assert re.sub(r"\x1b\[[\d;]*m", "", coloured) == plain
+    assert "\x1b[31mover size\x1b[0m" in coloured
 
 
 def test_unknown_is_never_zero_or_idle(kube, gpupack):
