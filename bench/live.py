@@ -31,6 +31,8 @@ from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo, PodRequest
 from extender.scoring._arrays import Ints
 from extender.scoring._placer import Placer
+from extender.server._choice import Attempt, NodeChooser
+from extender.server._waiters import Waiters
 
 STEP_SECONDS = 57  # between the trace's samples
 LIFE = 300  # samples
@@ -99,6 +101,7 @@ def by_gpupack(pods: list[Life], strays: Ints) -> list[Life]:
     """Return the pods that gpupack starts, each with its node and time. One that fits nowhere waits."""
     ledger = Ledger(Settings())
     placer, hosts = Placer(ledger), [f"{node:03}" for node in range(NODES)]
+    chooser = NodeChooser(ledger, placer, Waiters(ledger, placer.fit_cache))
     for host in hosts:
         ledger.put_host(Host(host, {names.GPU: Offer(REPLICAS, REPLICAS, labelled({}, names.GPU))}))
     waiting, started, running = deque(pods), list[Life](), dict[str, Life]()
@@ -111,10 +114,12 @@ def by_gpupack(pods: list[Life], strays: Ints) -> list[Life]:
                 here = {name: pod for name, pod in running.items() if pod.node == node}
                 ledger.put_report(host, _report(here, int(strays[node, step]), step))
         while waiting and waiting[0].start <= step:
-            placer.refresh(_time(step).timestamp())
-            if (best := next(placer.rank(_REQUEST, hosts), None)) is None:
+            name, now = str(len(started)), _time(step).timestamp()
+            attempt = Attempt(PodInfo("default", name, name, _REQUEST), hosts)
+            if not (passed := chooser.filter(attempt, now)[0]):
                 break
-            name, pod = str(len(started)), replace(waiting.popleft(), start=step, node=int(best))
+            best = next(placer.rank(_REQUEST, passed), passed[0])  # a last resort has no rank
+            pod = replace(waiting.popleft(), start=step, node=int(best))
             ledger.put_pod(PodInfo("default", name, name, _REQUEST, best))
             started.append(pod)
             running[name] = pod

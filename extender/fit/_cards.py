@@ -46,8 +46,13 @@ def limits_on_any(
 def limits_on_several(replicas: int, pool: Pool, settings: Settings) -> Iterator[Limit]:
     """Yield a refusal if the plugin would fail a container that asks it for this many replicas."""
     plugin, allowed = pool.plugin, settings.placement.several_replicas_on_mps
-    several_shared = replicas > 1 and any(card.replicas > 1 for card in pool.cards)
-    if several_shared and not plugin.allows_several_replicas(len(pool.cards), several_on_mps=allowed):
+    # With no labels and no agent, replicas pass for whole cards until the plugin's refusal shows otherwise.
+    shared = any(card.replicas > 1 or (plugin.refused_several and not card.uuid) for card in pool.cards)
+    if (
+        replicas > 1
+        and shared
+        and not plugin.allows_several_replicas(len(pool.cards), several_on_mps=allowed)
+    ):
         setting_would_help = plugin.allows_several_replicas(len(pool.cards), several_on_mps=True)
         yield Limit(Reason.SEVERAL_ON_MPS if setting_would_help else Reason.ONE_REPLICA_ONLY)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gpupack.doctor import agents, neighbours, nodes, pods, services, sharing
 from gpupack.doctor._foreign_pods import check_foreign_pods
+from gpupack.doctor._plugins import check_device_classes
 from gpupack.doctor._stranded import check_stranded_memory, pools_left_to_plugin
 from gpupack.doctor._versions import check_scheduler_version
 from gpupack.doctor.evidence import Evidence
@@ -23,6 +24,7 @@ def diagnose(evidence: Evidence, namespace: str | None, server: str, version: st
         "pods": [*pods.check_pods(evidence, namespace), *check_foreign_pods(evidence, namespace)],
         "cluster": [
             *sharing.check_allocation_policy(evidence),
+            *check_device_classes(survey),
             *sharing.check_pinning(evidence),
             *check_stranded_memory(survey),
             *neighbours.check_neighbours(evidence),

@@ -7,6 +7,7 @@ from agent.nvml.causes import lacks_hardware
 from cluster import names
 from cluster.hardware import MIG_RECONFIGURATION, MIG_STATE, UPGRADE_STATE, maintenance, maintenance_label
 from cluster.matching import Constraints, Toleration, is_condition, taint_text, unselected, untolerated
+from gpupack.doctor._plugins import check_plugin
 from gpupack.doctor.agents import check_agent, check_agent_pod
 from gpupack.doctor.cards import check_books, check_health
 from gpupack.doctor.evidence import Evidence
@@ -63,11 +64,15 @@ def check_node(node: Node, evidence: Evidence) -> Iterator[Finding]:
     if maintenance(node.metadata.labels):
         return
     if not any(offer.allocatable for offer in survey.ledger.states[node.metadata.name].host.offers.values()):
+        if node.metadata.name in survey.dra.nodes:
+            yield from _reach(node, evidence)
+            return
         yield _offers_nothing(node, evidence)
         yield from check_agent_pod(node.metadata.name, evidence)
         return
     yield from check_agent(node, evidence)
     yield from check_health(node.metadata.name, survey)
+    yield from check_plugin(node.metadata.name, survey)
     if PODS not in survey.gaps:  # or unseen pods would pass for stray use, and unseen holders for lost
         yield from check_books(node.metadata.name, survey)
     yield from _reach(node, evidence)

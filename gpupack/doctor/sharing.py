@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cluster import names
+from cluster._device_plugin import DevicePlugin
+from cluster.hardware import labelled
 from gpupack.doctor.evidence import Evidence
 from gpupack.doctor.objects import DaemonSet
 from gpupack.doctor.plugin import Plugin
@@ -39,30 +41,49 @@ class Delivery:
 
 
 def check_allocation_policy(evidence: Evidence) -> Iterator[Finding]:
-    survey = evidence.survey
-    assumed = survey.settings.placement.allocation_policy
-    differing: dict[tuple[str, str], list[str]] = {}  # by plugin and its policy: the nodes where it matters
-    compared = False
+    """Yield whether each node's plugin picks cards as gpupack assumes. `any` is right for every plugin."""
+    setting = evidence.survey.settings.placement.allocation_policy
+    # By plugin, its policy and the one assumed: the nodes where it matters.
+    differing: dict[tuple[str, str, str], list[str]] = {}
+    matched = set()
     for plugin, node in _plugins_at_work(evidence):
-        if plugin.is_gkes or (policy := plugin.option(_POLICY, "distributed", node)) is None:
+        if (policy := "any" if plugin.is_gkes else plugin.option(_POLICY, "distributed", node)) is None:
             continue
-        compared = True
-        if policy != assumed:
-            choosing = differing.setdefault((plugin.name, policy), [])
-            if node and _chooses_among_shared_cards(node, evidence):
-                choosing.append(node.metadata.name)
-    for (name, policy), nodes in differing.items():
+        assumed = _assumed_policy(node, evidence) if node else "any" if plugin.is_gkes else setting
+        if assumed in (policy, "any"):
+            matched.add(policy)
+            continue
+        choosing = differing.setdefault((plugin.name, policy, assumed), [])
+        if node and _chooses_among_shared_cards(node, evidence):
+            choosing.append(node.metadata.name)
+    for (name, policy, assumed), nodes in differing.items():
         harm = f"On {some(nodes)} a pod can get a card that it doesn't fit."
+        source = (
+            "placement.allocationPolicy"
+            if assumed == setting
+            else f"node label {names.ALLOCATION_POLICY_LABEL}"
+        )
         message = (
             f"The device plugin {name} has the allocation policy {policy}, but gpupack's "
-            f"placement.allocationPolicy is {assumed}. {harm if nodes else _HARMLESS}"
+            f"{source} is {assumed}. {harm if nodes else _HARMLESS}"
         )
-        remedy = f"Set `placement.allocationPolicy: {policy}`, and give every node the same policy."
+        remedy = (
+            f"Set `placement.allocationPolicy: {policy}` or, if nodes differ, label these "
+            f"{names.ALLOCATION_POLICY_LABEL}={policy}."
+        )
         yield (fault if nodes and evidence.installed else warning)("allocation-policy", message, remedy)
-    if compared and not differing:
-        yield ok(
-            "allocation-policy", f"The device plugin's allocation policy is {assumed}, as gpupack assumes."
+    if matched and not differing:
+        message = (
+            f"The device plugin's allocation policy is {some(sorted(matched))}, which gpupack allows for."
         )
+        yield ok("allocation-policy", message)
+
+
+def _assumed_policy(node: Node, evidence: Evidence) -> str:
+    survey = evidence.survey
+    report = survey.reports.get(node.metadata.name)
+    plugin = DevicePlugin.of(labelled(node.metadata.labels, names.GPU), report.plugin if report else None)
+    return plugin.allocation_policy(survey.settings.placement.allocation_policy)
 
 
 def delivery(evidence: Evidence) -> Delivery | None:

@@ -6,6 +6,7 @@ from typing import get_args
 from cluster import names
 from cluster.matching import CORDON, is_condition, taint_text, unselected, untolerated
 from extender.fit._check import Check
+from extender.fit._dra import dra_verdict
 from extender.fit._nominees import must_leave_room_for, nominees
 from extender.fit._reasons import Reason
 from extender.fit._room import Verdict
@@ -49,7 +50,8 @@ def _prospect(
     state = survey.ledger.states[name]
     wanted = figures.wanted(request, state)
     views = [view for view in survey.cards_on(name) if view.resource in wanted]
-    verdict = _counted(request, state) or check.verdict(name)
+    through_dra = not state.pools and all(survey.dra.serves(name, resource) for resource in wanted)
+    verdict = dra_verdict(request, state) if through_dra else _counted(request, state) or check.verdict(name)
     gpus = _kept(ahead) if verdict is Reason.KEPT else _gpus(verdict, request, state, views, survey)
     obstacles = [gpus, _host(request, state), *_constraints(pod, node)]
     # The one that is hardest to lift decides: there is no use in tolerating the taint of too small a card.
@@ -84,6 +86,8 @@ def _gpus(
     verdict: Verdict, request: PodRequest, state: NodeState, views: list[CardView], survey: Survey
 ) -> Obstacle:
     readings = figures.staleness(state.name, survey)
+    if not isinstance(verdict, Reason) and not state.pools:
+        return "fits", "serves GPUs through DRA, where kube-scheduler alone knows whether one is free", ""
     if not isinstance(verdict, Reason):
         spare = max(option.spare for option in verdict)
         room = f"has room, with {spare}Mi to spare" if spare else "has room"

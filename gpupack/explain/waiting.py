@@ -157,7 +157,7 @@ def _among_nodes(pod: Pod, survey: Survey, nodes: list[Prospect]) -> Answer:
             summary=f"It waits. To say why, gpupack needs to read {some(unread)}.",
             next_step="Go by what the scheduler says, or ask someone with wider access to run this command.",
         )
-    if nodes and not any(state.pools for state in survey.ledger.states.values()):
+    if nodes and not survey.dra.nodes and not any(state.pools for state in survey.ledger.states.values()):
         return Answer(
             cause="unavailable",
             summary="It waits because the GPU nodes offer no GPU at all.",

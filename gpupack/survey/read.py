@@ -7,6 +7,8 @@ from pathlib import Path
 from cluster._quota import ResourceQuota
 from cluster.gpunode import GpuNode, GpuNodeStatus
 from cluster.objects import Namespace
+from cluster.request import offered
+from gpupack.survey._dra import read_dra
 from gpupack.survey.client import Client, Gaps
 from gpupack.survey.install import find_install
 from gpupack.survey.objects import Node, Pod
@@ -51,7 +53,10 @@ async def take_survey(client: Client, config: Path | None, namespace: str) -> Su
     reports = without_other_namespaces(reports, only_namespace)
     quotas = await gaps.read(QUOTAS, client.list(ResourceQuota, namespace=only_namespace))
     labels = {each.metadata.name: each.metadata.labels for each in namespaces or ()}
-    return Survey(install, now, by_name, pods or [], reports, labels, gaps, only_namespace, quotas or [])
+    # Not being allowed to read DRA's objects matters only where a GPU node offers nothing by itself.
+    all_offer = all(offered(by_name[name].status.allocatable, settings.resource_names) for name in with_gpus)
+    dra = await read_dra(client, Gaps() if all_offer else gaps, settings.resource_names)
+    return Survey(install, now, by_name, pods or [], reports, labels, gaps, only_namespace, quotas or [], dra)
 
 
 def without_other_namespaces(reports: dict[str, GpuNodeStatus], namespace: str) -> dict[str, GpuNodeStatus]:

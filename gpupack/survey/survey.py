@@ -15,6 +15,7 @@ from cluster.settings import Settings
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo, is_holder
 from extender.ledger._state import Card
+from gpupack.survey._dra import Dra
 from gpupack.survey.client import Gaps
 from gpupack.survey.install import DEFAULTS, Install
 from gpupack.survey.objects import Node, Pod
@@ -74,6 +75,7 @@ class Survey:
     gaps: Gaps = field(default_factory=Gaps)
     only_namespace: str = ""  # the one whose pods were read, if the user may not list them in all
     quotas: list[ResourceQuota] = field(default_factory=list)
+    dra: Dra = field(default_factory=Dra)
 
     def require_nodes_or_pods(self) -> None:
         """Raise GpupackError, with the cause, if neither could be read."""
@@ -101,7 +103,12 @@ class Survey:
     @cached_property
     def gpu_nodes(self) -> list[Node]:
         nodes = (self.nodes[name] for name in sorted(self.nodes))
-        return [n for n in nodes if is_gpu_node(n, self.reports.get(n.metadata.name), self.settings)]
+        return [
+            n
+            for n in nodes
+            if n.metadata.name in self.dra.nodes
+            or is_gpu_node(n, self.reports.get(n.metadata.name), self.settings)
+        ]
 
     @cached_property
     def gpu_pods(self) -> list[Pod]:

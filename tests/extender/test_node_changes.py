@@ -8,7 +8,7 @@ from cluster.settings import Settings
 from extender.fit._reasons import Reason
 from extender.ledger._usage import Usage
 from lab.hardware import A10, A100, GPU, L4, L40S, T4, NodeSpec
-from tests.extender.platforms import Platforms
+from tests.extender.in_memory import InMemoryCluster
 
 SHARED = f"{GPU}.shared"
 ON_SOME = {Reason.NO_MEMORY_ON_SOME}
@@ -17,7 +17,7 @@ either_report = pytest.mark.parametrize("released", [False, True], ids=["new-rep
 
 
 def three_large_pods(released, seed=0, **spec):
-    cluster = Platforms(NodeSpec("n", cards=4, **spec), released=released, seed=seed)
+    cluster = InMemoryCluster(NodeSpec("n", cards=4, **spec), released=released, seed=seed)
     for name in "abc":
         assert cluster.create(name, memory="16Gi", resource=cluster["n"].devices[0].resource) == "n"
     return cluster
@@ -75,7 +75,7 @@ def test_with_fewer_replicas_only_the_ids_that_are_gone_stop_counting():
 @pytest.mark.parametrize("seed", range(12))
 def test_no_series_of_changes_overbooks_a_card(seed, released):
     rng, running, placed = Random(seed), [], 0
-    cluster = Platforms(
+    cluster = InMemoryCluster(
         NodeSpec("n", cards=3, plugin=rng.choice(["nvidia"] * 3 + ["gke"])), released=released
     )
     for step in range(40):
@@ -107,7 +107,7 @@ def test_a_change_is_allowed_for_while_only_one_side_has_told_of_it(behind, labe
 
 @either_report
 def test_an_unsized_pod_keeps_the_whole_card_that_it_was_given(released):
-    cluster = Platforms(NodeSpec("n"), released=released)
+    cluster = InMemoryCluster(NodeSpec("n"), released=released)
     cluster.create("whole", uses_mib=500)
     change(cluster, replicas=4)
     cluster.sync(3600)
@@ -118,7 +118,7 @@ def test_an_unsized_pod_keeps_the_whole_card_that_it_was_given(released):
 @either_report
 @pytest.mark.parametrize(("size", "outcome"), [(16384, {Reason.NO_MEMORY}), (4096, "n")])
 def test_an_unsized_pod_needs_half_of_a_card_that_only_looks_unused(released, size, outcome):
-    cluster = Platforms(NodeSpec("n", replicas=2, renamed=True), released=released)
+    cluster = InMemoryCluster(NodeSpec("n", replicas=2, renamed=True), released=released)
     cluster.create("old", memory=f"{size}Mi", resource=SHARED)
     change(cluster, replicas=1)
     assert cluster.books.ledger.usage()["default"] == Usage(size, 0)
@@ -126,7 +126,7 @@ def test_an_unsized_pod_needs_half_of_a_card_that_only_looks_unused(released, si
 
 
 def test_a_renamed_pod_is_charged_on_a_node_with_no_agent():
-    cluster = Platforms(NodeSpec("n", cards=2, replicas=4))
+    cluster = InMemoryCluster(NodeSpec("n", cards=2, replicas=4))
     cluster.forget_agent("n")
     cluster.create("old", memory="16Gi")
     change(cluster, renamed=True)
@@ -144,7 +144,7 @@ def test_a_renamed_pod_is_charged_on_a_node_with_no_agent():
     ids=str,
 )
 def test_a_name_with_only_its_capacity_left_has_no_cards(before, after, pools, agent):
-    cluster = Platforms(NodeSpec("n", cards=4, **before))
+    cluster = InMemoryCluster(NodeSpec("n", cards=4, **before))
     if not agent:
         cluster.forget_agent("n")
     cluster["n"].hold_capacity = True
@@ -157,7 +157,7 @@ def test_a_name_with_only_its_capacity_left_has_no_cards(before, after, pools, a
 @either_report
 @pytest.mark.parametrize("seconds", [1, 600])
 def test_readings_of_a_replaced_machine_are_dropped(released, seconds):
-    cluster = Platforms(NodeSpec("n", L40S), released=released)
+    cluster = InMemoryCluster(NodeSpec("n", L40S), released=released)
     cluster.machines["n"].has_agent = False
     change(cluster, model=T4)
     cluster.sync(seconds)
@@ -168,23 +168,23 @@ def test_readings_of_a_replaced_machine_are_dropped(released, seconds):
 @either_report
 @pytest.mark.parametrize(("model", "policy"), [(L40S, {"memory": "30Gi"}), (A10, {"models": "A10"})])
 def test_a_larger_or_another_card_is_used_before_its_agent_is_up(released, model, policy):
-    cluster = Platforms(NodeSpec("n", L4), released=released)
+    cluster = InMemoryCluster(NodeSpec("n", L4), released=released)
     cluster.machines["n"].has_agent = False
     change(cluster, model=model)
     assert cluster.create("p", policy=policy) == "n"
 
 
 def test_a_replaced_machine_with_no_labels_has_unknown_memory():
-    cluster = Platforms(NodeSpec("n", L40S, nvidia_labels=False))
+    cluster = InMemoryCluster(NodeSpec("n", L40S, nvidia_labels=False))
     cluster.machines["n"].has_agent = False
     change(cluster, model=T4)
     assert cluster.create("large", memory="30Gi") == {Reason.MEMORY_UNKNOWN}
 
 
 def test_a_restarted_extender_believes_the_smaller_of_old_readings_and_labels():
-    cluster = Platforms(NodeSpec("n", L40S), released=True)
+    cluster = InMemoryCluster(NodeSpec("n", L40S), released=True)
     old = cluster.machines["n"].status
-    restarted = Platforms(NodeSpec("n", T4), settings=Settings())
+    restarted = InMemoryCluster(NodeSpec("n", T4), settings=Settings())
     restarted.forget_agent("n")
     restarted.books.ledger.put_report("n", old)
     restarted.sync(600)

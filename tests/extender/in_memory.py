@@ -75,7 +75,7 @@ class Machine:
         return fits and not untolerated(node, spec.tolerations) and not unselected(node, spec)
 
 
-class Platforms:
+class InMemoryCluster:
     """With `released`, the extender gets the agents' reports without the keys that 0.1.0 lacked."""
 
     def __init__(self, *specs, settings=None, seed=0, released=False):
