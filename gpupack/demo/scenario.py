@@ -14,9 +14,9 @@ NODES = (
     NodeSpec("mig", A100, mig=["3g.20gb", "2g.10gb", "2g.10gb"], taints=[GPU_TAINT]),
 )
 STRAY_NODE, STRAY_MIB = "shared-1", 14 * GIB
+LARGE_NODE = NodeSpec("large", L4, cards=4, replicas=8, renamed=True, taints=[GPU_TAINT])  # it joins later
 
-# Pinning concerns only fractions, so it plays no part in the comparison.
-CHART_VALUES = {"settings": {"pinning": "env"}}
+CHART_VALUES = {"settings": {"pinning": "plugin"}}
 
 
 def workload() -> list[Object]:
@@ -36,12 +36,24 @@ def latecomer() -> Object:
 
 
 def fractions() -> list[Object]:
-    return [manifests.pod(f"notebook-{n}", "0.25", uses_mib=5 * GIB) for n in (1, 2, 3, 4)]
+    return [_on("whole", manifests.pod(f"notebook-{n}", "0.25", uses_mib=5 * GIB)) for n in (1, 2, 3, 4)]
+
+
+def waves() -> list[list[Object]]:
+    """Return small pods and then large ones for the large node. All fit if the small ones share a card."""
+    return [
+        [_on(LARGE_NODE.name, _sized(f"ocr-{n}", SHARED, 5)) for n in (1, 2, 3, 4)],
+        [_on(LARGE_NODE.name, _sized(f"chat-{n}", SHARED, 19)) for n in (1, 2, 3)],
+    ]
 
 
 def tolerating(pod: Object) -> Object:
     """Add by hand what the webhook would, so that plain kube-scheduler can use the GPU nodes."""
     return pod | {"spec": pod["spec"] | {"tolerations": [{"key": names.GPU, "operator": "Exists"}]}}
+
+
+def _on(node: str, pod: Object) -> Object:
+    return pod | {"spec": pod["spec"] | {"nodeSelector": {"kubernetes.io/hostname": node}}}
 
 
 def _sized(name: str, resource: str, gib: int) -> Object:

@@ -10,8 +10,9 @@ from pathlib import Path
 from rich.console import Console, RenderableType
 from rich.text import Text
 
+from cluster import names
 from gpupack.demo import display, scenario
-from gpupack.demo.survey import Survey, changes
+from gpupack.demo.survey import Card, Survey, changes
 from lab import tools
 from lab.cleanup import Checkpoint
 from lab.control_plane import ControlPlane
@@ -48,6 +49,8 @@ class Story:
             self._build_cluster(fleet)
             self._introduce()
             plain = self._run_plain()
+            fleet.add(scenario.LARGE_NODE)
+            dealt = self._fill_large_node(scenario.tolerating)
         unpatched = self._admitted(scenario.workload()[0])
         refusal = self._refusal(scenario.fractions()[0])
         empty.restore()
@@ -56,10 +59,13 @@ class Story:
             install = Install(self._plane, scenario.CHART_VALUES)
         with install, install.fleet() as fleet:
             stray = self._build_cluster(fleet)
+            self._await_pinning(scenario.workload()[0])
             packed = self._run_with_gpupack(unpatched)
             self._show_waiting(end_stray=lambda: fleet[scenario.STRAY_NODE].end_stray(stray))
             self._show_fractions(refusal)
-            self._heading("The same workload, both ways")
+            fleet.add(scenario.LARGE_NODE)
+            self._show_choice_of_card(dealt)
+            self._heading("Steps 1 and 2, side by side")
             self._show(display.comparison({"plain kube-scheduler": plain, "gpupack": packed}))
             self._show("A size is a reservation, not a cap: only MPS and MIG enforce one.", "dim")
             if keep:
@@ -129,6 +135,30 @@ class Story:
         self._show("With pinning they share a card, which a holder pod keeps from the plugin:")
         nodes = {card.node for card in survey.cards if card.held}
         self._show(display.cards(card for card in survey.cards if card.node in nodes))
+
+    def _show_choice_of_card(self, dealt: list[Card]) -> None:
+        self._heading("5. Choosing the card, on a node with several shared ones")
+        self._show("Small pods come, and then large ones. Without gpupack, the device plugin dealt them out:")
+        self._show(display.cards(dealt))
+        self._await_pinning(scenario.waves()[0][0])
+        chosen = self._fill_large_node(lambda pod: pod)
+        self._show("With pinning: plugin, gpupack chooses each card, and the same device plugin delivers it:")
+        self._show(display.cards(chosen))
+
+    def _fill_large_node(self, prepare: Callable[[Object], Object]) -> list[Card]:
+        for wave in scenario.waves():
+            self._run(map(prepare, wave))
+        survey = self._await(
+            "the large node's pods", lambda now: now.settled and now.running == now.pods.keys()
+        )
+        return [card for card in survey.cards if card.node == scenario.LARGE_NODE.name]
+
+    def _await_pinning(self, pod: Object) -> None:
+        """Wait until the webhook has seen that the pod's nodes offer gpupack.io/gpu."""
+        self._await(
+            "the agents' device plugins",
+            lambda _: names.PLUGIN_GPU in self._admitted(pod)["containers"][0]["resources"]["limits"],
+        )
 
     def _stay_up(self) -> None:
         self._plane.start_controllers()

@@ -54,6 +54,9 @@ def test_the_demo_runs_from_a_wheel_and_its_figures_are_the_clusters(unpacked_wh
         assert "+ schedulerName: gpupack-scheduler" in output
         assert "too little free GPU memory" in output
         assert "must be an integer" in output
+        dealt, _, chosen = output.partition("5. Choosing the card")[2].partition("With pinning: plugin")
+        assert (dealt.count(" 24 / 22 "), chosen.count(" 19 / 22 ")) == (3, 3)
+        assert "20 / 22 ocr-1 ocr-2 ocr-3 ocr-4" in chosen
 
         kubeconfig = re.search(r"export KUBECONFIG=(\S+)", output)[1]
         columns = r"custom-columns=:.metadata.name,:.spec.nodeName,:.metadata.annotations.gpupack\.io/cards"
