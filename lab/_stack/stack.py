@@ -60,7 +60,7 @@ class Stack:
         nvidia.programs()
         self._runtime: nvidia.Runtime = "legacy"
         self._plugin: tuple[Plugin, nvidia.Runtime] | None = None
-        self._values: Object | None = {}
+        self._values: Object | None = None
         with ExitStack() as stack:
             self.sandbox = stack.enter_context(NodeSandbox())
             loaded = images(self.sandbox.folder, exact=exact_image)
@@ -79,6 +79,7 @@ class Stack:
                 self._first_values = json.loads(
                     self.shell(f"helm get values {RELEASE} -n {NAMESPACE} -o json")
                 )
+                self._first_values.pop("settings", None)  # each test gives its own
                 self.wait_for_gpupack()
                 caches.catch_up(self.kube)
             self._stack = stack.pop_all()
@@ -121,7 +122,7 @@ class Stack:
         self._plugin = config, self._runtime
 
     def upgrade(self, **values: object) -> None:
-        """Run `helm upgrade` with the README's values and these, and wait until they are in force."""
+        """Run `helm upgrade` with the README's image and these values, and wait until they are in force."""
         if values == self._values:
             return
         first = self.sandbox.write("first-values.json", json.dumps(self._first_values))

@@ -79,6 +79,7 @@ def test_fractions_get_replicas_of_the_cards_that_have_room(stack, kube, resourc
     eventually(lambda: reported_cards(stack, "late") == stack.cards_of(late) != [])
 
 
+@pytest.mark.chart(settings={"pinning": "plugin"})
 @pytest.mark.plugin(replicas=4)
 def test_the_readmes_example_runs_and_the_tools_show_it(stack):
     shown = stack.shell(readme.commands()[1])
