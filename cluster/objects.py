@@ -7,7 +7,7 @@ client library's. The rest is dropped, so never write one back: patch instead. F
 from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, AliasPath, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from cluster.names import DEFAULT_SCHEDULER
@@ -90,6 +90,13 @@ class PodSpec(Model):
     init_containers: list[Container] = Field(default_factory=list)
     resources: Resources | None = None  # CPU and memory for the whole pod
     overhead: Quantities | None = None  # from its RuntimeClass
+    # For a ResourceQuota's scopes.
+    priority_class_name: str = ""
+    active_deadline_seconds: int | None = None
+    pod_affinity: Json | None = Field(default=None, validation_alias=AliasPath("affinity", "podAffinity"))
+    pod_anti_affinity: Json | None = Field(
+        default=None, validation_alias=AliasPath("affinity", "podAntiAffinity")
+    )
 
 
 class Condition(Model):

@@ -8,7 +8,7 @@ import signal
 import socket
 import ssl
 import sys
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from typing import Any, TypeVar
 
 import orjson
@@ -41,10 +41,12 @@ def application(
     unready: Callable[[], str],
     registry: CollectorRegistry = REGISTRY,
     unhealthy: Callable[[], str] = lambda: "",
+    more_metrics: Callable[[], Awaitable[bytes]] | None = None,
 ) -> Starlette:
     """Return an app with the routes, /healthz, /readyz and /metrics.
 
-    `unready` and `unhealthy` return why their probe fails, or "" if it passes.
+    `unready` and `unhealthy` return why their probe fails, or "" if it passes. `more_metrics` returns
+    the text of metrics that are too many to render in one go.
     """
 
     async def healthz(_: Request) -> Response:
@@ -54,7 +56,8 @@ def application(
         return _probe_reply(unready())
 
     async def metrics(_: Request) -> Response:
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+        more = await more_metrics() if more_metrics else b""
+        return Response(generate_latest(registry) + more, media_type=CONTENT_TYPE_LATEST)
 
     probes = [Route("/healthz", healthz), Route("/readyz", readyz), Route("/metrics", metrics)]
     return Starlette(routes=[*routes, *probes], exception_handlers={413: _too_large})

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from cluster._quota import Budget
 from cluster.errors import GpupackError
 from cluster.settings import Settings
 from webhook.inventory import Inventory
@@ -31,3 +32,9 @@ class Context:
     inventory: Inventory = field(default_factory=Inventory)
     scheduler: SchedulerState = "absent"
     warnings: tuple[str, ...] = ()  # about what couldn't be looked up
+    budgets: tuple[Budget, ...] = ()  # from the namespace's ResourceQuotas
+
+    @property
+    def memory_quota(self) -> str:
+        """Return the name of a ResourceQuota that limits the namespace's GPU memory, or ""."""
+        return next((budget.quota for budget in self.budgets if budget.is_memory), "")

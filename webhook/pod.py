@@ -12,7 +12,7 @@ from cluster.policy import FRACTION, Policy
 from cluster.quantity import parse_quantity
 from cluster.request import amount, gpu_request, is_gpu_resource
 from cluster.settings import Settings
-from webhook import _ineffective, _plugin_pinning, _resources, precedence, steering
+from webhook import _budget, _ineffective, _plugin_pinning, _resources, precedence, steering
 from webhook._demand import Demand, requested
 from webhook._foreign import detect
 from webhook._foreign.translate import Translated, translate
@@ -26,7 +26,8 @@ def admit_pod(raw: Json, context: Context) -> Patch:
     """Return the patch for a new pod. Raises `Refusal` or `PolicyError`."""
     patch, pod, settings = Patch(raw), read(Template, raw), context.settings
     annotations = pod.metadata.annotations
-    if context.namespace == settings.namespace and names.HOLDER_LABEL in pod.metadata.labels:
+    is_own = names.HOLDER_LABEL in pod.metadata.labels or names.PLACEHOLDER_LABEL in pod.metadata.labels
+    if is_own and context.namespace == settings.namespace:
         return patch
 
     _strip_own_annotations(patch)
@@ -83,6 +84,8 @@ def _admit_ignored_pod(patch: Patch, pod: Template, context: Context) -> None:
         or detect.asks_translated_system(pod, settings)
     ):
         _inherit(patch, Policy(ignore=True), context)  # or it would look as if it had missed the webhook
+    if gpu_request(pod.spec, settings.resource_names):
+        _budget.require_our_scheduler(patch, context, f"it has {names.PREFIX}ignore")
 
 
 def _admit_cpu_pod(patch: Patch, pod: Template) -> None:
@@ -102,6 +105,8 @@ def _admit_foreign_pod(
         )
     _forget(patch, names.REQUESTED)
     _ineffective.warn_of_all(patch, precedence.parse(pod.metadata.annotations), provider)
+    if gpu_request(pod.spec, context.settings.resource_names):
+        _budget.require_our_scheduler(patch, context, provider)
     steering.tolerate(patch, pod.spec, context)
     patch.set((*ANNOTATIONS, names.ADMITTED), "true", "mark it as admitted")
 
@@ -142,6 +147,8 @@ def _admit_gpu_pod(
     steering.select(patch, pod.spec, context)
     steering.set_runtime_class(patch, pod.spec, context, pinned=pinned)
     steering.route(patch, pod.spec, context, pinned=pinned)
+    _budget.require_our_scheduler(patch, context)
+    _budget.warn_if_never_allowed(patch, policy, context)
     patch.set((*ANNOTATIONS, names.ADMITTED), "true", "mark it as admitted")
 
 

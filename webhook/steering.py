@@ -77,7 +77,7 @@ def route(patch: Patch, spec: Spec, context: Context, *, pinned: bool) -> None:
     named = spec.scheduler_name or DEFAULT_SCHEDULER
     if bypass(spec, context.settings) or ours == DEFAULT_SCHEDULER:
         return
-    if pinned or named == ours or context.scheduler == "running":
+    if pinned or context.memory_quota or named == ours or context.scheduler == "running":
         patch.set(("spec", "schedulerName"), ours, f"have {ours} place it by GPU memory")
         if context.scheduler != "running":
             patch.warn(f"{ours} is not running, and this pod will wait until it is")

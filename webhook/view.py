@@ -7,6 +7,7 @@ from dataclasses import replace
 from http import HTTPStatus
 from typing import Any, TypeVar
 
+from cluster._quota import Budgets, ResourceQuota
 from cluster.api import Api, ApiError
 from cluster.gpunode import GpuNode
 from cluster.objects import ConfigMap, Lease, Metadata, Namespace, Node
@@ -63,9 +64,14 @@ class ClusterView:
         # Two watches, since a role written by hand may cover kube-system alone.
         self._autoscaler_status = Store(api, ConfigMap, namespace="kube-system", fields=_AUTOSCALER_STATUS)
         self._autoscaler_elsewhere = Store(api, ConfigMap, fields=_AUTOSCALER_STATUS)
+        self._budgets = budgets = Budgets(settings.resource_names)
+        self._quota_watch = Watch(
+            api, ResourceQuota, put=budgets.put, drop=lambda ref: budgets.drop(ref.namespace, ref.name)
+        )
         self._needed: list[Watch[Any]] = [self._node_watch, self._namespace_watch, self._lease]
         self._optional: list[Watch[Any]] = [
             self._report_watch,
+            self._quota_watch,
             self._autoscaler_status,
             self._autoscaler_elsewhere,
         ]
@@ -97,7 +103,13 @@ class ClusterView:
         if annotations:
             layers.append(Layer(f"namespace {namespace}", annotations))
         return Context(
-            self._settings, namespace, tuple(layers), self._snapshot(), self.scheduler(), tuple(warnings)
+            self._settings,
+            namespace,
+            tuple(layers),
+            self._snapshot(),
+            self.scheduler(),
+            tuple(warnings),
+            self._budgets.of(namespace),
         )
 
     def _snapshot(self) -> Inventory:

@@ -13,14 +13,25 @@ from extender.fit._cache import FitCache
 from extender.fit._dra import dra_verdict
 from extender.fit._kept import leaves_kept_room, outside_kept_room
 from extender.fit._nominees import leaves_room_for_nominees
-from extender.fit._question import ClusterRule, Question
+from extender.fit._question import ClusterRule, NodeTest, Question
+from extender.fit._quota import stays_within_quota
 from extender.fit._reasons import Reason
 from extender.fit._room import Verdict
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo, is_checked
 from extender.ledger._what_if import NO_CHANGE, WhatIf
 
-CLUSTER_RULES: tuple[ClusterRule, ...] = (leaves_room_for_nominees, leaves_kept_room)
+
+def _is_no_placeholder(question: Question) -> NodeTest | None:
+    return (lambda node: Reason.PLACEHOLDER) if question.pod.is_placeholder else None
+
+
+CLUSTER_RULES: tuple[ClusterRule, ...] = (
+    _is_no_placeholder,
+    stays_within_quota,
+    leaves_room_for_nominees,
+    leaves_kept_room,
+)
 
 
 class Check:
@@ -49,7 +60,7 @@ class Check:
         self._scheduler_passed = scheduler_passed
         self._question = question = Question(ledger, pod, self.request, now, what_if)
         self._cache = None if what_if else cache
-        rules = CLUSTER_RULES if is_checked(self.request) else ()
+        rules = CLUSTER_RULES if is_checked(self.request) else (stays_within_quota,)  # none may opt out
         self._tests = [test for rule in rules if (test := rule(question)) is not None]
 
     def verdict(self, node: str) -> Verdict:

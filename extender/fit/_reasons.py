@@ -15,6 +15,7 @@ class Reason(Enum):
     KEPT = "node(s) had GPU memory kept for a pod that has preempted others", False
     KEPT_IN_LINE = "node(s) had GPU memory kept for a pod that is ahead in line", False
     BEING_FREED = "node(s) had yet to report the GPU memory of evicted pods as free", False
+    OVER_QUOTA = "node(s) would put the pod's namespace over its GPU quota", False
     NO_REPLICA = "node(s) had no free GPU or replica", False
     WRONG_MODEL_ON_SOME = "node(s) might give the pod a GPU model that it doesn't accept", False
     PINNED_PODS_FILL = "node(s) might give the pod a card that has as many pods as replicas", False
@@ -29,6 +30,7 @@ class Reason(Enum):
     ONE_REPLICA_ONLY = "node(s) had a device plugin that allows a container only one replica", True
     DRA = "node(s) served GPUs through DRA, where a size, model or sharing mode can't be checked", True
     MEMORY_UNKNOWN = "node(s) had GPUs whose memory is unknown", True
+    QUOTA_UNCOUNTABLE = "node(s) had GPUs of unknown memory, which the namespace's quota can't count", True
     UNHEALTHY = "node(s) might give the pod an unhealthy GPU", True
     MAINTENANCE = "node(s) had a GPU driver upgrade or MIG change under way", True
     NOT_PINNABLE = "node(s) had no unshared GPU to pin a fraction to", True
@@ -42,6 +44,7 @@ class Reason(Enum):
     UNKNOWN_NODE = "node(s) were not yet known to gpupack", True
     PINNING_OFF = "node(s) can't take a pinned fraction while gpupack's pinning is off", True
     PINNING_CHANGED = "node(s) can't take a fraction that was admitted under another pinning mode", True
+    PLACEHOLDER = "node(s) can't take a placeholder, which only asks the autoscaler for a node", True
     BAD_POLICY = "node(s) can't take a pod with an invalid gpupack.io annotation", True
 
     def __init__(self, text: str, hopeless: bool) -> None:

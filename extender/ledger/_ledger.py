@@ -9,10 +9,11 @@ three things of its own:
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from itertools import filterfalse
 
+from cluster._quota import Budgets
 from cluster.gpunode import GpuNodeStatus
 from cluster.objects import Node, Pod
 from cluster.settings import Settings
@@ -25,8 +26,9 @@ from extender.ledger._likely_cards import needs_cards, with_likely_cards
 from extender.ledger._peaks import WorkloadPeaks
 from extender.ledger._pod import PodInfo, PodRequest, refused_by_plugin
 from extender.ledger._state import NodeState
-from extender.ledger._usage import NamespaceTotals, Usage, by_namespace, usage_by_pod
-from extender.ledger._what_if import WhatIf
+from extender.ledger._tally import Tallies, Tally, tally_node
+from extender.ledger._usage import Usage, usage_by_pod
+from extender.ledger._what_if import NO_CHANGE, WhatIf
 
 # After this long one more pod is tried, as nothing shows that the plugin's option has been turned off.
 _REFUSAL_SECONDS = 3600
@@ -38,6 +40,8 @@ class Ledger:
         self.states: dict[str, NodeState] = {}  # by node, as of the last `refresh`
         self.pending: dict[str, PodInfo] = {}  # pods with no node yet, by UID
         self.expected = ExpectedPods()
+        self.budgets = Budgets(settings.resource_names)
+        self.tallies = Tallies()
         self.kept = KeptRooms()
         self.last_resort: set[str] = set()  # the UIDs of pending pods that have found no node
         self.observers: list[Callable[[str], object]] = []  # told the name of each node whose state changes
@@ -51,10 +55,9 @@ class Ledger:
         self._reserved: dict[str, dict[str, PodInfo]] = {}
         self._retired: set[str] = set()  # holders that we have decided to delete
         self._peaks = WorkloadPeaks()
-        self._totals = NamespaceTotals()
 
         self._dirty: set[str] = set()  # nodes whose state is out of date
-        self._untotalled: set[str] = set()  # nodes whose part of `_totals` is
+        self._uncounted: set[str] = set()  # nodes whose part of `tallies` is
         self._expiries: dict[str, float] = {}  # by node: when its state changes with no news
         self._next_expiry = math.inf
 
@@ -218,28 +221,21 @@ class Ledger:
         state = self.states.get(node)
         return usage_by_pod(state, self.pods(node), self.request_with_peaks) if state else []
 
-    def usage(self) -> Mapping[str, Usage]:
-        """Return the GPU memory that each namespace reserves and uses, reservations included."""
-        while self._untotalled:
-            node = self._untotalled.pop()
-            self._totals.put(node, by_namespace(self.usage_on(node)))
-        return self._totals.totals
-
-    def usage_if(self, what_if: WhatIf, namespace: str, now: float) -> Usage:
-        """Return the GPU memory that a namespace would reserve and use after a change."""
-        total = self.usage().get(namespace, Usage())
+    def quota_tally(self, namespace: str, now: float, what_if: WhatIf = NO_CHANGE) -> Tally:
+        """Return what a namespace's pods count against its quotas, reservations included."""
+        self.refresh(now)
+        while self._uncounted:
+            node = self._uncounted.pop()
+            self.tallies.recount(self.states[node], self.usage_on(node))
+        total = self.tallies.total(namespace)
         removed = (pod for key in what_if.removed for pod in self._places_of(key))
         for node in {pod.node for pod in (*removed, *what_if.added) if pod.namespace == namespace}:
             if (facts := self._facts_if(what_if, node, now)) is not None:
                 state = account(facts, self.request_with_peaks, self.settings.placement, now)
-                after = by_namespace(usage_by_pod(state, facts.pods.values(), self.request_with_peaks))
-                total += after.get(namespace, Usage()) - self._totals.on_node(node, namespace)
+                after = tally_node(state, usage_by_pod(state, facts.pods.values(), self.request_with_peaks))
+                total.update(after.get(namespace))
+                total.subtract(self.tallies.on_node(node, namespace))
         return total
-
-    def awaits_release(self, node: str, uids: Iterable[str]) -> bool:
-        """Return whether one of these pods has ended, and a fresh report from before that still lists it."""
-        state = self.states.get(node)
-        return state is not None and not state.stale and not self._facts[node].ended.isdisjoint(uids)
 
     def has_host(self, name: str) -> bool:
         return name in self._hosts
@@ -337,7 +333,7 @@ class Ledger:
         """Work out a node's state again, and tell the observers if it has changed."""
         facts, rules = self._facts[node], self.settings.placement
         if node in self._hosts or facts.pods:
-            self._untotalled.add(node)
+            self._uncounted.add(node)
             state = account(facts, self.request_with_peaks, rules, now)
             self._expiries[node] = min(facts.next_expiry(rules, now), state.next_guess_ends)
             self._next_expiry = min(self._next_expiry, self._expiries[node])
@@ -345,9 +341,9 @@ class Ledger:
                 return
             self.states[node] = state
         else:
-            self._untotalled.discard(node)
+            self._uncounted.discard(node)
             self._expiries.pop(node, None)
-            self._totals.put(node, {})
+            self.tallies.forget(node)
             if facts.report is None and not facts.others and facts.refuses_several_until < now:
                 del self._facts[node]
             if self.states.pop(node, None) is None:

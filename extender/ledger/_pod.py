@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from cluster import names
+from cluster._quota import Scopes, scopes_of
 from cluster.objects import Pod
 from cluster.policy import Policy, PolicyError
 from cluster.request import Delivery, GpuRequest, ResourceCount, gpu_request, host_request
@@ -53,6 +54,8 @@ class PodInfo:
     admitted: bool = False  # the kubelet has accepted it
     traits: PodTraits = NO_TRAITS  # of a GPU pod
     kept_room: KeptRoom | None = field(default=None, compare=False)  # as stored, while it has no node
+    scopes: Scopes = ()  # those of a ResourceQuota that it is in
+    is_placeholder: bool = False
 
     @property
     def key(self) -> str:
@@ -73,7 +76,10 @@ class PodInfo:
         card = meta.annotations.get(names.CARDS, "") if request.gpus.pinned and pod.spec.node_name else ""
         started = pod.status.start_time or meta.creation_timestamp
         scheduled = pod.status.condition("PodScheduled")
-        is_ours_to_place = not pod.spec.node_name and pod.spec.scheduler_name == settings.scheduler_name
+        placeholder = is_placeholder(pod, settings)
+        is_ours_to_place = (
+            not (pod.spec.node_name or placeholder) and pod.spec.scheduler_name == settings.scheduler_name
+        )
         return cls(
             namespace=sys.intern(meta.namespace),
             name=meta.name,
@@ -83,10 +89,12 @@ class PodInfo:
             workload=_workload(pod) if request.gpus and not request.policy.sized else "",
             card=card.removeprefix(names.CDI_PREFIX),
             is_holder=is_holder(pod, settings),
+            is_placeholder=placeholder,
             leaving=meta.deletion_timestamp is not None,
             started=started.timestamp() if started else None,
             admitted=pod.status.start_time is not None,
             priority=pod.spec.priority,
+            scopes=scopes_of(pod.spec) if request.gpus else (),
             nominated_node="" if pod.spec.node_name else pod.status.nominated_node_name,
             unschedulable=is_ours_to_place and scheduled is not None and scheduled.reason == "Unschedulable",
             traits=PodTraits.of(pod, settings) if request.gpus else NO_TRAITS,
@@ -109,6 +117,10 @@ class PodInfo:
 def is_checked(request: PodRequest) -> bool:
     """Return whether gpupack has a say in placing a pod. It has none for CPU pods and ignored ones."""
     return bool(request.gpus) and (request.gpus.pinned or not request.policy.ignore)
+
+
+def is_placeholder(pod: Pod, settings: Settings) -> bool:
+    return names.PLACEHOLDER_LABEL in pod.metadata.labels and pod.metadata.namespace == settings.namespace
 
 
 def is_holder(pod: Pod, settings: Settings) -> bool:

@@ -1,7 +1,7 @@
-"""GPU memory reserved and used, by pod and by namespace."""
+"""GPU memory reserved and used, by pod."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from cluster import names
@@ -17,9 +17,6 @@ class Usage:
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(self.reserved_mib + other.reserved_mib, self.used_mib + other.used_mib)
-
-    def __sub__(self, other: "Usage") -> "Usage":
-        return Usage(self.reserved_mib - other.reserved_mib, self.used_mib - other.used_mib)
 
 
 def usage_by_pod(
@@ -69,30 +66,3 @@ def most_reserved(request: PodRequest, replicas: int, cards: Sequence[Card]) -> 
 
     # A size counts once on each card, however many of its replicas the pod has.
     return int(max(map(on, cards)) * (min(replicas, len(cards)) if request.policy.sized else replicas))
-
-
-def by_namespace(pods: Iterable[tuple[PodInfo, Usage]]) -> dict[str, Usage]:
-    totals: dict[str, Usage] = defaultdict(Usage)
-    for pod, usage in pods:
-        totals[pod.namespace] += usage
-    return totals
-
-
-class NamespaceTotals:
-    """Sums that are updated one node at a time."""
-
-    def __init__(self) -> None:
-        self.totals: dict[str, Usage] = {}  # by namespace, without those at zero
-        self._on_node: dict[str, Mapping[str, Usage]] = {}
-
-    def on_node(self, node: str, namespace: str) -> Usage:
-        return self._on_node.get(node, {}).get(namespace, Usage())
-
-    def put(self, node: str, usage: Mapping[str, Usage]) -> None:
-        before = self._on_node.pop(node, {})
-        if usage:
-            self._on_node[node] = usage
-        for namespace in before.keys() | usage.keys():
-            change = usage.get(namespace, Usage()) - before.get(namespace, Usage())
-            if (total := self.totals.pop(namespace, Usage()) + change) != Usage():
-                self.totals[namespace] = total

@@ -1,10 +1,11 @@
-"""Feeds the ledger from watches of nodes, GpuNodes and pods."""
+"""Feeds the ledger from watches of nodes, GpuNodes, pods and ResourceQuotas."""
 
 import asyncio
 import time
 from functools import partial
 from typing import Any, NoReturn
 
+from cluster._quota import ResourceQuota
 from cluster._scheduling import SchedulingPod
 from cluster.api import Api
 from cluster.gpunode import GpuNode
@@ -22,6 +23,7 @@ _REFRESH_SECONDS = 0.1  # readings go stale without any event
 class Mirror:
     def __init__(self, api: Api, ledger: Ledger, clock: Clock = time.time) -> None:
         self.dead_holders: dict[str, Pod] = {}  # by name: refused or evicted by the kubelet, not yet deleted
+        self.quotas: dict[str, ResourceQuota] = {}  # by namespace/name
         self.synced = asyncio.Event()
         self._ledger, self._settings, self._clock = ledger, ledger.settings, clock
         self._watches: dict[str, Watch[Any]] = {
@@ -31,23 +33,26 @@ class Mirror:
             ),
             "pods": Watch(api, SchedulingPod, put=self._put_pod, drop=self._drop_pod),
         }
+        # A role that was written by hand for an earlier release doesn't allow this one.
+        self._quota_watch = Watch(api, ResourceQuota, put=self._put_quota, drop=self._drop_quota)
 
     def unready(self) -> str:
         """Return why the ledger can't be used yet, or "" once it can."""
         if self.synced.is_set():
             return ""
-        behind = (
-            f"{name}: {w.error or 'listing'}" for name, w in self._watches.items() if not w.synced.is_set()
-        )
+        watches = self._watches | {"ResourceQuotas": self._quota_watch}
+        behind = (f"{name}: {w.error or 'listing'}" for name, w in watches.items() if not w.synced.is_set())
         return f"the ledger is not filled yet ({'; '.join(behind) or 'adding up'})"
 
     async def run(self) -> None:
-        await together(*(watch.run() for watch in self._watches.values()), self._keep_fresh())
+        watches = (*self._watches.values(), self._quota_watch)
+        await together(*(watch.run() for watch in watches), self._keep_fresh())
 
     async def catch_up(self) -> None:
         """List everything again, so that the ledger holds all that was stored before this call."""
         await self.synced.wait()
-        await asyncio.gather(*(watch.relist() for watch in self._watches.values()))
+        lists = [watch.relist() for watch in self._watches.values()]
+        await asyncio.gather(*lists, self._quota_watch.synced_or_forbidden(relist=True))
         self._ledger.mark_unreported_uncertain()
         self._ledger.reinstate_holders()
 
@@ -58,6 +63,7 @@ class Mirror:
     async def _keep_fresh(self) -> NoReturn:
         for watch in self._watches.values():
             await watch.synced.wait()
+        await self._quota_watch.synced_or_forbidden()
         self._ledger.mark_unreported_uncertain()
         # The verbs refresh the ledger too. Doing so after each change leaves them nothing to catch up on.
         self._ledger.on_edit = partial(asyncio.get_running_loop().call_soon, self._refresh)
@@ -74,6 +80,14 @@ class Mirror:
 
     def _put_report(self, report: GpuNode) -> None:
         self._ledger.put_report(report.metadata.name, report.status)
+
+    def _put_quota(self, quota: ResourceQuota) -> None:
+        self.quotas[quota.metadata.key] = quota
+        self._ledger.budgets.put(quota)
+
+    def _drop_quota(self, ref: Ref) -> None:
+        del self.quotas[f"{ref.namespace}/{ref.name}"]
+        self._ledger.budgets.drop(ref.namespace, ref.name)
 
     def _put_pod(self, pod: Pod) -> None:
         info = PodInfo.of(pod, self._settings)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from functools import partial
 from typing import NoReturn
 
 from starlette.applications import Starlette
@@ -27,7 +28,9 @@ from extender.server._leadership import Leadership
 from extender.server._mirror import Mirror
 from extender.server._notices import Notices
 from extender.server._preemption import Preemption
+from extender.server._quota_reports import QuotaReports
 from extender.server._retry import Retrier
+from extender.server._usage_metrics import usage_metrics
 from extender.server._verbs import Verbs
 
 log = logging.getLogger(__name__)
@@ -53,18 +56,21 @@ class Extender:
         line = Line(ledger, placer.fit_cache, retrier.waiters.offered)
         evictor = Evictor(api, ledger, line, mirror, leadership, events, clock)
         preemption = Preemption(api, ledger, mirror, clock, evictor)
-        self._verbs = Verbs(ledger, placer, mirror, binder, retrier, preemption, clock)
-        self._loops = [part.run for part in (mirror, leadership, events, holders, binder, retrier, evictor)]
+        quotas = QuotaReports(api, ledger, mirror, leadership, events, clock)
+        self._usage_metrics = partial(usage_metrics, ledger, mirror, clock)
+        self._verbs = Verbs(ledger, placer, mirror, binder, retrier, preemption, clock, quotas.refused)
+        parts = (mirror, leadership, events, holders, binder, retrier, evictor, quotas)
+        self._loops = [part.run for part in parts]
         metrics.LEADER.set_function(lambda: leadership.active)
         metrics.RESERVATIONS.set_function(lambda: sum(1 for _ in ledger.reservations()))
 
     def application(self) -> Starlette:
         """Return the routes for the scheduler alone: bind is privileged, and /ledger names every GPU pod."""
         routes = [*self._verbs.routes(), Route("/ledger", self._dump)]
-        return serve.application(routes, unready=self.mirror.unready)
+        return serve.application(routes, unready=self.mirror.unready, more_metrics=self._usage_metrics)
 
     def probes(self) -> Starlette:
-        return serve.application(unready=self.mirror.unready)
+        return serve.application(unready=self.mirror.unready, more_metrics=self._usage_metrics)
 
     async def run(self) -> None:
         await serve.together(*(loop() for loop in self._loops), self._update_scoring())

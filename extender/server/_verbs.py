@@ -47,7 +47,9 @@ class Verbs:
         retrier: Retrier,
         preemption: Preemption,
         clock: Clock = time.time,
+        on_refusal: Callable[[PodInfo, dict[str, Reason]], None] = lambda pod, reasons: None,
     ) -> None:
+        self._on_refusal = on_refusal
         self._ledger, self._mirror, self._clock = ledger, mirror, clock
         self._chooser = NodeChooser(ledger, placer, retrier.waiters)
         self._binder, self._preemption = binder, preemption
@@ -63,10 +65,14 @@ class Verbs:
     async def filter(self, call: wire.Candidates) -> Json:
         attempt, passed = self._attempt(call), call.names
         refused: dict[str, Reason] = {}
-        if attempt.pod.request.gpus:
+        if attempt.pod.is_placeholder:  # it must not count as demand, or as a waiting pod
+            passed, refused = [], dict.fromkeys(attempt.nodes, Reason.PLACEHOLDER)
+        elif attempt.pod.request.gpus:
             if unready := self._mirror.unready():
                 return {"Error": f"gpupack: {unready}"}
             passed, refused = self._chooser.filter(attempt, self._clock())
+            if attempt.is_real and not passed:
+                self._on_refusal(attempt.pod, refused)
         reply: Json = {
             "FailedNodes": {node: why.text for node, why in refused.items() if not why.hopeless},
             "FailedAndUnresolvableNodes": {node: why.text for node, why in refused.items() if why.hopeless},

@@ -5,13 +5,14 @@ node that refused it.
 """
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from extender.fit._cache import FitCache
 from extender.fit._check import Check
 from extender.ledger._expected import Expected, Why
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo, PodRequest
+from extender.server._quota_queue import QuotaMemo, QuotaRound, Turn
 
 # Room for one pod must not wake a thousand. So only a few are sent towards a node at a time, and the
 # next few when those have been tried, or seem not to be coming.
@@ -26,6 +27,7 @@ class Waiter:
     nodes: frozenset[str]  # those that refused it
     since: float
     unseen: bool = False  # a round has passed it over, because the watch didn't show it yet
+    quota: QuotaMemo = field(default_factory=QuotaMemo)
     adopted: bool = False  # an earlier extender refused it, so `nodes` are a guess
 
 
@@ -47,7 +49,8 @@ class Waiters:
         if (given := frozenset(nodes)) != self._last_nodes:  # a queue of like pods shares one set
             self._last_nodes = given
         self._ledger.expected.remove(pod.key, Why.RETRIED)
-        self._waiters[pod.uid] = Waiter(pod, self._ledger.request_with_peaks(pod), self._last_nodes, now)
+        request, quota = self._ledger.request_with_peaks(pod), QuotaMemo.of(self._ledger, pod, now)
+        self._waiters[pod.uid] = Waiter(pod, request, self._last_nodes, now, quota=quota)
 
     def remove(self, pod: PodInfo) -> None:
         self._waiters.pop(pod.uid, None)
@@ -71,7 +74,7 @@ class Waiters:
         The ledger may change between two nodes, so the caller can serve the scheduler meanwhile.
         """
         self._ledger.refresh(now)
-        queue = self._queue(now)
+        queue = self._within_quota(self._queue(now), now)
         changed = sorted(self._changed) if queue else []
         self._changed.clear()
         for node in changed:
@@ -105,6 +108,13 @@ class Waiters:
             waiter.pod = pod
             queue.append(waiter)
         return sorted(queue, key=lambda waiter: (-waiter.pod.priority, waiter.pod.started or 0))
+
+    def _within_quota(self, queue: list[Waiter], now: float) -> list[Waiter]:
+        """Return the waiters that no budget holds back. If one has eased, their nodes count as changed."""
+        quotas = QuotaRound(self._ledger, now)
+        turns = [(waiter, quotas.turn(waiter.pod, waiter.request, waiter.quota)) for waiter in queue]
+        self._changed.update(*{waiter.nodes for waiter, turn in turns if turn is Turn.RELEASED})
+        return [waiter for waiter, turn in turns if turn is not Turn.HELD]
 
     def _choose(self, queue: list[Waiter], node: str, now: float) -> list[Waiter]:
         self._ledger.refresh(now)

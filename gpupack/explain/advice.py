@@ -30,6 +30,15 @@ ADVICE: dict[Reason, tuple[Cause, str]] = {
         "no-memory",
         "It starts by itself once the node's agent reports that the evicted pods' memory is free.",
     ),
+    Reason.OVER_QUOTA: (
+        "over-quota",
+        "It starts by itself once other pods of its namespace end, or the quota is raised. gpupack top --by "
+        "workload shows which of them reserve more than they use.",
+    ),
+    Reason.QUOTA_UNCOUNTABLE: (
+        "stale-readings",
+        f"A namespace with a budget can use only cards whose memory is known. {_DOCTOR}",
+    ),
     Reason.NO_REPLICA: (
         "no-replica",
         "It starts by itself once a GPU pod ends. If the cards have memory to spare, raise the device "
@@ -105,5 +114,6 @@ ADVICE: dict[Reason, tuple[Cause, str]] = {
     ),
     Reason.TOO_FEW_HEALTHY: ("unavailable", f"A card needs a reset or a repair. {_DOCTOR}"),
     Reason.CARDS_UNKNOWN: ("stale-readings", f"Bring the node's agent back. {_DOCTOR}"),
+    Reason.PLACEHOLDER: ("never-fits", "It is not meant to run. gpupack deletes it when no pod needs it."),
     Reason.BAD_POLICY: ("bad-policy", "Correct the annotation, and create the pod again."),
 }

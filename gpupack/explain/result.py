@@ -21,6 +21,7 @@ Cause = Literal[
     "bad-policy",
     # What stands between it and one node.
     "fits",
+    "over-quota",
     "no-memory",
     "stale-readings",
     "no-replica",

@@ -6,12 +6,14 @@ from cluster._scheduling import SchedulingPod
 from cluster.gpunode import Device, GpuNodeStatus, PodUse
 from cluster.names import GPU, MARKER
 from cluster.objects import Node
+from cluster.policy import MEMORY
 from cluster.settings import Settings
 from extender.fit._check import Check
 from extender.fit._reasons import Reason
 from extender.ledger._host import Host
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo
+from extender.ledger._what_if import NO_CHANGE
 from extender.scoring._placer import Placer
 from extender.server._booking import book
 from extender.server._choice import Attempt, NodeChooser
@@ -115,6 +117,10 @@ class Books:
 
     def free(self, node="n"):
         return [card.free for card in self.state(node).cards]
+
+    def reserved_by(self, namespace, what_if=NO_CHANGE):
+        tally = self.ledger.quota_tally(namespace, self.now, what_if)
+        return sum(amount for (_, resource), amount in tally.items() if resource == MEMORY)
 
     def verdict(self, pod, node="n"):
         return Check(self.ledger, pod, self.now).verdict(node)

@@ -8,7 +8,6 @@ from cluster.names import GPU, PLUGIN_GPU
 from cluster.settings import Settings
 from extender.fit._reasons import Reason
 from extender.holders._planner import HolderPlanner
-from extender.ledger._usage import Usage
 from extender.server._booking import pin
 from extender.server._rationale import rationale
 from tests.extender.builders import Books, device, gpu_pod, pinned, use
@@ -67,7 +66,7 @@ def test_a_pod_of_several_gpus_gets_different_cards_each_with_its_size():
     books.ledger.put_pod(served("large", mib=15000, node="n", card="B"))
     booking = books.book(served("two", 2, 8000))
     assert (booking.pod.card, books.free()) == ("A,C", [12000, 5000, 12000])
-    assert books.ledger.usage()["default"] == Usage(31000)
+    assert books.reserved_by("default") == 31000
     assert rationale(booking, booking.pod.request, "A,C").startswith("Pinned to A and C (NVIDIA L4, time-")
     assert books.refusal(served("three", 3, 8000)) is Reason.NO_MEMORY
     assert books.refusal(served("three", 3, 5000)) is None
@@ -151,7 +150,7 @@ def test_each_unshared_card_gets_a_holder_and_the_pod_waits_for_all():
     )
     books.report(device("A", replicas=1), device("B", replicas=1), device("C", first, replicas=1))
     assert pin(books.ledger, booking.pod, books.now) is None
-    assert books.ledger.usage()["default"] == Usage(16000)
+    assert books.reserved_by("default") == 16000
     books.report(device("A", second, replicas=1), device("B", replicas=1), device("C", first, replicas=1))
     assert pin(books.ledger, booking.pod, books.now).cards == ["C", "A"]
     assert len(books.book(served("three", 3, 8000)).new_holders) == 1

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from extender.ledger._usage import Usage
 from extender.ledger._what_if import NO_CHANGE
-from tests.extender.builders import NOW, Books, device, gpu_pod, pinned, use
+from tests.extender.builders import Books, device, gpu_pod, pinned, use
 
 
 def by_pod(books, node="n"):
@@ -22,7 +22,7 @@ def test_a_pod_reserves_its_size_its_peak_or_its_estimate():
         "over": Usage(3500, 3000),
         "unsized": Usage(5000, 200),
     }
-    assert books.ledger.usage() == {"default": Usage(12596, 4200)}
+    assert books.reserved_by("default") == 12596
 
 
 def test_a_pod_with_an_unshared_card_reserves_all_of_it_and_a_holder_nothing():
@@ -44,13 +44,13 @@ def test_totals_follow_pods_across_nodes_and_into_what_ifs():
     for name, node, namespace in (("a", "n", "red"), ("b", "m", "red"), ("c", "m", "blue")):
         books.ledger.put_pod(replace(gpu_pod(name, node=node, memory="1Gi"), namespace=namespace))
     books.state()
-    assert books.ledger.usage() == {"red": Usage(2048), "blue": Usage(1024)}
+    assert [books.reserved_by(each) for each in ("red", "blue")] == [2048, 1024]
 
     change = NO_CHANGE.without("ac").with_pods([replace(gpu_pod("d", memory="5Gi"), namespace="red")], "m")
-    assert [books.ledger.usage_if(change, each, NOW) for each in ("red", "blue")] == [Usage(6144), Usage()]
+    assert [books.reserved_by(each, change) for each in ("red", "blue")] == [6144, 0]
 
     books.ledger.drop_host("m")
     books.ledger.drop_pod("b")
     books.ledger.drop_pod("c")
     books.state()
-    assert books.ledger.usage() == {"red": Usage(1024)}
+    assert [books.reserved_by(each) for each in ("red", "blue")] == [1024, 0]

@@ -27,6 +27,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
+  # Budgets of GPU memory, and their use for `kubectl describe quota`.
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [resourcequotas/status]
+    verbs: [patch]
   {{- with (.Values.settings).evictions }}
   {{- if or .preempt .overSize .idle .defragment }}
   # A dry run of an eviction needs the same right as the eviction.

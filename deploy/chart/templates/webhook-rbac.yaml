@@ -19,6 +19,10 @@ rules:
   - apiGroups: [gpupack.io]
     resources: [gpunodes]
     verbs: [get, list, watch]
+  # To warn of a pod that its namespace's budget could never hold.
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list, watch]
   # A pod's workload may carry its policy.
   - apiGroups: [apps]
     resources: [daemonsets, deployments, replicasets, statefulsets]
