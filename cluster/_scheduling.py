@@ -16,6 +16,9 @@ class _Affinity(Affinity):
     pod_anti_affinity: _PodTerms | None = None
 
 
+_NO_AFFINITY = _Affinity()
+
+
 class _Volume(Model):
     persistent_volume_claim: Json | None = None
     ephemeral: Json | None = None
@@ -43,16 +46,22 @@ class SchedulingSpec(objects.PodSpec, Constraints):
     resource_claims: list[Json] | None = None
 
     @property
+    def other_filters(self) -> list[str]:
+        """Return the kinds of constraint that the pod has and that only kube-scheduler checks."""
+        affinity, spreads = self.affinity or _NO_AFFINITY, self.topology_spread_constraints or ()
+        has = {
+            "resource claims": self.resource_claims,
+            "pod affinity": affinity.pod_affinity and affinity.pod_affinity.required,
+            "pod anti-affinity": affinity.pod_anti_affinity and affinity.pod_anti_affinity.required,
+            "volume claims": any(v.persistent_volume_claim or v.ephemeral for v in self.volumes or ()),
+            "host ports": any(port.host_port for each in self.containers for port in each.ports or ()),
+            "topology spread": any(each.when_unsatisfiable == "DoNotSchedule" for each in spreads),
+        }
+        return [kind for kind, found in has.items() if found]
+
+    @property
     def needs_other_filters(self) -> bool:
-        """Return whether a volume, claim, host port, pod affinity or spread may keep it off a node."""
-        terms = (self.affinity.pod_affinity, self.affinity.pod_anti_affinity) if self.affinity else ()
-        return bool(
-            self.resource_claims
-            or any(each and each.required for each in terms)
-            or any(volume.persistent_volume_claim or volume.ephemeral for volume in self.volumes or ())
-            or any(port.host_port for container in self.containers for port in container.ports or ())
-            or any(s.when_unsatisfiable == "DoNotSchedule" for s in self.topology_spread_constraints or ())
-        )
+        return bool(self.other_filters)
 
 
 class SchedulingPod(objects.Pod):

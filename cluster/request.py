@@ -92,7 +92,7 @@ def gpu_request(spec: PodSpec, patterns: tuple[str, ...]) -> GpuRequest:
 
 def host_request(spec: PodSpec) -> tuple[int, int]:
     """Return a pod's request for CPU in millicores, and for RAM in MiB."""
-    return _pod_total(spec, "cpu", to_millicores), _pod_total(spec, "memory", to_mib)
+    return pod_total(spec, "cpu", to_millicores), pod_total(spec, "memory", to_mib)
 
 
 def offered(resources: dict[str, str], patterns: tuple[str, ...]) -> dict[str, int]:
@@ -101,8 +101,8 @@ def offered(resources: dict[str, str], patterns: tuple[str, ...]) -> dict[str, i
     return {name: count for name, count in counts.items() if count > 0}
 
 
-def _pod_total(spec: PodSpec, resource: str, read: Callable[[str], int]) -> int:
-    """Return a pod's request for CPU or RAM: the pod-level one, else its containers', plus overhead."""
+def pod_total(spec: PodSpec, resource: str, read: Callable[[str], int]) -> int:
+    """Return a pod's request for a resource: the pod-level one, else its containers', plus overhead."""
     total = _effective(spec, resource, read)
     if spec.resources and (request := spec.resources.requests.get(resource)):
         total = read(request)

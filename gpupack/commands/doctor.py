@@ -1,8 +1,11 @@
 """`gpupack doctor`."""
 
-from typer import Exit
+from typing import Annotated
+
+from typer import Exit, Option
 
 from gpupack.commands.options import Kubeconfig
+from gpupack.doctor._dependents import read_dependents, render_dependents
 from gpupack.doctor.diagnose import diagnose
 from gpupack.doctor.evidence import gather
 from gpupack.doctor.render import render
@@ -19,15 +22,22 @@ def doctor(
     config: session.SettingsFile = None,
     kubeconfig: Kubeconfig = None,
     context: session.Context = None,
+    dependents: Annotated[
+        bool, Option("--dependents", help="Instead, list the workloads that an uninstall would affect.")
+    ] = False,
 ) -> None:
     """Check a cluster, before or after the install, and say how to fix what is broken.
 
     It changes nothing, and exits 1 on a fault. It checks the pods of every namespace, unless you pass -n.
     """
+    only = None if all_namespaces else namespace or None
+    if dependents:
+        found = session.run(lambda client: read_dependents(client, config, only), kubeconfig, context)
+        show(found, render_dependents, output)
+        raise Exit(int(any(each.breaks for each in found.dependents)))
 
     async def examine(client: Client) -> Diagnosis:
         evidence = await gather(client, config, namespace or client.credentials.namespace)
-        only = None if all_namespaces else namespace or None
         return diagnose(evidence, only, client.credentials.server, client.version)
 
     diagnosis = session.run(examine, kubeconfig, context)

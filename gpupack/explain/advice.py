@@ -41,7 +41,7 @@ ADVICE: dict[Reason, tuple[Cause, str]] = {
     ),
     Reason.NO_REPLICA: (
         "no-replica",
-        "It starts by itself once a GPU pod ends. If the cards have memory to spare, raise the device "
+        "It starts by itself once a GPU pod ends. If shared cards have memory to spare, raise the device "
         "plugin's replica count.",
     ),
     Reason.WRONG_MODEL_ON_SOME: (

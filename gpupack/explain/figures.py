@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from cluster import names
+from cluster.policy import MEMORY
 from extender.fit._cards import free_for
 from extender.fit._reasons import Reason
 from extender.fit._replicas import mps_limit
@@ -28,15 +29,19 @@ def wanted(request: PodRequest, state: NodeState | None = None) -> dict[str, int
 
 
 def describe(request: PodRequest) -> str:
+    """Return a request in words, such as "nvidia.com/gpu: 1, memory 6144Mi"."""
     parts = [f"{each.resource}: {each.count}" for each in request.gpus.resources]
     if cards := request.gpus.pinned_cards:
         parts.append("a pinned share of " + ("a card" if cards == 1 else f"each of {cards} cards"))
     policy = request.policy.annotations()
+    if request.policy.memory is not None:
+        policy[MEMORY] = f"{request.policy.memory}Mi"
     parts += [f"{key.removeprefix(names.PREFIX)} {value}" for key, value in policy.items()]
     return ", ".join(parts if request.policy.sized or not request.gpus else [*parts, "no size"]) or "no GPU"
 
 
 def needed(request: PodRequest, view: CardView) -> int | None:
+    """Return the MiB that one replica of the pod needs on a card, or None if its memory is unknown."""
     card = view.card
     if card.memory is None:
         return None
@@ -60,7 +65,7 @@ def card_figures(view: CardView, needed_mib: int | None) -> CardFigures:
 
 
 def in_figures(reason: Reason, request: PodRequest, state: NodeState, views: Sequence[CardView]) -> str:
-    """`views` are those of the resources that the pod asks for."""
+    """Return a reason in one node's figures. `views` are its cards of the requested resources."""
     cards = [view.card for view in views]
     match reason:
         case Reason.NO_MEMORY | Reason.NO_MEMORY_ON_SOME:
@@ -114,7 +119,7 @@ def in_figures(reason: Reason, request: PodRequest, state: NodeState, views: Seq
 
 
 def staleness(node: str, survey: Survey) -> str:
-    """What is wrong with the readings of a node that is stale."""
+    """Return what is wrong with the readings of a node that is stale."""
     age = survey.age_of_readings(node)
     if age is not None and not any(card.uuid for card in survey.ledger.states[node].cards):
         return "its readings are of other cards than it has now"
@@ -179,9 +184,9 @@ def _memory(request: PodRequest, state: NodeState, views: Sequence[CardView]) ->
         where = "outside any pod"
         if view.uncounted_pods:
             users = some((f"{use.namespace}/{use.name}" for use in view.uncounted_pods), 2)
-            where = f"with no booking, also by {users}"
+            where = f"with no reservation, also by {users}"
         elif view.device.stray_mib is None:
-            where = "beyond what is booked"
+            where = "beyond what is reserved"
         stray = f" ({card.stray}Mi is used {where})" if card.stray else ""
         free, _ = free_for(request, card)
         said.append(f"{view.name} has {max(free.mib, 0)}Mi free of {card.memory}Mi{stray}")

@@ -1,13 +1,15 @@
 """From a pod's name to its explanation."""
 
 from pathlib import Path
+from typing import TypeVar
 
 from cluster import names
 from cluster.errors import GpupackError
+from cluster.objects import Object
 from extender.ledger._pod import PodInfo, is_holder
 from gpupack.explain.figures import describe
 from gpupack.explain.placed import why_placed
-from gpupack.explain.result import Answer, Explanation, Happening
+from gpupack.explain.result import Answer, Explanation, Happening, Prospect
 from gpupack.explain.waiting import why_waiting
 from gpupack.survey.client import Client
 from gpupack.survey.objects import Event, Pod
@@ -17,25 +19,31 @@ from gpupack.survey.words import some
 
 _MOST_EVENTS = 5
 
+T = TypeVar("T", bound=Object)
+
 
 async def inquire(client: Client, name: str, namespace: str | None, config: Path | None) -> Explanation:
-    """With no namespace, looks in all of them."""
-    pod = await _find(client, name, namespace)
-    meta = pod.metadata
-    survey = await take_survey(client, config, meta.namespace)
-    about = {"fieldSelector": f"involvedObject.uid={meta.uid}"}
-    events = await survey.gaps.read(
-        "the pod's Events", client.list(Event, namespace=meta.namespace, params=about)
-    )
+    """Return the explanation of the pod with this name. With no namespace, it looks in all."""
+    pod = await find_named(client, Pod, name, namespace)
+    survey = await take_survey(client, config, pod.metadata.namespace)
+    events = await read_events(client, pod, survey)
     # If it has been bound since we first read it, it must not be found to be in its own way.
-    latest = next((each for each in survey.pods if each.metadata.uid == meta.uid), pod)
-    return explanation(latest, survey, events or [])
+    latest = next((each for each in survey.pods if each.metadata.uid == pod.metadata.uid), pod)
+    return explanation(latest, survey, events)
+
+
+async def read_events(client: Client, subject: Object, survey: Survey) -> list[Event]:
+    """Return an object's Events. If they can't be read, the survey records the gap."""
+    meta = subject.metadata
+    about = {"fieldSelector": f"involvedObject.uid={meta.uid}"}
+    events = client.list(Event, namespace=meta.namespace, params=about)
+    return await survey.gaps.read(f"the {type(subject).__name__.lower()}'s Events", events) or []
 
 
 def explanation(pod: Pod, survey: Survey, events: list[Event]) -> Explanation:
     meta, scheduled = pod.metadata, pod.status.condition("PodScheduled")
     return Explanation(
-        **dict(_answer(pod, survey)),
+        **dict(answer_for(pod, survey)),
         namespace=meta.namespace,
         pod=meta.name,
         phase="Terminating" if meta.deletion_timestamp else pod.status.phase,
@@ -51,14 +59,14 @@ def explanation(pod: Pod, survey: Survey, events: list[Event]) -> Explanation:
                 reason=e.reason,
                 message=e.message,
             )
-            for e in _news(pod, events)
+            for e in _notable_events(pod, events)
         ],
         unchecked=survey.gaps.all(),
     )
 
 
-def _news(pod: Pod, events: list[Event]) -> list[Event]:
-    """The latest of each kind, among gpupack's Events and warnings that the pod itself doesn't repeat."""
+def _notable_events(pod: Pod, events: list[Event]) -> list[Event]:
+    """Return the latest of each kind among warnings and our Events, but for what the pod itself records."""
     placement = pod.metadata.annotations.get(names.PLACEMENT)
     latest = {
         event.reason: event
@@ -70,7 +78,8 @@ def _news(pod: Pod, events: list[Event]) -> list[Event]:
     return sorted(latest.values(), key=lambda event: event.at)[-_MOST_EVENTS:]
 
 
-def _answer(pod: Pod, survey: Survey) -> Answer:
+def answer_for(pod: Pod, survey: Survey, nodes: list[Prospect] | None = None) -> Answer:
+    """Return the answer for any pod. `nodes` are its prospects, if the caller has them already."""
     if is_holder(pod, survey.settings):
         return _holder(pod, survey)
     if not wants_gpu(pod, survey.settings):
@@ -79,7 +88,7 @@ def _answer(pod: Pod, survey: Survey) -> Answer:
         return why_placed(pod, survey)
     if not pod.waiting:
         return Answer(cause="ended", summary="It has ended, or is being deleted, and never had a node.")
-    return why_waiting(pod, survey)
+    return why_waiting(pod, survey, nodes)
 
 
 def _holder(pod: Pod, survey: Survey) -> Answer:
@@ -99,15 +108,17 @@ def _age(since: float, survey: Survey) -> int:
     return max(int(survey.now - since), 0)
 
 
-async def _find(client: Client, name: str, namespace: str | None) -> Pod:
+async def find_named(client: Client, kind: type[T], name: str, namespace: str | None) -> T:
+    """Return the one object with this name, in a namespace or in any. Raises GpupackError otherwise."""
+    noun = kind.__name__.lower()
     if namespace is not None:
-        if (pod := await client.get(Pod, name, namespace=namespace)) is None:
-            raise GpupackError(f"there is no pod {name} in the namespace {namespace}. Try -n or -A")
-        return pod
-    pods = await client.list(Pod, params={"fieldSelector": f"metadata.name={name}"})
-    if not pods:
-        raise GpupackError(f"there is no pod {name} in any namespace")
-    if len(pods) > 1:
-        found = some(pod.metadata.namespace for pod in pods)
-        raise GpupackError(f"several namespaces have a pod {name}: {found}. Choose one with -n")
-    return pods[0]
+        if (one := await client.get(kind, name, namespace=namespace)) is None:
+            raise GpupackError(f"there is no {noun} {name} in the namespace {namespace}. Try -n or -A")
+        return one
+    found = await client.list(kind, params={"fieldSelector": f"metadata.name={name}"})
+    if not found:
+        raise GpupackError(f"there is no {noun} {name} in any namespace")
+    if len(found) > 1:
+        where = some(each.metadata.namespace for each in found)
+        raise GpupackError(f"several namespaces have a {noun} {name}: {where}. Choose one with -n")
+    return found[0]

@@ -2,9 +2,8 @@
 
 from cluster import names
 from cluster.gpunode import LimitedBy
-from cluster.quantity import format_mib
 from cluster.request import gpu_request
-from extender.ledger._state import Basis, Charge
+from extender.ledger._state import Basis, Card, Charge
 from gpupack.explain.figures import card_figures, staleness
 from gpupack.explain.result import Answer
 from gpupack.explain.waiting import UNSEEN, recreate
@@ -47,7 +46,7 @@ def why_placed(pod: Pod, survey: Survey) -> Answer:
         summary = f"It is on {node} without a GPU, since only the webhook turns a size into a request. {why}."
         return Answer(cause="missed-webhook", summary=summary, next_step=step, command=command)
 
-    answer = Answer(cause="placed", summary=f"It is on {node}.", details=[_history(pod, survey)])
+    answer = Answer(cause="placed", summary=f"It is on {node}.", details=[_who_placed(pod, survey)])
     if pod.finished:
         answer.cause, answer.summary = "ended", f"It has ended, and holds nothing on {node}."
         return answer
@@ -64,7 +63,7 @@ def why_placed(pod: Pod, survey: Survey) -> Answer:
     return answer
 
 
-def _history(pod: Pod, survey: Survey) -> str:
+def _who_placed(pod: Pod, survey: Survey) -> str:
     if placement := pod.metadata.annotations.get(names.PLACEMENT):
         return sentence(placement)
     named, unseen = pod.spec.scheduler_name, UNSEEN.get(admission(pod, survey))
@@ -79,9 +78,8 @@ def _add_card(answer: Answer, view: CardView, charge: Charge, survey: Survey) ->
     answer.cards.append(card_figures(view, charge.mib))
     said = [f"Now it has {view.name}" + (f" ({card.uuid})." if card.uuid else ".")]
     if card.memory is not None:
-        left = f"has {card.free}Mi free" if card.free >= 0 else f"is over-committed by {-card.free}Mi"
-        said.append(f"It is charged {charge.mib}Mi, {_BASES[charge.basis]}.")
-        said.append(f"The card holds {card.memory}Mi and {left}.")
+        said.append(f"It has {charge.mib}Mi reserved, {_BASES[charge.basis]}.")
+        said.append(f"The card holds {card.memory}Mi and {_fullness(card)}.")
     if usage.used_mib is not None:
         said.append(f"The pod uses {usage.used_mib}Mi, with a peak of {usage.peak_mib}Mi.")
     if limit := _about_limit(usage):
@@ -91,8 +89,14 @@ def _add_card(answer: Answer, view: CardView, charge: Charge, survey: Survey) ->
         instead = ", in place of its fraction" if charge.pod.request.policy.fraction else ""
         answer.next_step = (
             f"It has gone over its size of {usage.size_mib}Mi, which is a reservation and not a cap. "
-            f"Set {names.PREFIX}memory to {format_mib(usage.suggested_mib)}{instead}."
+            f"Set {names.PREFIX}memory to {usage.suggested_mib}Mi{instead}."
         )
+
+
+def _fullness(card: Card) -> str:
+    if card.overbooked:
+        return f"is overbooked: its pods' sizes add up to {card.declared}Mi"
+    return f"has {card.free}Mi free" if card.free >= 0 else f"is over-committed by {-card.free}Mi"
 
 
 def _about_limit(usage: PodUsage) -> str:

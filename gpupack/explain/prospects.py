@@ -1,6 +1,6 @@
 """A waiting pod against every GPU node: kube-scheduler's own tests, and then the extender's. Pure."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import get_args
 
 from cluster import names
@@ -13,13 +13,12 @@ from extender.fit._room import Verdict
 from extender.ledger._pod import PodInfo, PodRequest
 from extender.ledger._state import NodeState
 from gpupack.explain import figures
+from gpupack.explain._resources import other_requests, shortages
 from gpupack.explain.advice import ADVICE
-from gpupack.explain.result import Cause, Prospect
+from gpupack.explain.result import Cause, Obstacle, Prospect
 from gpupack.survey.objects import Node, Pod
 from gpupack.survey.survey import CardView, Survey
 from gpupack.survey.words import some
-
-Obstacle = tuple[Cause, str, str]  # its kind, the facts, and the next step
 
 _DISTRIBUTE = (
     "The allocation policy distributed, in the plugin and in gpupack, would use the other cards too."
@@ -31,7 +30,7 @@ def prospects(pod: Pod, survey: Survey, *, with_cards: bool = True) -> list[Pros
     """Return what stands between a pod and each GPU node, the node nearest to taking it first."""
     found = each_prospect(pod, survey, with_cards=with_cards)
     # A node that lacks the resource altogether says the least about what the pod should change.
-    return sorted(found, key=lambda p: (_NEAREST_FIRST.index(p.cause), p.reason == Reason.NO_GPU.text))
+    return sorted(found, key=lambda p: (_NEAREST_FIRST.index(p.cause), p.verdict is Reason.NO_GPU))
 
 
 def each_prospect(pod: Pod, survey: Survey, *, with_cards: bool) -> Iterator[Prospect]:
@@ -39,23 +38,48 @@ def each_prospect(pod: Pod, survey: Survey, *, with_cards: bool) -> Iterator[Pro
     info = PodInfo.of(pod, survey.settings)
     check = Check(survey.ledger, info, survey.now)
     ahead = must_leave_room_for(info, nominees(survey.ledger))
+    others = other_requests(pod, survey)
     for node in survey.gpu_nodes if info.request.gpus else ():
-        yield _prospect(pod, check, node, ahead.get(node.metadata.name, []), survey, with_cards)
+        yield _prospect(pod, check, node, ahead.get(node.metadata.name, []), others, survey, with_cards)
+
+
+def equivalence_key(pod: Pod, survey: Survey) -> Hashable:
+    """Return a key shared by waiting pods that have the same prospects, such as a Deployment's replicas."""
+    info = PodInfo.of(pod, survey.settings)
+    has_own_room = info.nominated_node or info.kept_room
+    return (
+        survey.ledger.request_with_peaks(info),
+        info.traits.constraints,
+        tuple(other_requests(pod, survey).items()),
+        info.priority,
+        info.namespace if survey.quotas else "",
+        info.uid if has_own_room else "",
+    )
 
 
 def _prospect(
-    pod: Pod, check: Check, node: Node, ahead: list[PodInfo], survey: Survey, with_cards: bool
+    pod: Pod,
+    check: Check,
+    node: Node,
+    ahead: list[PodInfo],
+    others: dict[str, int],
+    survey: Survey,
+    with_cards: bool,
 ) -> Prospect:
     name, request = node.metadata.name, check.request
     state = survey.ledger.states[name]
     wanted = figures.wanted(request, state)
     views = [view for view in survey.cards_on(name) if view.resource in wanted]
     through_dra = not state.pools and all(survey.dra.serves(name, resource) for resource in wanted)
-    verdict = dra_verdict(request, state) if through_dra else _counted(request, state) or check.verdict(name)
+    verdict = (
+        dra_verdict(request, state)
+        if through_dra
+        else _by_replica_count(request, state) or check.verdict(name)
+    )
     gpus = _kept(ahead) if verdict is Reason.KEPT else _gpus(verdict, request, state, views, survey)
-    obstacles = [gpus, _host(request, state), *_constraints(pod, node)]
+    obstacles = [gpus, *shortages(request, others, state, survey), *_constraints(pod, node)]
     # The one that is hardest to lift decides: there is no use in tolerating the taint of too small a card.
-    cause, detail, next_step = max(filter(None, obstacles), key=lambda each: _NEAREST_FIRST.index(each[0]))
+    cause, detail, next_step = max(obstacles, key=lambda each: _NEAREST_FIRST.index(each[0]))
     return Prospect(
         node=name,
         cause=cause,
@@ -63,11 +87,12 @@ def _prospect(
         next_step=next_step,
         reason=verdict.text if isinstance(verdict, Reason) else "",
         cards=[figures.card_figures(view, figures.needed(request, view)) for view in views if with_cards],
+        verdict=verdict if isinstance(verdict, Reason) else None,
     )
 
 
-def _counted(request: PodRequest, state: NodeState) -> Reason | None:
-    """kube-scheduler wants every resource there, and counts the replicas even of a pod that we ignore."""
+def _by_replica_count(request: PodRequest, state: NodeState) -> Reason | None:
+    """Return why kube-scheduler's own count of GPUs refuses a node. It counts even a pod that we ignore."""
     resources = request.gpus.resources
     if any(each.resource not in state.pools for each in resources):
         return Reason.MAINTENANCE if state.host.maintenance else Reason.NO_GPU
@@ -104,10 +129,12 @@ def _gpus(
             return "never-fits", detail, "A pod's GPUs all come from one node. Ask for fewer."
         if any(offer.allocatable < number for offer, number in offers):
             return "unavailable", detail, "gpupack doctor says why the device plugin has withdrawn them."
+        next_step = _without_a_replica(request, views, survey)
     if verdict is Reason.NO_MEMORY_ON_SOME and (choice := figures.plugins_choice(state, views, survey)):
         policy, why = choice
         detail += f"; {why}"
-        next_step += f" {_DISTRIBUTE}" * (policy == "packed")
+        if policy == "packed":
+            next_step += f" {_DISTRIBUTE}"
     if verdict is Reason.NO_AGENT_PLUGIN:
         return _without_agents_plugin(state, survey)
     if verdict is Reason.MEMORY_UNKNOWN and not state.stale:
@@ -124,6 +151,23 @@ def _gpus(
     return cause, detail, next_step
 
 
+def _without_a_replica(request: PodRequest, views: list[CardView], survey: Survey) -> str:
+    """Return the next step for a pod that finds every GPU or replica of a node taken."""
+    step = "It starts by itself once a GPU pod ends."
+    if not request.gpus.pinned and any(view.card.holder and not view.card.shared for view in views):
+        return (
+            "It needs a whole card, and one that is held for pinned fractions comes free only when the last "
+            "of them ends. To share such a card, ask for a fraction: a size, and no GPU resource."
+        )
+    shared = [view for view in views if view.card.shared]
+    if any(view.card.free >= (figures.needed(request, view) or 0) for view in shared):
+        return f"{step} A card has memory to spare: to use it, raise the device plugin's replica count."
+    whole = any(view.card.sharing == "none" for view in views) and not request.gpus.pinned
+    if whole and survey.settings.pinning == "none" and request.policy.sharing is None:
+        return f"{step} For pods to share a card, give them sizes and set `pinning: plugin`."
+    return step
+
+
 def _without_agents_plugin(state: NodeState, survey: Survey) -> Obstacle:
     lacks = f"offers no {names.PLUGIN_GPU}"
     if (pinning := survey.settings.pinning) != "plugin":
@@ -133,18 +177,6 @@ def _without_agents_plugin(state: NodeState, survey: Survey) -> Obstacle:
         return "never-fits", f"{lacks}: it has only MIG slices", ADVICE[Reason.ONLY_SLICES][1]
     cause, next_step = ADVICE[Reason.NO_AGENT_PLUGIN]
     return cause, f"{lacks}: its agent or its device plugin is down, or has yet to start", next_step
-
-
-def _host(request: PodRequest, state: NodeState) -> Obstacle | None:
-    for needed, free, whole, unit in (
-        (request.cpu, state.free_cpu, state.host.cpu, "m of CPU"),
-        (request.ram_mib, state.free_ram_mib, state.host.ram_mib, "Mi of RAM"),
-    ):
-        if needed > max(free, 0):
-            detail = f"needs {needed}{unit}; {max(free, 0)} of {whole} free"
-            cause: Cause = "never-fits" if needed > whole else "no-cpu-or-ram"
-            return cause, detail, "Lower the pod's requests for cpu and memory, or make room on the node."
-    return None
 
 
 def _constraints(pod: Pod, node: Node) -> list[Obstacle]:

@@ -16,7 +16,7 @@ def render(found: Explanation, screen: Screen) -> None:
     screen.line(styled(f"{found.namespace}/{found.pod}", "bold"), styled(state, "dim"))
     screen.prose(f"Asks for {found.asks}", "dim")
     screen.gap()
-    screen.prose(found.summary, f"bold {_colour(found.cause)}")
+    screen.prose(found.summary, f"bold {colour_of(found.cause)}")
     for detail in found.details:
         screen.prose(detail, lead=styled("· ", "dim"))
     screen.remedy(found.next_step, found.command, 0)
@@ -29,7 +29,11 @@ def render(found: Explanation, screen: Screen) -> None:
     if found.events:
         screen.gap()
         rows: list[list[Cell]] = [
-            [duration(event.age_seconds), styled(event.reason, "yellow" * event.warning), event.message]
+            [
+                duration(event.age_seconds),
+                styled(event.reason, "yellow" if event.warning else ""),
+                event.message,
+            ]
             for event in found.events
         ]
         screen.table([["AGE", "EVENT", "MESSAGE"], *rows])
@@ -42,7 +46,7 @@ def _rows(nodes: list[Prospect]) -> list[list[Cell]]:
         by_cause[node.cause].append(node)
     rows: list[list[Cell]] = []
     for cause, alike in by_cause.items():
-        verdict = styled(cause.replace("-", " "), _colour(cause))
+        verdict = styled(cause.replace("-", " "), colour_of(cause))
         shown = alike if len(alike) <= _MOST_OF_A_KIND + 1 else alike[:_MOST_OF_A_KIND]
         rows += [[node.node, verdict, node.detail] for node in shown]
         if rest := len(alike) - len(shown):
@@ -50,5 +54,5 @@ def _rows(nodes: list[Prospect]) -> list[list[Cell]]:
     return rows
 
 
-def _colour(cause: Cause) -> str:
+def colour_of(cause: Cause) -> str:
     return "green" if cause in _WELL else "yellow" if cause in _PASSING else "red"

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from cluster.objects import Model
+from extender.fit._reasons import Reason
 from gpupack.survey.client import Gap
 
 Cause = Literal[
@@ -19,8 +20,11 @@ Cause = Literal[
     "missed-webhook",
     "scheduler-absent",
     "bad-policy",
+    # Its workload's controller can't create it.
+    "not-created",
     # What stands between it and one node.
     "fits",
+    "scheduler-refused",
     "over-quota",
     "no-memory",
     "stale-readings",
@@ -33,10 +37,11 @@ Cause = Literal[
     # Too little could be read.
     "unknown",
 ]
+Obstacle = tuple[Cause, str, str]  # between a pod and a node: its kind, the facts, and the next step
 
 
 class CardFigures(Model):
-    """Memory is None where it is unknown."""
+    """One card's figures. Memory is None where it is unknown."""
 
     name: str
     uuid: str
@@ -44,7 +49,7 @@ class CardFigures(Model):
     memory_mib: int | None = Field(alias="memoryMiB")
     free_mib: int | None = Field(alias="freeMiB")
     stray_mib: int = Field(alias="strayMiB")
-    needed_mib: int | None = Field(alias="neededMiB")  # what this pod is, or would be, charged here
+    needed_mib: int | None = Field(alias="neededMiB")  # what is, or would be, reserved for this pod here
     replicas: int
     replicas_taken: int
 
@@ -58,6 +63,7 @@ class Prospect(Model):
     next_step: str = ""
     reason: str = ""  # the extender's sentence, if it would refuse the node
     cards: list[CardFigures] = Field(default_factory=list)
+    verdict: Reason | None = Field(default=None, exclude=True)  # the same as `reason`, for code
 
 
 class Answer(Model):
@@ -68,6 +74,7 @@ class Answer(Model):
     details: list[str] = Field(default_factory=list)
     cards: list[CardFigures] = Field(default_factory=list)  # those that the pod is on
     nodes: list[Prospect] = Field(default_factory=list)  # nearest to taking it first
+    blocked_by: list[str] = Field(default_factory=list)  # its workload's old pods, if it needs their room
 
 
 class Happening(Model):

@@ -9,6 +9,8 @@ from cluster.names import DEFAULT_SCHEDULER
 from cluster.policy import Policy, PolicyError
 from cluster.request import gpu_request
 from extender.fit._reasons import Reason
+from gpupack.explain._last_attempt import recorded_reasons, refused_despite_room
+from gpupack.explain._rollout import stuck_rollout
 from gpupack.explain.advice import ADVICE
 from gpupack.explain.prospects import prospects
 from gpupack.explain.result import Answer, Cause, Prospect
@@ -30,7 +32,7 @@ _SUMMARIES: dict[Cause, str] = {
     "no-memory": "It waits for GPU memory: wherever it could go, it might get a card with too little free.",
     "stale-readings": "It waits on stale readings: gpupack can't see that a card has room.",
     "no-replica": "It waits for a free GPU or replica: all that it could use are taken.",
-    "no-cpu-or-ram": "It waits for CPU or RAM on a GPU node.",
+    "no-cpu-or-ram": "It waits for CPU, RAM or another resource on a GPU node.",
     "unavailable": "It waits for a node that could take it, but can't just now.",
     "taint": "A taint keeps it off the nodes that could take it.",
     "selector": "Its node selector or affinity rules out the nodes that could take it.",
@@ -38,14 +40,22 @@ _SUMMARIES: dict[Cause, str] = {
 }
 # Any scheduler would stop at these.
 _PLAIN_CAUSES = ("taint", "selector", "no-replica", "no-cpu-or-ram")
+# A pod that ends may lift these.
+_LACK_OF_ROOM = ("no-memory", "no-replica", "no-cpu-or-ram", "over-quota")
 
 
 def why_waiting(pod: Pod, survey: Survey, nodes: list[Prospect] | None = None) -> Answer:
-    """`nodes` are the pod's prospects, or the nearest of them, for a caller that has them already."""
+    """Return why a pod waits. `nodes` are its prospects, or the nearest, if the caller has them already."""
     nodes = prospects(pod, survey) if nodes is None else nodes
     among_nodes = _among_nodes(pod, survey, nodes)
-    answer = _gated(pod) or _not_ours(pod, survey, among_nodes) or _unanswered(pod, survey) or among_nodes
+    answer = (
+        _gated(pod) or _not_ours(pod, survey, among_nodes) or _scheduler_absent(pod, survey) or among_nodes
+    )
     answer.nodes = [] if among_nodes.cause == "unknown" else nodes
+    if answer.cause == "scheduler-refused":
+        answer.nodes = [_overruled(node) if node.cause == "fits" else node for node in nodes]
+    elif answer is among_nodes and (unchecked := pod.spec.other_filters):
+        answer.details.append(f"It must also pass kube-scheduler's checks of its {some(unchecked)}.")
     if answer.cause == "unknown":
         answer = _from_last_attempt(pod) or answer
     seen = admission(pod, survey)
@@ -59,8 +69,12 @@ def why_waiting(pod: Pod, survey: Survey, nodes: list[Prospect] | None = None) -
     return answer
 
 
+def _overruled(node: Prospect) -> Prospect:
+    return node.model_copy(update={"cause": "scheduler-refused"})
+
+
 def recreate(pod: Pod) -> tuple[str, str]:
-    """The step and the command that get a pod admitted afresh."""
+    """Return the step and the command that get a pod admitted afresh."""
     meta = pod.metadata
     if meta.controller is None:
         return "Delete the pod and create it again.", ""
@@ -98,7 +112,8 @@ def _not_ours(pod: Pod, survey: Survey, among_nodes: Answer) -> Answer | None:
             command=command,
             details=[among_nodes.summary] if among_nodes.cause in _PLAIN_CAUSES else [],
         )
-    if named == ours or _extender_spoke(pod):
+    # Without the settings, only its reasons show that the extender serves the cluster's own scheduler.
+    if named == ours or recorded_reasons(pod):
         return None
     why = UNSEEN.get(seen, f"{ours} was not running when it was created")
     if among_nodes.cause in _PLAIN_CAUSES:
@@ -109,14 +124,8 @@ def _not_ours(pod: Pod, survey: Survey, among_nodes: Answer) -> Answer | None:
     return Answer(cause="other-scheduler", summary=summary, next_step=step, command=command)
 
 
-def _extender_spoke(pod: Pod) -> bool:
-    """Without the settings, this is the only sign that the extender serves the cluster's own scheduler."""
-    tried = pod.status.condition("PodScheduled")
-    return tried is not None and any(reason.text in tried.message for reason in Reason)
-
-
-def _unanswered(pod: Pod, survey: Survey) -> Answer | None:
-    """A scheduler can run without a Lease, but it can't try a pod without leaving a condition on it."""
+def _scheduler_absent(pod: Pod, survey: Survey) -> Answer | None:
+    """Return the answer if our scheduler is down. One may run without a Lease, but marks pods it tries."""
     settings, scheduler = survey.settings, survey.install.scheduler
     tried = pod.status.condition("PodScheduled") is not None
     if scheduler == "stopped":
@@ -171,29 +180,32 @@ def _among_nodes(pod: Pod, survey: Survey, nodes: list[Prospect]) -> Answer:
             next_step="Add a GPU node, or wait for an autoscaler to. gpupack doctor shows what is on offer.",
         )
     nearest = nodes[0]
-    if nearest.cause == "fits" and (holding_up := _holder_trouble(pod, survey, nodes)):
-        return holding_up
     if nearest.cause == "fits":
-        return Answer(
-            cause="fits",
-            summary=f"It fits {count(sum(node.cause == 'fits' for node in nodes), 'node')} now.",
-            next_step="It should be placed within seconds. If not, the cause is one that gpupack doesn't "
-            "judge, such as a volume, a host port or pod affinity: go by what the scheduler says.",
-        )
+        return _holder_trouble(pod, survey, nodes) or refused_despite_room(pod, nodes) or _fits(pod, nodes)
+    if nearest.cause in _LACK_OF_ROOM and (stuck := stuck_rollout(pod, survey, nearest.cause)):
+        return stuck
     summary = _SUMMARIES[nearest.cause]
-    if (
-        nearest.reason == Reason.NO_MEMORY.text
-        and nearest.cause == "no-memory"
-        and gpu_request(pod.spec, ()).pinned
-    ):
+    pinned = gpu_request(pod.spec, ()).pinned
+    if pinned and nearest.cause == "no-memory" and nearest.verdict is Reason.NO_MEMORY:
         summary = "It waits for GPU memory: the cards that it could use have too little free."
     return Answer(cause=nearest.cause, summary=summary, next_step=nearest.next_step)
 
 
+def _fits(pod: Pod, nodes: list[Prospect]) -> Answer:
+    roomy = count(sum(node.cause == "fits" for node in nodes), "node")
+    return Answer(
+        cause="fits",
+        summary=f"gpupack finds room for it on {roomy}."
+        if pod.spec.other_filters
+        else f"It fits {roomy} now.",
+        next_step="Its scheduler should try it within seconds. If it still waits then, run this again.",
+    )
+
+
 def _from_last_attempt(pod: Pod) -> Answer | None:
     """Return the extender's answer from the pod's condition, for a user who can't read the nodes."""
-    tried = pod.status.condition("PodScheduled")
-    advice = [ADVICE[reason] for reason in Reason if tried and reason.text in tried.message]
+    recorded = recorded_reasons(pod)
+    advice = [ADVICE[reason] for reason in Reason if reason in recorded]
     if not advice:
         return None
     cause, next_step = min(advice, key=lambda each: get_args(Cause).index(each[0]))
@@ -208,11 +220,10 @@ def _from_last_attempt(pod: Pod) -> Answer | None:
 
 
 def _holder_trouble(pod: Pod, survey: Survey, nodes: list[Prospect]) -> Answer | None:
-    """A pinned pod that fits needs a holder too. Only the extender knows that the last one failed."""
+    """Return the answer for a pinned pod that fits, if its holder has failed or is still starting."""
     if not gpu_request(pod.spec, survey.settings.resource_names).pinned:
         return None
-    tried = pod.status.condition("PodScheduled")
-    if tried is not None and "holder pod" in tried.message:
+    if Reason.HOLDER_FAILED in recorded_reasons(pod):  # only the extender knows of the failure
         return Answer(
             cause="unavailable",
             summary="It fits, but the holder pod that would take a card for it has failed.",

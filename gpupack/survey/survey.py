@@ -134,6 +134,14 @@ class Survey:
         return found
 
     @cached_property
+    def pods_by_workload(self) -> Mapping[tuple[str, str], list[Pod]]:
+        """Return the GPU pods of each workload, by its namespace and `Kind/name`."""
+        found = defaultdict(list)
+        for pod in self.gpu_pods:
+            found[pod.metadata.namespace, self.workloads[pod.metadata.uid]].append(pod)
+        return found
+
+    @cached_property
     def has_webhook(self) -> bool:
         """Return whether there is any sign of gpupack's webhook, working or not."""
         admitted = any(names.ADMITTED in pod.metadata.annotations for pod in self.gpu_pods)
