@@ -100,12 +100,12 @@ def _room(shape: Shape, wanted: ResourceCount, card: Card, got: int) -> CardRoom
     if not shape.unit:
         return CardRoom(card, _left_by_unsized(shape.unsized, wanted.count, card, got))
     if card.replicas == 1:
-        return CardRoom(card, free_when_vacated(card))
+        return CardRoom(card, free_when_vacated(card) - card.maybe_older)
     slots = card.replicas - card.fewest_in_use
     if not (card.incoming or card.uncertain):
         return CardRoom(card, card.free)
     # Unreported pods get the card either beside this pod or in its place, and both outcomes must fit.
-    beside = card.free - _heaviest(card.incoming, got - 1, card.uncertain, slots - 1)
+    beside = card.free - max(_heaviest(card.incoming, got - 1, card.uncertain, slots - 1), card.maybe_older)
     instead = card.free - _heaviest(card.incoming, got, card.uncertain, slots)
     return CardRoom(card, beside if instead >= 0 else -1, instead)
 

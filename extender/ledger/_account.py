@@ -7,29 +7,30 @@ no pod that we count, such as a host process.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from cluster._device_plugin import DevicePlugin, same_devices
+from cluster._device_plugin import DevicePlugin
 from cluster.gpunode import Device, GpuNodeStatus, PodUse
 from cluster.request import Delivery
 from cluster.settings import Placement
 from extender.ledger._facts import NodeFacts
 from extender.ledger._guesses import guess_ends
-from extender.ledger._host import Offer, inventory, replica_counts_differ
+from extender.ledger._host import Offer, inventory
+from extender.ledger._locate import PodOnDevice, locate
 from extender.ledger._pod import PodInfo, PodRequest
-from extender.ledger._replica_ids import Held, after_change, as_reported, in_doubt
 from extender.ledger._state import Basis, Card, Charge, Free, NodeState, Pool, StartingHolder
 
 RequestWithPeaks = Callable[[PodInfo], PodRequest]  # `Ledger.request_with_peaks`
 
 
-@dataclass(slots=True)
-class _PodOnDevice:
-    pod: PodInfo
-    held: Held
-    use: PodUse | None  # None until the agent lists it
+class _Unreported(NamedTuple):
+    """The pods of a pool whose cards are not known, each with its number of replicas."""
+
+    incoming: list[tuple[PodInfo, int]]  # they follow the plugin's rule from today's counts
+    uncertain: list[tuple[PodInfo, int]]  # they could be on any card
+    older: list[tuple[PodInfo, int]]  # of the uncertain, those from before the plugin was reconfigured
 
 
 def account(
@@ -89,7 +90,7 @@ def proven_peaks(facts: NodeFacts, rules: Placement) -> dict[tuple[str, str], in
     for device in facts.report.devices:
         for use in device.pods if device.replicas > 1 else ():
             pod = facts.pod(use)
-            if pod and pod.workload and _warmed_up(pod, use, facts.report, rules):
+            if pod and pod.workload and not use.whole_card and _warmed_up(pod, use, facts.report, rules):
                 key = pod.workload, device.model
                 peaks[key] = max(peaks.get(key, 0), _peak(use))
     return peaks
@@ -117,18 +118,7 @@ class _PoolBuilder:
 
     def pool(self, resource: str, devices: list[Device]) -> Pool:
         offer = self.facts.host.offers[resource]
-        counts: dict[str, int] = defaultdict(int)
-        renamed = set()  # pods that got these devices under a name that the node no longer offers
-        for pod in self.facts.pods.values():
-            for wanted in pod.request.gpus.resources:
-                if wanted.resource == resource:
-                    counts[pod.key] += wanted.count
-                elif wanted.resource not in self.facts.host.offers and same_devices(
-                    wanted.resource, resource
-                ):
-                    counts[pod.key] += wanted.count
-                    renamed.add(pod.key)
-        placed_pods, unreported = self._locate(resource, devices, counts, renamed)
+        located = locate(self.facts, resource, devices, stale=self.stale)
         plugin = DevicePlugin.of(
             offer.labels,
             self.facts.report.plugin if self.facts.report else None,
@@ -141,98 +131,41 @@ class _PoolBuilder:
         withdrawn_whole = unhealthy if withdrawn >= unhealthy else 0
 
         # A terminating pod may never take its replicas, so the plugin's rule says nothing certain of it.
-        pending = _in_order([self.facts.pods[key] for key in unreported])
-        uncertain: list[tuple[PodInfo, int]] = []
-        incoming: list[tuple[PodInfo, int]] = []
+        pending = _in_order([self.facts.pods[key] for key in located.unreported])
+        unreported = _Unreported([], [], [])
         for pod in pending:
-            on_any_card = pod.leaving or pod.key in self.facts.uncertain or pod.key in renamed
-            (uncertain if on_any_card else incoming).append((pod, unreported[pod.key]))
+            entry = pod, located.unreported[pod.key]
+            if older := pod.key in located.renamed or pod.key in self.facts.before_reconfiguration:
+                unreported.older.append(entry)
+            on_any_card = older or pod.leaving or pod.key in self.facts.uncertain
+            (unreported.uncertain if on_any_card else unreported.incoming).append(entry)
         return Pool(
             resource=resource,
             cards=tuple(
                 self._card(
-                    device,
-                    offer,
-                    plugin,
-                    here,
-                    incoming,
-                    uncertain,
-                    offered=device.healthy or not withdrawn_whole,
+                    device, offer, plugin, here, unreported, offered=device.healthy or not withdrawn_whole
                 )
-                for device, here in zip(devices, placed_pods, strict=True)
+                for device, here in zip(devices, located.on_device, strict=True)
             ),
-            vacant=offer.allocatable - sum(count for key, count in counts.items() if key not in renamed),
+            vacant=offer.allocatable - located.requested,
             unreported=pending,
-            incoming=sum(count for _, count in incoming),
-            uncertain=sum(count for _, count in uncertain) + withdrawn - withdrawn_whole,
+            incoming=sum(count for _, count in unreported.incoming),
+            uncertain=sum(count for _, count in unreported.uncertain) + withdrawn - withdrawn_whole,
             plugin=plugin,
         )
-
-    def _locate(
-        self, resource: str, devices: list[Device], counts: dict[str, int], renamed: set[str]
-    ) -> tuple[list[list[_PodOnDevice]], dict[str, int]]:
-        """Return the pods on each device, and for each pod the replicas that are not known to be on any."""
-        listed: dict[str, dict[int, PodUse]] = defaultdict(dict)
-        for index, device in enumerate(devices):
-            for use in device.pods:
-                if (pod := self.facts.pod(use)) is not None:
-                    listed[pod.key][index] = use
-
-        report = self.facts.report
-        changing = report is not None and replica_counts_differ(self.facts.host, report, resource)
-        placed_pods: list[list[_PodOnDevice]] = [[] for _ in devices]
-        unreported = {}
-        index_of = {device.uuid: index for index, device in enumerate(devices) if device.uuid}
-        for key, count in counts.items():
-            pod, uses = self.facts.pods[key], listed[key]
-            where = {index: use.replicas for index, use in uses.items() if use.replicas}
-            if not where and len(uses) <= count:  # without the kubelet's word, its processes show where it is
-                where = dict.fromkeys(uses, 1)
-            if len(devices) == 1 and not pod.is_holder:  # a holder proves nothing until it is reported
-                where = {0: count}
-            for index, replicas in where.items():
-                held = self._held(replicas, uses.get(index), devices[index], changing=changing)
-                if key in renamed:
-                    held = held._replace(outdated=replicas, unsure=0)
-                placed_pods[index].append(_PodOnDevice(pod, held, uses.get(index)))
-                if pod.is_holder:
-                    index_of[pod.name] = index
-            if (missing := count - sum(where.values())) > 0:
-                unreported[key] = missing
-
-        for key, pod in self.facts.pods.items():
-            for index in {index_of[name] for name in pod.cards or pod.awaited_holders if name in index_of}:
-                placed_pods[index].append(_PodOnDevice(pod, Held(0), listed[key].get(index)))
-        return [sorted(here, key=lambda placed: placed.pod.key) for here in placed_pods], unreported
-
-    def _held(self, replicas: int, use: PodUse | None, device: Device, *, changing: bool) -> Held:
-        """Return a pod's replicas on a device. `changing` says that Node and agent differ on their number."""
-        if use is None or self.facts.report is None:
-            return Held(replicas)
-        held, agent_knows = as_reported(replicas, use), self.facts.report.plugin is not None
-        if agent_knows and not changing:
-            return held
-        held = after_change(
-            held, self.facts.replicas_when_listed.get(use.uid, device.replicas), device.replicas
-        )
-        if changing and not self.stale:  # either may be the one that is behind
-            return in_doubt(held._replace(outdated=0))
-        more_than_exist = sum(each.replicas for each in device.pods) > device.replicas
-        return in_doubt(held) if more_than_exist else held
 
     def _card(
         self,
         device: Device,
         offer: Offer,
         plugin: DevicePlugin,
-        placed_pods: list[_PodOnDevice],
-        incoming: list[tuple[PodInfo, int]],
-        uncertain: list[tuple[PodInfo, int]],
+        placed_pods: list[PodOnDevice],
+        unreported: _Unreported,
         *,
         offered: bool,
     ) -> Card:
         memory = device.memory_mib or offer.labels.memory_mib
-        replicas = max(device.replicas, 1)
+        replicas, (incoming, uncertain, older) = max(device.replicas, 1), unreported
         # Pods from before sharing was turned off go on sharing the card.
         shares = replicas if replicas > 1 else max(sum(placed.held.outdated for placed in placed_pods), 2)
         charges = tuple(
@@ -240,19 +173,15 @@ class _PoolBuilder:
         )
         unknown_pods = [use for use in device.pods if self.facts.pod(use) is None]
 
-        def loads_of(pods: list[tuple[PodInfo, int]], *, guessing: bool = True) -> tuple[float, ...]:
-            each = (
-                replica_loads(
+        def loads_of(pods: list[tuple[PodInfo, int]], *, old_guesses: bool = True) -> tuple[float, ...]:
+            loads: list[float] = []
+            for pod, count in pods:
+                request, of_share = (
                     self.request_with_peaks(pod),
-                    count,
-                    device.model,
-                    memory,
-                    replicas,
-                    int(guessing or self._guess_holds(pod, None)),
+                    int(old_guesses or self._guess_holds(pod, None)),
                 )
-                for pod, count in pods
-            )
-            return tuple(sorted((mib for loads in each for mib in loads), reverse=True))
+                loads += replica_loads(request, count, device.model, memory, replicas, of_share)
+            return tuple(sorted(loads, reverse=True))
 
         amounts = [charge.mib for charge in charges]
         stray = self._stray(device, placed_pods, amounts, unknown_pods)
@@ -263,8 +192,8 @@ class _PoolBuilder:
             firm = [self._without_old_guess(charge) for charge in charges]
             without_guesses = Free(
                 (memory or 0) - sum(firm) - self._stray(device, placed_pods, firm, unknown_pods),
-                loads_of(incoming, guessing=False),
-                loads_of(uncertain, guessing=False),
+                loads_of(incoming, old_guesses=False),
+                loads_of(uncertain, old_guesses=False),
             )
 
         busy = device.utilization
@@ -289,9 +218,10 @@ class _PoolBuilder:
             uncertain=loads_of(uncertain) if uncertain else (),
             unsure=sum(charge.unsure for charge in charges if not charge.pod.leaving),
             without_guesses=without_guesses,
+            maybe_older=int(sum(loads_of(older))) if older else 0,
         )
 
-    def _charge(self, placed: _PodOnDevice, model: str, memory: int, replicas: int, shares: int) -> Charge:
+    def _charge(self, placed: PodOnDevice, model: str, memory: int, replicas: int, shares: int) -> Charge:
         """Return the MiB to count for a pod on a card, with its readings there."""
         pod, held, use, report = placed.pod, placed.held, placed.use, self.facts.report
         peak = _peak(use) if use else 0
@@ -328,7 +258,7 @@ class _PoolBuilder:
     def _stray(
         self,
         device: Device,
-        placed_pods: list[_PodOnDevice],
+        placed_pods: list[PodOnDevice],
         amounts: list[int],
         unknown_pods: list[PodUse],
     ) -> int:
@@ -364,7 +294,7 @@ def _warmed_up(pod: PodInfo, use: PodUse, report: GpuNodeStatus, rules: Placemen
     return report.observed_at.timestamp() - since >= rules.warm_up_seconds
 
 
-def _unseen_compute(placed_pods: list[_PodOnDevice]) -> Iterator[int]:
+def _unseen_compute(placed_pods: list[PodOnDevice]) -> Iterator[int]:
     """Yield, for each pod, the percent of its declared `compute` that its utilization doesn't show yet."""
     for placed in placed_pods:
         shown = (placed.use.utilization or 0) if placed.use else 0

@@ -26,6 +26,17 @@ class NodeFacts:
     relabelled: bool = False  # the labels' model or memory has changed since `report`
     replicas_when_listed: dict[str, int] = field(default_factory=dict)  # of its card, by a pod's UID
     refuses_several_until: float = -math.inf  # its plugin has failed a container with several replicas
+    last_capacity: dict[str, int] = field(default_factory=dict)  # by resource, from when it last had any
+    before_reconfiguration: set[str] = field(default_factory=set)  # pods from before that last changed
+
+    def put_host(self, host: Host) -> None:
+        if self.host.labelled_card != host.labelled_card and self.last_capacity:
+            self.relabelled = True
+        if capacity := {resource: offer.capacity for resource, offer in host.offers.items()}:
+            if self.last_capacity and capacity != self.last_capacity:
+                self.before_reconfiguration = set(self.pods)
+            self.last_capacity = capacity
+        self.host = host
 
     def put_report(self, report: GpuNodeStatus) -> None:
         self.report, self.lapsed, self.orphaned, self.relabelled = report, False, False, False

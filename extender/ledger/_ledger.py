@@ -83,9 +83,7 @@ class Ledger:
 
     def put_host(self, host: Host) -> None:
         if host.name not in self._hosts or self._facts[host.name].host != host:
-            facts = self._edit(host.name)
-            facts.relabelled |= host.name in self._hosts and facts.host.labelled_card != host.labelled_card
-            facts.host = host
+            self._edit(host.name).put_host(host)
             self._hosts.add(host.name)
 
     def drop_host(self, name: str) -> None:
@@ -293,9 +291,10 @@ class Ledger:
         return next((pod for pod in self._places_of(key) if pod.node == node), None)
 
     def _put_pending(self, pod: PodInfo) -> None:
+        was_unschedulable = pod.uid in self.pending and self.pending[pod.uid].unschedulable
         self.pending[pod.uid] = pod
         self.kept.store(pod.uid, None if pod.leaving else pod.kept_room)
-        if pod.unschedulable:
+        if pod.unschedulable and not was_unschedulable:  # from then on, filter says
             self.last_resort.add(pod.uid)
         if pod.nominated_node and pod.request.gpus:
             self.expected.add(pod, pod.nominated_node, Why.NOMINATED)

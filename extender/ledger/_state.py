@@ -78,6 +78,7 @@ class Card:
 
     unsure: int = 0  # of `taken` and not `leaving`, those that the plugin may have stopped counting
     without_guesses: Free | None = None  # but for recent ones: see `_guesses.py`. None if there are none
+    maybe_older: int = 0  # MiB of unreported pods that could be here without the plugin counting them
 
     @property
     def shared(self) -> bool:

@@ -27,9 +27,7 @@ def usage_by_pod(
     Where a pod's card is not known yet, it counts as being on the one that would reserve the most.
     """
     usage: dict[str, Usage] = defaultdict(Usage)
-    located: dict[tuple[str, str], int] = defaultdict(
-        int
-    )  # replicas, by pod key and resource, renamed or not
+    located: dict[tuple[str, str], int] = defaultdict(int)  # replicas, by pod key and unrenamed resource
     pinned: dict[str, int] = defaultdict(int)  # cards, by pod key
     for pool in node.pools.values():
         for card in pool.cards:

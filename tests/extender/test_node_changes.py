@@ -6,7 +6,6 @@ import pytest
 
 from cluster.settings import Settings
 from extender.fit._reasons import Reason
-from extender.ledger._usage import Usage
 from lab.hardware import A10, A100, GPU, L4, L40S, T4, NodeSpec
 from tests.extender.in_memory import InMemoryCluster
 
@@ -47,7 +46,7 @@ def test_pods_that_the_plugin_has_stopped_counting_keep_their_cards(before, afte
     resource = change(cluster, **after)
 
     assert sorted(card.free for card in cluster.cards("n")) == [6116, 6116, 6116, 22500]
-    assert cluster.books.ledger.usage()["default"].reserved_mib == 3 * 16384
+    assert cluster.books.reserved_by("default") == 3 * 16384
     assert cluster.create("large", memory="16Gi", resource=resource) == ON_SOME
     assert cluster.create("small", memory="4Gi", resource=resource) == "n"
 
@@ -121,16 +120,20 @@ def test_an_unsized_pod_needs_half_of_a_card_that_only_looks_unused(released, si
     cluster = InMemoryCluster(NodeSpec("n", replicas=2, renamed=True), released=released)
     cluster.create("old", memory=f"{size}Mi", resource=SHARED)
     change(cluster, replicas=1)
-    assert cluster.books.ledger.usage()["default"] == Usage(size, 0)
+    assert cluster.books.reserved_by("default") == size
     assert cluster.create("unsized") == outcome
 
 
-def test_a_renamed_pod_is_charged_on_a_node_with_no_agent():
-    cluster = InMemoryCluster(NodeSpec("n", cards=2, replicas=4))
+@pytest.mark.parametrize(
+    ("before", "after"), [(4, {"renamed": True}), (1, {"replicas": 4}), (4, {"replicas": 1})], ids=str
+)
+def test_older_pods_may_be_on_any_card_of_a_node_with_no_agent(before, after):
+    cluster = InMemoryCluster(NodeSpec("n", cards=2, replicas=before))
     cluster.forget_agent("n")
     cluster.create("old", memory="16Gi")
-    change(cluster, renamed=True)
-    assert cluster.create("large", memory="16Gi", resource=SHARED) == {Reason.NO_MEMORY}
+    resource = change(cluster, **after)
+    assert cluster.create("large", memory="16Gi", resource=resource) == {Reason.NO_MEMORY}
+    assert cluster.create("small", memory="4Gi", resource=resource) == "n"
 
 
 @pytest.mark.parametrize("agent", [True, False])

@@ -74,7 +74,7 @@ def test_when_a_departure_does_defeat_the_prediction_the_ledger_shows_it():
     assert defeats
 
 
-@pytest.mark.parametrize("rule", ["distributed", "packed"])
+@pytest.mark.parametrize("rule", ["distributed", "packed", "any"])
 def test_reach_is_exactly_the_most_that_the_plugin_could_give_each_card(rule):
     for counts, wanted in itertools.product(itertools.product(range(4), repeat=3), range(1, 6)):
         pods = {card: [f"{card}{n}" for n in range(count)] for card, count in zip("ABC", counts, strict=True)}

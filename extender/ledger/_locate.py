@@ -1,0 +1,109 @@
+"""Which device each of a node's pods is on, and which of its replicas the device plugin still counts. Pure.
+
+A pod keeps its device IDs when the plugin's sharing or resource name changes, but the plugin chooses among
+the IDs that it offers now. It may therefore take a card that is full of older pods for an empty one.
+"""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from cluster._device_plugin import same_devices
+from cluster.gpunode import Device, PodUse
+from extender.ledger._facts import NodeFacts
+from extender.ledger._host import replica_counts_differ
+from extender.ledger._pod import PodInfo
+
+
+class Held(NamedTuple):
+    """One pod's replicas on one device."""
+
+    replicas: int
+    outdated: int = 0  # of those, the plugin doesn't count these
+    unsure: int = 0  # and may not count these
+    whole_card: bool = False  # it got the device unshared, and sharing has been turned on since
+
+
+class PodOnDevice(NamedTuple):
+    pod: PodInfo
+    held: Held
+    use: PodUse | None  # None until the agent lists it
+
+
+class Located(NamedTuple):
+    """The pods of one resource's devices."""
+
+    on_device: list[list[PodOnDevice]]
+    unreported: dict[str, int]  # by pod key: its replicas that are not known to be on any device
+    renamed: set[str]  # the pods that got the devices under a name that the node no longer offers
+    requested: int  # the replicas that kube-scheduler counts: those of all other pods
+
+
+def locate(facts: NodeFacts, resource: str, devices: list[Device], *, stale: bool) -> Located:
+    counts, renamed = _requests(facts, resource)
+    listed: dict[str, dict[int, PodUse]] = defaultdict(dict)
+    for index, device in enumerate(devices):
+        for use in device.pods:
+            if (pod := facts.pod(use)) is not None:
+                listed[pod.key][index] = use
+
+    changing = facts.report is not None and replica_counts_differ(facts.host, facts.report, resource)
+    on_device: list[list[PodOnDevice]] = [[] for _ in devices]
+    unreported = {}
+    index_of = {device.uuid: index for index, device in enumerate(devices) if device.uuid}
+    for key, count in counts.items():
+        pod, uses = facts.pods[key], listed[key]
+        where = {index: use.replicas for index, use in uses.items() if use.replicas}
+        if not where and len(uses) <= count:  # without the kubelet's word, its processes show where it is
+            where = dict.fromkeys(uses, 1)
+        if len(devices) == 1 and not pod.is_holder:  # a holder proves nothing until it is reported
+            where = {0: count}
+        for index, replicas in where.items():
+            held = Held(replicas)
+            if index in uses:
+                held = _held(facts, replicas, uses[index], devices[index], changing=changing, stale=stale)
+            if key in renamed:
+                held = held._replace(outdated=replicas, unsure=0)
+            on_device[index].append(PodOnDevice(pod, held, uses.get(index)))
+            if pod.is_holder:
+                index_of[pod.name] = index
+        if (missing := count - sum(where.values())) > 0:
+            unreported[key] = missing
+
+    for key, pod in facts.pods.items():
+        for index in {index_of[name] for name in pod.cards or pod.awaited_holders if name in index_of}:
+            on_device[index].append(PodOnDevice(pod, Held(0), listed[key].get(index)))
+    in_order = [sorted(here, key=lambda each: each.pod.key) for here in on_device]
+    return Located(in_order, unreported, renamed, counts.total() - sum(counts[key] for key in renamed))
+
+
+def _requests(facts: NodeFacts, resource: str) -> tuple[Counter[str], set[str]]:
+    """Return each pod's replicas of a resource under any of its names, and the pods that used an old one."""
+    counts, renamed = Counter[str](), set[str]()
+    for key, pod in facts.pods.items():
+        for wanted in pod.request.gpus.resources:
+            if wanted.resource == resource:
+                counts[key] += wanted.count
+            elif wanted.resource not in facts.host.offers and same_devices(wanted.resource, resource):
+                counts[key] += wanted.count
+                renamed.add(key)
+    return counts, renamed
+
+
+def _held(
+    facts: NodeFacts, replicas: int, use: PodUse, device: Device, *, changing: bool, stale: bool
+) -> Held:
+    """Return a pod's replicas on a device. `changing` says that Node and agent differ on their number."""
+    held = Held(replicas, min(use.outdated_replicas or 0, replicas), whole_card=bool(use.whole_card))
+    if facts.report and facts.report.plugin and not changing:
+        return held  # the agent has compared the pod's IDs with those on offer
+
+    # An unshared device's ID is `GPU-…`, and a shared one's are `GPU-…::0` and up.
+    then, now = facts.replicas_when_listed.get(use.uid, device.replicas), device.replicas
+    none_left = then != now and 1 in (then, now)
+    if none_left:
+        held = Held(replicas, replicas, whole_card=then == 1)
+    if changing and not stale:  # either may be the one that is behind
+        return held._replace(outdated=0, unsure=replicas)
+    if then > now or sum(each.replicas for each in device.pods) > now:
+        return held._replace(unsure=replicas - held.outdated)
+    return held
