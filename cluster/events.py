@@ -5,6 +5,7 @@ import logging
 import time
 from typing import NoReturn
 
+from cluster._text import plain
 from cluster.api import Api, ApiError
 from cluster.objects import Json, timestamp
 
@@ -59,7 +60,7 @@ class Recorder:
             "involvedObject": subject,
             "type": "Warning" if warning else "Normal",
             "reason": reason,
-            "message": message[:_LONGEST_MESSAGE],
+            "message": plain(message)[:_LONGEST_MESSAGE],
             "source": {"component": self._component},
             "firstTimestamp": now,
             "lastTimestamp": now,

@@ -51,7 +51,7 @@ class Constraints(Model):
 
 
 def taint_text(taint: Taint) -> str:
-    return f"{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}"
+    return f"{taint.key}={taint.value}:{taint.effect}" if taint.value else f"{taint.key}:{taint.effect}"
 
 
 def is_condition(taint: Taint) -> bool:

@@ -18,6 +18,9 @@ POD = ("", "Pod")
 
 Outcome = Literal["unchanged", "patched", "refused", "would_patch", "would_refuse"]
 
+# A format: it is the only sign of an audit in a dry run, and `doctor` looks for it.
+AUDIT_PREFIX = "gpupack, in audit mode"
+
 
 class Kind(Model):
     group: str = ""
@@ -74,9 +77,9 @@ class Decision:
             case "refused":
                 response["status"] = {"code": 400, "message": shortened(str(self.refusal))}
             case "would_patch":
-                warnings += [f"gpupack, in audit mode, would {reason}" for reason in self.patch.reasons]
+                warnings += [f"{AUDIT_PREFIX}, would {reason}" for reason in self.patch.reasons]
             case "would_refuse":
-                warnings.append(shortened(f"gpupack, in audit mode, would refuse this: {self.refusal}"))
+                warnings.append(shortened(f"{AUDIT_PREFIX}, would refuse this: {self.refusal}"))
         if warnings:
             response["warnings"] = warnings
         return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from cluster._text import plain
 from extender.ledger._pod import PodRequest, is_checked
 from extender.ledger._state import Card
 from extender.server._booking import Booking
@@ -16,7 +17,7 @@ def describe(cards: Sequence[Card], joiner: str) -> str:
         f" {joiner} ".join(uuids) if 0 < len(uuids) <= _MOST_CARDS_NAMED else f"any of {len(cards)} card(s)"
     )
     sharing = "unshared" if cards[0].sharing == "none" else cards[0].sharing
-    return f"{named} ({', '.join(filter(None, (cards[0].model, sharing)))})"
+    return plain(f"{named} ({', '.join(filter(None, (cards[0].model, sharing)))})")
 
 
 def rationale(booking: Booking, request: PodRequest, pinned_to: str = "") -> str:

@@ -28,34 +28,33 @@ def check_agents(evidence: Evidence) -> Iterator[Finding]:
         message = "No agent reports, so pods are placed by their declared sizes alone."
         yield warning("no-agents", message, "Install the CRD, and run gpupack agent on every GPU node.")
     elif not any(survey.ledger.states[name].stale or _failing_pod(name, evidence) for name in nodes):
-        yield ok(
-            "agents", f"The readings of {'all ' * (len(nodes) > 1)}{count(len(nodes), 'GPU node')} are fresh."
-        )
+        which = f"all {len(nodes)} GPU nodes" if len(nodes) > 1 else count(len(nodes), "GPU node")
+        yield ok("agents", f"The readings of {which} are fresh.")
 
 
 def check_agent(node: Node, evidence: Evidence) -> Iterator[Finding]:
-    """For a node that offers GPUs."""
+    """Yield what is wrong with the readings of a node that offers GPUs."""
     survey, name = evidence.survey, node.metadata.name
     report, age = survey.reports.get(name), survey.age_of_readings(name)
     if REPORTS in survey.gaps or not (survey.reports or evidence.agents):
         return
     if report and report.error:
         message = f"The agent can't read its GPUs, {_FALLBACK}. It says: {sentence(report.error)}"
-        yield fault("nvml", message, _nvml_remedy(report), _logs(name, evidence))
+        yield fault("nvml", message, _nvml_remedy(report), _logs_command(name, evidence))
         yield from check_agent_pod(name, evidence)
     elif survey.ledger.states[name].stale:
         sign = "It has no readings" if age is None else f"Its readings are stale, {duration(age)} old"
-        cause, remedy, command = _why_silent(node, evidence)
+        cause, remedy, command = _why_no_readings(node, evidence)
         yield fault("no-readings", f"{sign}, {_FALLBACK}. {cause}".strip(), remedy, command)
     elif report:
         yield from check_agent_pod(name, evidence)
-        yield from _doubts(name, report, survey)
+        yield from _check_fresh_readings(name, report, survey)
         for lack in report.warnings:
             yield warning("agent", f"The agent says: {sentence(lack)}", "docs/agent.md says what it needs.")
 
 
 def check_agent_pod(node: str, evidence: Evidence) -> Iterator[Finding]:
-    """Report an agent that can't start or keeps crashing, without waiting for its readings to go stale."""
+    """Yield an agent that can't start or keeps crashing, without waiting for its readings to go stale."""
     if pod := _failing_pod(node, evidence):
         yield fault("agent-down", *_why_failing(pod))
 
@@ -86,8 +85,8 @@ def _nvml_remedy(report: GpuNodeStatus) -> str:
     return f"{remedy} (docs/install.md)."
 
 
-def _doubts(node: str, report: GpuNodeStatus, survey: Survey) -> Iterator[Finding]:
-    """About readings that pass for fresh."""
+def _check_fresh_readings(node: str, report: GpuNodeStatus, survey: Survey) -> Iterator[Finding]:
+    """Yield what is wrong with readings that count as fresh."""
     ahead = report.observed_at.timestamp() - survey.now if report.observed_at else 0
     if ahead > survey.settings.placement.stale_after_seconds:
         message = f"Its readings are dated {duration(ahead)} ahead, so they go stale that much too late."
@@ -97,14 +96,18 @@ def _doubts(node: str, report: GpuNodeStatus, survey: Survey) -> Iterator[Findin
         yield warning("unreported", message, "Compare gpupack agent --once with nvidia-smi there.")
 
 
-def _why_silent(node: Node, evidence: Evidence) -> tuple[str, str, str]:
+def _why_no_readings(node: Node, evidence: Evidence) -> tuple[str, str, str]:
     survey, agents, name = evidence.survey, evidence.agents, node.metadata.name
     namespace = survey.settings.namespace
     pod = next((pod for pod in survey.pods_by_node.get(name, ()) if evidence.is_part(pod, "agent")), None)
     if pod and pod.troubled:
         return _why_failing(pod)
     if pod:
-        return "", "Read the agent's log, and see that the node's clock is right.", _logs(name, evidence)
+        return (
+            "",
+            "Read the agent's log, and see that the node's clock is right.",
+            _logs_command(name, evidence),
+        )
     if agents is None or PODS in survey.gaps:
         remedy = "See that gpupack agent runs there, and that the node's clock is right."
         return "", f"{remedy} After an uninstall, delete the GpuNode CRD.", ""
@@ -119,7 +122,7 @@ def _why_silent(node: Node, evidence: Evidence) -> tuple[str, str, str]:
     return "It has no agent pod.", "The DaemonSet's Events say why.", command
 
 
-def _logs(node: str, evidence: Evidence) -> str:
+def _logs_command(node: str, evidence: Evidence) -> str:
     pods = (
         pod.metadata for pod in evidence.survey.pods_by_node.get(node, ()) if evidence.is_part(pod, "agent")
     )

@@ -1,4 +1,4 @@
-"""Every check, in the order of telling. Pure."""
+"""Running every check, in the order in which they are shown. Pure."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from gpupack.doctor.result import Area, Diagnosis, Finding, warning
 
 
 def diagnose(evidence: Evidence, namespace: str | None, server: str, version: str) -> Diagnosis:
-    """`namespace` narrows the checks of pods."""
+    """Return the findings of every check. `namespace` narrows the checks of pods."""
     survey = evidence.survey
     areas: dict[Area, list[Finding]] = {
         "install": [

@@ -6,13 +6,15 @@ from http import HTTPStatus
 from cluster import names
 from cluster.api import ApiError
 from cluster.objects import Json
-from gpupack.survey.client import Client, describe
+from gpupack.survey.client import Client, Gaps, describe
 from gpupack.survey.objects import Pod
 from gpupack.survey.survey import Survey
+from webhook.review import AUDIT_PREFIX
 
 DRY_RUN = "the webhook with a dry run"
 
 _MOST_TRIES = 4
+_ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 
 @dataclass(frozen=True)
@@ -29,29 +31,42 @@ class Trial:
 
 
 async def try_webhook(client: Client, survey: Survey, preferred: str) -> Trial | None:
-    """A namespace may refuse the pod for reasons of its own, such as a quota, so a few are tried."""
+    """Return the result of a dry run, or None. A few namespaces are tried, since a quota may refuse it."""
     in_use = (pod.metadata.namespace for pod in survey.gpu_pods)
     namespaces = dict.fromkeys((preferred, *in_use, "default", *survey.namespaces))
     registration, refusals = survey.install.registration, []
-    for namespace in [each for each in namespaces if survey.covers(each)][:_MOST_TRIES]:
+    tried = [each for each in namespaces if survey.covers(each)][:_MOST_TRIES]
+    for namespace in tried:
         try:
             raw, warnings = await client.dry_run(_pod(survey), namespace)
         except ApiError as error:
             if error.status in (0, HTTPStatus.UNAUTHORIZED):
                 raise
             ours = registration.hook.name if registration else "pods.gpupack.io"
+            # The API server names the webhook that failed only in this sentence.
             if f'failed calling webhook "{ours}"' in str(error):
                 return Trial(namespace, error=str(error))
-            refusals.append(describe(error) if "cannot create resource" in str(error) else str(error))
+            refusals.append(error)
         else:
-            audited = any("gpupack, in audit mode" in warning for warning in warnings)
+            audited = any(AUDIT_PREFIX in warning for warning in warnings)
             return Trial(namespace, Pod.model_validate(raw), audited)
-    survey.gaps.add(DRY_RUN, refusals[0] if refusals else "it covers none of the namespaces that were found")
+    if not refusals:
+        survey.gaps.add(DRY_RUN, "it covers none of the namespaces that were found")
+    elif await _may_create_pods(client, tried[0]):  # a quota or a policy answers 403 too
+        survey.gaps.add(DRY_RUN, str(refusals[0]))
+    else:
+        survey.gaps.add(DRY_RUN, describe(refusals[0]), denied=True)
     return None
 
 
+async def _may_create_pods(client: Client, namespace: str) -> bool:
+    review = {"spec": {"resourceAttributes": {"verb": "create", "resource": "pods", "namespace": namespace}}}
+    answer = await Gaps().read("the user's rights", client.create(_ACCESS_REVIEWS, review))
+    return bool(answer and answer["status"]["allowed"])
+
+
 def _pod(survey: Survey) -> Json:
-    """It passes the restricted Pod Security profile, and a quota that wants every resource stated."""
+    """Return a GPU pod that passes restricted Pod Security, and a quota that wants every resource stated."""
     resource = next((name for name in survey.settings.resource_names if "*" not in name), names.GPU)
     container = {
         "name": "trial",

@@ -34,19 +34,19 @@ class Evidence:
 
     @cached_property
     def installed(self) -> bool:
-        """Whether there is a sign of any part of gpupack. The CRD is none: Helm leaves it behind."""
+        """Return whether there is a sign of any part of gpupack. The CRD is none: Helm leaves it behind."""
         survey = self.survey
         return (
             survey.install.registration is not None
             or bool(self.trial and self.trial.answered)
             or survey.install.scheduler == "running"
-            or survey.install.source.startswith("ConfigMap")
+            or survey.install.has_config_map
             or bool(survey.reports)
             or any(self.workload(component) for component in ("webhook", "scheduler", "agent"))
         )
 
     def workload(self, component: str) -> Workload | None:
-        """One of the chart's. A set-up without the chart has none, and may work all the same."""
+        """Return one of the chart's workloads. A set-up without the chart has none, and may still work."""
         key = f"{self.survey.settings.namespace}/gpupack-{component}"
         return next((each for each in self.workloads if each.metadata.key == key), None)
 

@@ -53,19 +53,19 @@ def summarize(node: Node, survey: Survey) -> NodeSummary:
 
 
 def check_node(node: Node, evidence: Evidence) -> Iterator[Finding]:
-    """Stops at a cause that would explain whatever else is wrong."""
+    """Yield a node's findings, stopping at a cause that would explain whatever else is wrong."""
     survey = evidence.survey
     if not node.ready:
         yield warning(
             "node-not-ready", "It is not Ready, so its GPUs weren't checked.", "See to its kubelet."
         )
         return
-    yield from _operator(node, survey)
+    yield from _check_maintenance(node, survey)
     if maintenance(node.metadata.labels):
         return
     if not any(offer.allocatable for offer in survey.ledger.states[node.metadata.name].host.offers.values()):
         if node.metadata.name in survey.dra.nodes:
-            yield from _reach(node, evidence)
+            yield from _check_taints_and_selector(node, evidence)
             return
         yield _offers_nothing(node, evidence)
         yield from check_agent_pod(node.metadata.name, evidence)
@@ -75,10 +75,10 @@ def check_node(node: Node, evidence: Evidence) -> Iterator[Finding]:
     yield from check_plugin(node.metadata.name, survey)
     if PODS not in survey.gaps:  # or unseen pods would pass for stray use, and unseen holders for lost
         yield from check_books(node.metadata.name, survey)
-    yield from _reach(node, evidence)
+    yield from _check_taints_and_selector(node, evidence)
 
 
-def _operator(node: Node, survey: Survey) -> Iterator[Finding]:
+def _check_maintenance(node: Node, survey: Survey) -> Iterator[Finding]:
     labels = node.metadata.labels
 
     def log_of(label: str) -> tuple[str, str]:
@@ -147,8 +147,8 @@ def _offers_nothing(node: Node, evidence: Evidence) -> Finding:
     return fault("offers-none", " ".join(said), remedy, command)
 
 
-def _reach(node: Node, evidence: Evidence) -> Iterator[Finding]:
-    """Whether a pod that asks only for a GPU can get here."""
+def _check_taints_and_selector(node: Node, evidence: Evidence) -> Iterator[Finding]:
+    """Yield the taints and selectors that keep a pod that asks only for a GPU off a node."""
     pod = _plain_gpu_pod(evidence)
     if node.spec.unschedulable:
         yield note("cordoned", "It is cordoned.")
@@ -164,7 +164,7 @@ def _reach(node: Node, evidence: Evidence) -> Iterator[Finding]:
 
 
 def _plain_gpu_pod(evidence: Evidence) -> Constraints:
-    """What the webhook really gives a pod or, failing that, what the settings say that it would."""
+    """Return the tolerations and selector that the dry run got or, failing that, those of the settings."""
     trial, settings = evidence.trial, evidence.survey.settings
     if trial and trial.pod and names.ADMITTED in trial.pod.metadata.annotations:
         return trial.pod.spec

@@ -50,7 +50,7 @@ class Workload(Object):
         return self.spec.template.spec
 
     def variable(self, name: str) -> str:
-        """From whichever container has it."""
+        """Return an environment variable from the first container that sets it, or ""."""
         return next(filter(None, (container.variable(name) for container in self.pod.containers)), "")
 
 
@@ -62,7 +62,7 @@ class DaemonSet(Workload):
     plural = "daemonsets"
 
     def runs_on(self, node: Node) -> bool:
-        """Its controller adds tolerations for the node's conditions."""
+        """Return whether it selects and tolerates a node. Its controller tolerates node conditions."""
         taints = untolerated(node, self.pod.tolerations)
         return not unselected(node, self.pod) and all(map(is_condition, taints))
 

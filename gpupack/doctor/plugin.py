@@ -43,7 +43,7 @@ class Plugin:
         return any("nvidia-gpu-device-plugin" in each.image for each in self.daemons.pod.containers)
 
     def option(self, flag: str, default: str, node: Node | None) -> str | None:
-        """A flag beats a variable, which beats the node's file. None if that file can't be read."""
+        """Return an option from its flag, else its variable, else the node's file; None if unreadable."""
         containers = self.daemons.pod.containers
         line = " ".join(word for container in containers for word in (*container.command, *container.args))
         if given := re.search(rf"--{flag}[= ]['\"]?([-\w,]+)", line):

@@ -17,7 +17,7 @@ from gpupack.survey.words import count
 
 _AGAIN = "Once the webhook works, delete them, for their workloads to make new ones, or create them again."
 
-# By check, in the order of telling: its level, what is said of the pods, and the remedy.
+# By check, in the order shown: its level, what is said of the pods, and the remedy.
 _KINDS: dict[str, tuple[Level, str, str]] = {
     "missed-and-stranded": ("fault", "Stranded, having missed the webhook", _AGAIN),
     "missed-without-gpu": (
@@ -33,7 +33,7 @@ _KINDS: dict[str, tuple[Level, str, str]] = {
     "missed-webhook": ("warning", "Missed the webhook, and so placed without regard to GPU memory", _AGAIN),
     "stranded": ("warning", "Stranded until the pod or a node is changed", ""),
     "stuck-rollout": ("warning", "Waiting for the room of the old pods that a rollout should replace", ""),
-    "rejected": ("warning", "Turned away by a kubelet after being placed", ""),
+    "rejected": ("warning", "Rejected by a kubelet after being placed", ""),
     "waiting": ("note", "Waiting", ""),
     "older": ("note", "Older than the webhook, and counted all the same", ""),
     "unadmitted": ("note", "Not seen by a webhook of gpupack's, and counted all the same", ""),

@@ -36,7 +36,7 @@ def render(diagnosis: Diagnosis, screen: Screen) -> None:
 
 
 def _rows(node: NodeSummary, faulty: bool) -> Iterator[list[Cell]]:
-    name = styled(node.name, "red" * faulty)
+    name = styled(node.name, "red" if faulty else "")
     read = "-" if node.readings_age_seconds is None else f"{duration(node.readings_age_seconds)} ago"
     taints = ", ".join(taint.removesuffix(":NoSchedule") for taint in node.taints) or "-"
     first, *rest = [_cards(cards) for cards in node.cards] or [("none offered", "-")]
@@ -50,11 +50,11 @@ def _cards(cards: Cards) -> tuple[str, str]:
     memory = f" {size(cards.memory_mib)}" if cards.memory_mib else ""
     _, named, profile = cards.resource.partition("/mig-")
     sharing = f"mig {profile}" if named else cards.sharing
-    return f"{cards.count} {model}{memory}", sharing + f" x{cards.replicas}" * (cards.replicas > 1)
+    return f"{cards.count} {model}{memory}", f"{sharing} x{cards.replicas}" if cards.replicas > 1 else sharing
 
 
 def _grouped(findings: list[Finding]) -> list[list[Finding]]:
-    """The gravest first. What is true of a whole node pool is said once."""
+    """Return equal findings together, the gravest first, so that a node pool's fault is said once."""
     groups = defaultdict(list)
     for finding in sorted(findings, key=lambda finding: get_args(Level).index(finding.level)):
         groups[finding.level, finding.message, finding.remedy].append(finding)
@@ -74,6 +74,8 @@ def _finding(alike: list[Finding], screen: Screen) -> None:
 def _verdict(diagnosis: Diagnosis, screen: Screen) -> None:
     levels = Counter(finding.level for finding in diagnosis.findings)
     said = count(levels["fault"], "fault") if levels["fault"] else "No faults"
-    said += " in what could be checked" * (diagnosis.healthy and bool(diagnosis.unchecked))
-    said += f", {count(levels['warning'], 'warning')}" * bool(levels["warning"])
+    if diagnosis.healthy and diagnosis.unchecked:
+        said += " in what could be checked"
+    if levels["warning"]:
+        said += f", {count(levels['warning'], 'warning')}"
     screen.prose(f"{said}.", "bold green" if diagnosis.healthy else "bold red")

@@ -28,7 +28,7 @@ def check_services(evidence: Evidence) -> Iterator[Finding]:
 
 
 def managed_resources(survey: Survey) -> list[str]:
-    """The names that make a pod the extender's business."""
+    """Return the resource names for which kube-scheduler must call the extender."""
     patterns = survey.settings.resource_names
     on_offer = {
         name
@@ -51,19 +51,19 @@ def _webhook(evidence: Evidence) -> Iterator[Finding]:
         )
     elif trial and trial.error:
         message = f"The webhook is down and fails closed, so GPU pods are refused: {sentence(trial.error)}"
-        yield fault("webhook-down", message, *_mend_webhook(evidence))
+        yield fault("webhook-down", message, *_webhook_remedy(evidence))
     elif trial and (registration or (WEBHOOKS in survey.gaps and survey.has_webhook)):
         message = (
             f"The webhook is down or out of reach: a GPU pod came back unchanged from a dry run in the "
             f"namespace {trial.namespace}. New GPU pods get no toleration, and are {_BLIND}."
         )
-        yield fault("webhook-down", message, *_mend_webhook(evidence))
+        yield fault("webhook-down", message, *_webhook_remedy(evidence))
     elif trial or (registration is None and WEBHOOKS not in survey.gaps):
         message = f"The webhook is switched off or not registered, so new GPU pods are {_BLIND}."
         yield warning("webhook-off", message, "To switch it on, run helm upgrade with webhook.enabled=true.")
 
 
-def _mend_webhook(evidence: Evidence) -> tuple[str, str]:
+def _webhook_remedy(evidence: Evidence) -> tuple[str, str]:
     survey = evidence.survey
     client = survey.install.registration.hook.client_config if survey.install.registration else None
     if client and client.url:
@@ -97,7 +97,7 @@ def _scheduler(evidence: Evidence) -> Iterator[Finding]:
         sign = "its Lease has run out" if state == "stopped" else "it has never taken its Lease"
         message = f"{name} is not running: {sign}. Pods routed to it wait, and new ones are {_BLIND}."
         remedy = "kube-scheduler runs only while the extender beside it is ready, so read the logs of both."
-        yield fault("scheduler-down", message, remedy, logs * deployed)
+        yield fault("scheduler-down", message, remedy, logs if deployed else "")
     elif state == "absent":
         message = f"{name} has no Lease in {survey.settings.namespace}, so no pod is routed to it."
         remedy = "Start it with leader election on. If the extender serves your own kube-scheduler, set "
@@ -109,7 +109,7 @@ def _scheduler(evidence: Evidence) -> Iterator[Finding]:
 
 def _own_scheduler(survey: Survey) -> Finding:
     listed = ", ".join(managed_resources(survey)) or f"{names.GPU}, though no node offers it yet"
-    marker = " (the last with ignoredByScheduler: true)" * (survey.settings.pinning in ("env", "cdi"))
+    marker = " (the last with ignoredByScheduler: true)" if survey.settings.pinning in ("env", "cdi") else ""
     message = (
         f"If the extender serves your own kube-scheduler, its managedResources must list {listed}{marker}."
     )
@@ -117,7 +117,7 @@ def _own_scheduler(survey: Survey) -> Finding:
 
 
 def _our_pods(evidence: Evidence) -> Iterator[Finding]:
-    """One bad replica of two is no fault. If both are bad, this is the cause of a fault found above."""
+    """Yield a warning for each of gpupack's pods that is failing. Other checks say if its service is down."""
     for component in ("webhook", "scheduler"):
         troubles = {}
         for pod in evidence.survey.pods:

@@ -37,7 +37,8 @@ class Delivery:
     @property
     def settings(self) -> str:
         named = self.runtime_class and self.pinning == "env"  # `cdi` implies its class
-        return f"`pinning: {self.pinning}`" + f" and `runtimeClassName: {self.runtime_class}`" * bool(named)
+        runtime_class = f" and `runtimeClassName: {self.runtime_class}`" if named else ""
+        return f"`pinning: {self.pinning}`{runtime_class}"
 
 
 def check_allocation_policy(evidence: Evidence) -> Iterator[Finding]:
@@ -46,7 +47,7 @@ def check_allocation_policy(evidence: Evidence) -> Iterator[Finding]:
     # By plugin, its policy and the one assumed: the nodes where it matters.
     differing: dict[tuple[str, str, str], list[str]] = {}
     matched = set()
-    for plugin, node in _plugins_at_work(evidence):
+    for plugin, node in _plugins_by_node(evidence):
         if (policy := "any" if plugin.is_gkes else plugin.option(_POLICY, "distributed", node)) is None:
             continue
         assumed = _assumed_policy(node, evidence) if node else "any" if plugin.is_gkes else setting
@@ -93,7 +94,7 @@ def delivery(evidence: Evidence) -> Delivery | None:
     if ignored := _toolkit_ignores_variable(evidence):
         return ignored
     found = [
-        each for plugin, node in _plugins_at_work(evidence) if (each := _of_plugin(plugin, node, evidence))
+        each for plugin, node in _plugins_by_node(evidence) if (each := _of_plugin(plugin, node, evidence))
     ]
     if not found and any(GKE_LABEL in node.metadata.labels for node in evidence.survey.gpu_nodes):
         return Delivery("none", _GKE)
@@ -208,8 +209,8 @@ def _of_plugin(plugin: Plugin, node: Node | None, evidence: Evidence) -> Deliver
     return Delivery("cdi", "the device plugin hands cards over through CDI", _OPERATOR_CLASS)
 
 
-def _plugins_at_work(evidence: Evidence) -> list[tuple[Plugin, Node | None]]:
-    """Each plugin with each of its nodes. While none has a node, say before an autoscaler adds one: all."""
+def _plugins_by_node(evidence: Evidence) -> list[tuple[Plugin, Node | None]]:
+    """Return each plugin with each of its nodes or, if none has a node yet, every plugin with None."""
     nodes = evidence.survey.gpu_nodes
     pairs: list[tuple[Plugin, Node | None]] = [
         (plugin, node) for plugin in evidence.plugins for node in nodes if plugin.daemons.runs_on(node)

@@ -36,7 +36,7 @@ def why_placed(pod: Pod, survey: Survey) -> Answer:
     if rejected_by_kubelet(pod):
         return Answer(
             cause="rejected",
-            summary=f"The kubelet on {node} turned it away ({status.reason}). {sentence(status.message)}",
+            summary=f"The kubelet on {node} rejected it ({status.reason}). {sentence(status.message)}",
             next_step="It will not be tried again. See with gpupack doctor that the node is well, and that "
             "its device plugin allows what the pod asks. Then create the pod again.",
         )

@@ -1,13 +1,14 @@
 """A waiting pod against every GPU node: kube-scheduler's own tests, and then the extender's. Pure."""
 
-from collections.abc import Hashable, Iterator
-from typing import get_args
+from collections.abc import Hashable, Iterator, Mapping
+from typing import NamedTuple, get_args
 
 from cluster import names
 from cluster.matching import CORDON, is_condition, taint_text, unselected, untolerated
 from extender.fit._check import Check
 from extender.fit._dra import dra_verdict
 from extender.fit._nominees import must_leave_room_for, nominees
+from extender.fit._quota import QuotaCheck, Shortfall
 from extender.fit._reasons import Reason
 from extender.fit._room import Verdict
 from extender.ledger._pod import PodInfo, PodRequest
@@ -26,6 +27,16 @@ _DISTRIBUTE = (
 _NEAREST_FIRST = get_args(Cause)
 
 
+class _Candidate(NamedTuple):
+    """A waiting pod, with what is worked out once for all nodes."""
+
+    pod: Pod
+    check: Check
+    quota: QuotaCheck
+    ahead: Mapping[str, list[PodInfo]]  # the nominated pods that it must leave room for, by node
+    other_requests: dict[str, int]
+
+
 def prospects(pod: Pod, survey: Survey, *, with_cards: bool = True) -> list[Prospect]:
     """Return what stands between a pod and each GPU node, the node nearest to taking it first."""
     found = each_prospect(pod, survey, with_cards=with_cards)
@@ -34,13 +45,19 @@ def prospects(pod: Pod, survey: Survey, *, with_cards: bool = True) -> list[Pros
 
 
 def each_prospect(pod: Pod, survey: Survey, *, with_cards: bool) -> Iterator[Prospect]:
-    """Yield the same in the order of the nodes' names, for a caller that may stop early."""
+    """Yield a pod's prospects in the order of the nodes' names, for a caller that may stop early."""
     info = PodInfo.of(pod, survey.settings)
-    check = Check(survey.ledger, info, survey.now)
-    ahead = must_leave_room_for(info, nominees(survey.ledger))
-    others = other_requests(pod, survey)
-    for node in survey.gpu_nodes if info.request.gpus else ():
-        yield _prospect(pod, check, node, ahead.get(node.metadata.name, []), others, survey, with_cards)
+    if not info.request.gpus:
+        return
+    candidate = _Candidate(
+        pod,
+        Check(survey.ledger, info, survey.now),
+        QuotaCheck(survey.ledger, info, survey.now),
+        must_leave_room_for(info, nominees(survey.ledger)),
+        other_requests(pod, survey),
+    )
+    for node in survey.gpu_nodes:
+        yield _prospect(candidate, node, survey, with_cards)
 
 
 def equivalence_key(pod: Pod, survey: Survey) -> Hashable:
@@ -52,20 +69,13 @@ def equivalence_key(pod: Pod, survey: Survey) -> Hashable:
         info.traits.constraints,
         tuple(other_requests(pod, survey).items()),
         info.priority,
-        info.namespace if survey.quotas else "",
+        (info.namespace, info.scopes) if survey.ledger.budgets.of(info.namespace) else None,
         info.uid if has_own_room else "",
     )
 
 
-def _prospect(
-    pod: Pod,
-    check: Check,
-    node: Node,
-    ahead: list[PodInfo],
-    others: dict[str, int],
-    survey: Survey,
-    with_cards: bool,
-) -> Prospect:
+def _prospect(candidate: _Candidate, node: Node, survey: Survey, with_cards: bool) -> Prospect:
+    pod, check, quota, ahead, others = candidate
     name, request = node.metadata.name, check.request
     state = survey.ledger.states[name]
     wanted = figures.wanted(request, state)
@@ -76,7 +86,12 @@ def _prospect(
         if through_dra
         else _by_replica_count(request, state) or check.verdict(name)
     )
-    gpus = _kept(ahead) if verdict is Reason.KEPT else _gpus(verdict, request, state, views, survey)
+    if verdict is Reason.KEPT:
+        gpus = _kept(ahead.get(name, []))
+    elif verdict is Reason.OVER_QUOTA and (shortfall := quota.shortfall_on(name)):
+        gpus = _over_quota(shortfall)
+    else:
+        gpus = _gpus(verdict, request, state, views, survey)
     obstacles = [gpus, *shortages(request, others, state, survey), *_constraints(pod, node)]
     # The one that is hardest to lift decides: there is no use in tolerating the taint of too small a card.
     cause, detail, next_step = max(obstacles, key=lambda each: _NEAREST_FIRST.index(each[0]))
@@ -105,6 +120,20 @@ def _kept(ahead: list[PodInfo]) -> Obstacle:
     cause, next_step = ADVICE[Reason.KEPT]
     pods = some(f"{pod.namespace}/{pod.name}" for pod in ahead)
     return cause, f"its room is kept for {pods}, nominated for this node", next_step
+
+
+def _over_quota(shortfall: Shortfall) -> Obstacle:
+    budget = shortfall.budget
+    unit = "Mi" if budget.is_memory else ""
+    needs = f"needs {shortfall.needed}{unit} of {budget.key}; ResourceQuota {budget.quota}"
+    if shortfall.permanent:
+        return "never-fits", f"{needs} allows {budget.hard}{unit} in all", "Ask for less, or raise the quota."
+    cause, next_step = ADVICE[Reason.OVER_QUOTA]
+    return (
+        cause,
+        f"{needs} has {max(budget.hard - shortfall.used, 0)}{unit} left of {budget.hard}{unit}",
+        next_step,
+    )
 
 
 def _gpus(

@@ -8,7 +8,15 @@ from gpupack.survey.words import count, duration
 
 _MOST_OF_A_KIND = 5
 _WELL: tuple[Cause, ...] = ("placed", "fits", "ended", "no-gpu-request")
-_PASSING: tuple[Cause, ...] = ("no-memory", "no-replica", "no-cpu-or-ram", "unavailable", "gated", "unknown")
+_PASSING: tuple[Cause, ...] = (
+    "no-memory",
+    "no-replica",
+    "no-cpu-or-ram",
+    "over-quota",
+    "unavailable",
+    "gated",
+    "unknown",
+)
 
 
 def render(found: Explanation, screen: Screen) -> None:

@@ -29,6 +29,7 @@ UNSEEN: dict[Admission, str] = {
 }
 
 _SUMMARIES: dict[Cause, str] = {
+    "over-quota": "It waits for its namespace's budget: with it, a ResourceQuota would be exceeded.",
     "no-memory": "It waits for GPU memory: wherever it could go, it might get a card with too little free.",
     "stale-readings": "It waits on stale readings: gpupack can't see that a card has room.",
     "no-replica": "It waits for a free GPU or replica: all that it could use are taken.",
@@ -185,6 +186,8 @@ def _among_nodes(pod: Pod, survey: Survey, nodes: list[Prospect]) -> Answer:
     if nearest.cause in _LACK_OF_ROOM and (stuck := stuck_rollout(pod, survey, nearest.cause)):
         return stuck
     summary = _SUMMARIES[nearest.cause]
+    if nearest.cause == "never-fits" and nearest.verdict is Reason.OVER_QUOTA:
+        summary = "It can never start as things stand: it needs more than its namespace's whole budget."
     pinned = gpu_request(pod.spec, ()).pinned
     if pinned and nearest.cause == "no-memory" and nearest.verdict is Reason.NO_MEMORY:
         summary = "It waits for GPU memory: the cards that it could use have too little free."

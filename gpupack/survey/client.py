@@ -26,6 +26,7 @@ class Gap(Model):
 
     what: str
     why: str
+    denied: bool = False  # RBAC refused it. Another failure may pass
 
 
 class Client(Api):
@@ -68,12 +69,12 @@ class Gaps:
     def __contains__(self, what: str) -> bool:
         return what in self._found
 
-    def add(self, what: str, why: str) -> None:
-        self._found.setdefault(what, Gap(what=what, why=why))
+    def add(self, what: str, why: str, *, denied: bool = False) -> None:
+        self._found.setdefault(what, Gap(what=what, why=why, denied=denied))
 
     def denied(self, what: str) -> bool:
         """Return whether RBAC refused it. Another failure may pass."""
-        return what in self._found and self._found[what].why.startswith(DENIED)
+        return what in self._found and self._found[what].denied
 
     def all(self) -> list[Gap]:
         return sorted(self._found.values(), key=lambda gap: gap.what.lower())
@@ -91,7 +92,7 @@ class Gaps:
             if error.status in (0, HTTPStatus.UNAUTHORIZED):
                 raise
             if error.status != HTTPStatus.NOT_FOUND:
-                self.add(what, describe(error))
+                self.add(what, describe(error), denied=error.status == HTTPStatus.FORBIDDEN)
             return None
 
 

@@ -41,6 +41,7 @@ class Install:
     source: str = DEFAULTS  # of the settings
     registration: Registration | None = None
     scheduler: Scheduler = "absent"
+    has_config_map: bool = False  # the settings are from the cluster
 
 
 async def find_install(client: Client, gaps: Gaps, config: Path | None, *, has_crd: bool) -> Install:
@@ -51,7 +52,8 @@ async def find_install(client: Client, gaps: Gaps, config: Path | None, *, has_c
         settings, source = Settings.load(config), str(config)
     else:
         settings, source = await _installed_settings(client, gaps, registration)
-    return Install(settings, source, registration, await read_scheduler(client, gaps, settings))
+    scheduler = await read_scheduler(client, gaps, settings)
+    return Install(settings, source, registration, scheduler, config is None and source != DEFAULTS)
 
 
 def _ours(configurations: Iterable[WebhookConfiguration], has_crd: bool) -> Registration | None:

@@ -97,6 +97,8 @@ class Survey:
     @cached_property
     def ledger(self) -> Ledger:
         ledger = Ledger.of(self.settings, self.nodes.values(), self.pods, self.reports)
+        for quota in self.quotas:
+            ledger.budgets.put(quota)
         ledger.refresh(self.now)
         return ledger
 

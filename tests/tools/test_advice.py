@@ -5,6 +5,7 @@ import re
 import pytest
 
 from cluster import names
+from cluster._quota import ResourceQuota
 from extender.fit._reasons import Reason
 from gpupack.doctor.evidence import Evidence
 from gpupack.doctor.pods import check_pods
@@ -172,3 +173,20 @@ def test_the_summary_groups_waiting_pods_by_workload_and_answer_with_the_longest
         ("Pod/rdma", "never-fits", ["rdma"]),
     ]
     assert summarize(survey, "research").waiting_pods == 1
+
+
+@pytest.mark.parametrize(
+    ("size", "cause", "detail"),
+    [
+        ("4Gi", "over-quota", "gpu has 2048Mi left of 6144Mi"),
+        ("8Gi", "never-fits", "gpu allows 6144Mi in all"),
+    ],
+)
+def test_a_pod_is_told_to_wait_for_its_budget_only_if_that_could_ever_hold_it(size, cause, detail):
+    survey = survey_with(SHARED, gpu_pod("first", "4Gi", nodeName="n1"), gpu_pod("p", size))
+    hard = {"limits.gpupack.io/memory": "6Gi"}
+    survey.quotas.append(ResourceQuota(metadata={"name": "gpu", "namespace": "default"}, spec={"hard": hard}))
+
+    found = explanation(survey.pods[-1], survey, [])
+
+    assert (found.cause, "budget" in found.summary, detail in found.nodes[0].detail) == (cause, True, True)
