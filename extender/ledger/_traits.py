@@ -45,7 +45,7 @@ class PodTraits:
             finite=spec.restart_policy != "Always",
             controller=owner.uid if owner and owner.kind not in _TIED_TO_THE_NODE else "",
             undisturbed_seconds=_undisturbed_seconds(pod.metadata.annotations),
-            constraints=sys.intern(spec.model_dump_json(include=_CONSTRAINTS, exclude_defaults=True)),  # type: ignore[arg-type]
+            constraints=_constraints(spec),
             opaque=spec.needs_other_filters or _requests_other_resources(pod, settings),
             labels=pod.metadata.labels,
         )
@@ -57,6 +57,12 @@ class PodTraits:
 
 
 NO_TRAITS = PodTraits()
+
+
+def _constraints(spec: SchedulingSpec) -> str:
+    if not (spec.node_selector or spec.tolerations or spec.affinity):
+        return "{}"
+    return sys.intern(spec.model_dump_json(include=_CONSTRAINTS, exclude_defaults=True))  # type: ignore[arg-type]
 
 
 @lru_cache(maxsize=256)

@@ -7,12 +7,13 @@ import textwrap
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate, zip_longest
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import yaml
 from rich.cells import cell_len
 from rich.console import Console
 from rich.segment import Segment, Segments
+from rich.style import StyleType
 from rich.text import Span, Text
 
 from cluster.objects import Model
@@ -38,12 +39,19 @@ def styled(text: str, style: str = "") -> Text:
     return Text(shown, spans=[Span(0, len(shown), style)] if style else None)
 
 
+class _Line(NamedTuple):
+    """A line of styled text. It is far cheaper to make than a Text, which matters for 10,000 pods."""
+
+    plain: str
+    spans: Sequence[tuple[int, int, StyleType]]  # start, end and style; in order, and never overlapping
+
+
 class Screen:
     """Lines of styled text, gathered and then shown at once."""
 
     def __init__(self) -> None:
         self.console = Console(markup=False, emoji=False, highlight=False)
-        self.lines: list[Text] = []  # in each, the styled spans are in order and don't overlap
+        self.lines: list[_Line] = []
         self._encoding = self.console.encoding
         # In a pipe nothing is wrapped, so that grep sees whole sentences.
         bounded = self.console.is_terminal or "COLUMNS" in os.environ
@@ -51,11 +59,12 @@ class Screen:
         self._prose = min(self.width, _WIDEST_PROSE) if bounded else sys.maxsize
 
     def line(self, *cells: Cell) -> None:
-        self.lines.append(Text.assemble(*map(_text, cells)))
+        whole = Text.assemble(*map(_text, cells))
+        self.lines.append(_Line(whole.plain, whole.spans))
 
     def gap(self) -> None:
         """Add an empty line, unless there is one already."""
-        if self.lines and self.lines[-1]:
+        if self.lines and self.lines[-1].plain:
             self.line()
 
     def heading(self, text: str) -> None:
@@ -79,9 +88,8 @@ class Screen:
         starts = [0, *accumulate(width + 2 for width in widths)]
         header = [styled(_measured(cell)[0], "dim") for cell in rows[0]]
         for row in (header, *rows[1:]):
-            # One Text for each row: appending cell by cell takes seconds for 10,000 pods.
             *cells, last = row or [""]
-            line, spans = "", list[Span]()
+            line, spans = "", []
             for column, cell in enumerate(cells):
                 text, width = _measured(cell)
                 padding = " " * (widths[column] - width)
@@ -90,9 +98,9 @@ class Screen:
                 line = f"{line}{before}{text}{after}  "
             text, width = _measured(last)
             if width and starts[len(cells)] + width > self.width:
-                self._end_row(Text(line, spans=spans), _text(last))
+                self._end_row(_as_text(_Line(line, spans)), _text(last))
             else:
-                self.lines.append(Text((line + text).rstrip(), spans=[*spans, *_spans(last, len(line))]))
+                self.lines.append(_Line((line + text).rstrip(), spans + _spans(last, len(line))))
 
     def unchecked(self, gaps: Sequence[Gap]) -> None:
         """List what couldn't be read. The server's messages of denial are long, so only JSON has them."""
@@ -107,7 +115,7 @@ class Screen:
                 self.prose(sentence(f"Couldn't check {gap.what}: {gap.why}"), lead=mark)
 
     def text(self) -> Text:
-        whole = Text("\n").join(self.lines)
+        whole = Text("\n").join(map(_as_text, self.lines))
         whole.plain = self._encodable(whole.plain)
         return whole
 
@@ -136,7 +144,7 @@ class Screen:
         narrowest = max(min(last.cell_len // 2, 30), *map(len, last.plain.split()))
         if line and line.cell_len + narrowest > self.width:
             line.rstrip()
-            self.lines.append(line)
+            self.line(line)
             line = Text(" " * 6)
         self._wrap(last, line, self.width)
 
@@ -179,8 +187,14 @@ def _measured_text(text: str) -> tuple[str, int]:
     return shown, len(shown) if shown.isascii() else cell_len(shown)
 
 
-def _spans(cell: Cell, offset: int) -> list[Span]:
-    return [] if isinstance(cell, str) else [span.move(offset) for span in cell.spans]
+def _spans(cell: Cell, offset: int) -> list[tuple[int, int, StyleType]]:
+    return (
+        [] if isinstance(cell, str) else [(offset + s, offset + end, style) for s, end, style in cell.spans]
+    )
+
+
+def _as_text(line: _Line) -> Text:
+    return Text(line.plain, spans=[Span(*span) for span in line.spans])
 
 
 def _text(cell: Cell) -> Text:
