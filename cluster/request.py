@@ -1,6 +1,6 @@
 """What a pod requests, counted as the scheduler and the kubelet count it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from fnmatch import fnmatchcase
@@ -117,13 +117,12 @@ def _effective(spec: PodSpec, resource: str, read: Callable[[str], int]) -> int:
     Init containers run in turn, each beside the sidecars before it. Then all the rest run together.
     """
 
-    def total(containers: Iterable[Container]) -> int:
-        return sum(read(amount(container, resource)) for container in containers)
-
-    sidecars = peak = 0
+    running = peak = 0
     for container in spec.init_containers:
         if container.restart_policy == "Always":
-            sidecars += total([container])
+            running += read(amount(container, resource))
         else:
-            peak = max(peak, sidecars + total([container]))
-    return max(peak, sidecars + total(spec.containers))
+            peak = max(peak, running + read(amount(container, resource)))
+    for container in spec.containers:
+        running += read(amount(container, resource))
+    return max(peak, running)

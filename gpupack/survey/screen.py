@@ -16,8 +16,9 @@ from rich.segment import Segment, Segments
 from rich.style import StyleType
 from rich.text import Span, Text
 
+from cluster._text import plain as plain
 from cluster.objects import Model
-from gpupack.survey.client import DENIED, Gap
+from gpupack.survey.client import Gap
 from gpupack.survey.words import sentence
 
 Cell = str | Text
@@ -25,13 +26,6 @@ M = TypeVar("M", bound=Model)
 
 _WIDEST_PROSE = 100
 _ASCII = str.maketrans("█▒▓·✓✗→×…", "#=!.+x>x~")  # noqa: RUF001
-
-
-def plain(text: str) -> str:
-    """Return text as one line, with control characters escaped so that a terminal can't act on them."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))
 
 
 def styled(text: str, style: str = "") -> Text:
@@ -86,17 +80,19 @@ class Screen:
         """Add rows under a header, the first of them. A short row's last cell spans the other columns."""
         widths = column_widths(rows)
         starts = [0, *accumulate(width + 2 for width in widths)]
-        header = [styled(_measured(cell)[0], "dim") for cell in rows[0]]
+        header = [styled(str(cell), "dim") for cell in rows[0]]
         for row in (header, *rows[1:]):
             *cells, last = row or [""]
             line, spans = "", []
             for column, cell in enumerate(cells):
-                text, width = _measured(cell)
+                text, width = _measured(str(cell))
                 padding = " " * (widths[column] - width)
-                before, after = (padding, "") if column in right else ("", padding)
-                spans += _spans(cell, len(line) + len(before))
-                line = f"{line}{before}{text}{after}  "
-            text, width = _measured(last)
+                if column in right:
+                    line, padding = line + padding, ""
+                if not isinstance(cell, str):
+                    spans += _spans(cell, len(line))
+                line = f"{line}{text}{padding}  "
+            text, width = _measured(str(last))
             if width and starts[len(cells)] + width > self.width:
                 self._end_row(_as_text(_Line(line, spans)), _text(last))
             else:
@@ -108,7 +104,7 @@ class Screen:
             return
         self.heading("Not checked")
         mark = styled("  ? ", "yellow")
-        if denied := [gap.what for gap in gaps if gap.why.startswith(DENIED)]:
+        if denied := [gap.what for gap in gaps if gap.denied]:
             self.prose(f"Access denied to {', '.join(denied)}.", lead=mark)
         for gap in gaps:
             if gap.what not in denied:
@@ -173,16 +169,12 @@ def show(result: M, render: Callable[[M, Screen], None], form: str, *, stream: b
 def column_widths(rows: Iterable[Sequence[Cell]]) -> list[int]:
     """Return the width in terminal cells of each column but the last."""
     columns = zip_longest(*(row[:-1] for row in rows), fillvalue="")
-    return [max(_measured(cell)[1] for cell in column) for column in columns]
-
-
-def _measured(cell: Cell) -> tuple[str, int]:
-    """Return a cell's text, safe to print, and its width in terminal cells."""
-    return _measured_text(cell if isinstance(cell, str) else cell.plain)
+    return [max(_measured(text)[1] for text in set(map(str, column))) for column in columns]
 
 
 @lru_cache(maxsize=2**16)
-def _measured_text(text: str) -> tuple[str, int]:
+def _measured(text: str) -> tuple[str, int]:
+    """Return text made safe to print, and its width in terminal cells."""
     shown = plain(text)
     return shown, len(shown) if shown.isascii() else cell_len(shown)
 

@@ -1,8 +1,10 @@
 """Figures and lists, as people read them."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 
+@lru_cache(maxsize=2**14)
 def size(mib: int | None, unknown: str = "?") -> str:
     """Return MiB as Gi to one decimal. Small figures are in Gi too, so that an answer has one unit."""
     if mib is None:
