@@ -45,6 +45,7 @@ def main(
                     traces.show(trace, ["fgd", "pack"], RunOptions(seed), runs or 5)
             case Part.CHURN:
                 traces.show("default", ["best-fit", "fgd", "pack"], RunOptions(seed, churn=True), runs or 5)
+                traces.show("default", ["pack"], RunOptions(seed, churn=True, defragment=True), runs or 5)
             case Part.PLUGIN:
                 traces.show(
                     "default", ["best-fit", "fgd", "pack"], RunOptions(seed, replicas=100), runs or 10

@@ -27,6 +27,14 @@ class Goal:
         """Return None if a running pod must stay. Else pods of a lower level go first."""
         return None
 
+    def quick_level(self, charge: Charge) -> float | None:
+        """Return the level of a pod on a card, to rule nodes out with. It need not be exact."""
+        return self.level(charge.pod)
+
+    def may_go(self, pod: PodInfo) -> bool:
+        """Return whether a pod that has a level also passes the slower tests."""
+        return self.purpose is Purpose.WAIT or self.scene.may_evict(pod)
+
     def may_take(self, charge: Charge, card: Card) -> bool:
         """Return whether a pod that has a level may go, given what it has on a card."""
         return True
@@ -76,7 +84,7 @@ class Preempt(Goal):
     purpose = Purpose.PREEMPT
 
     def level(self, pod: PodInfo) -> float | None:
-        return pod.priority if pod.priority < self.pod.priority and self.scene.may_evict(pod) else None
+        return pod.priority if pod.priority < self.pod.priority else None
 
 
 class Idle(Goal):
@@ -85,10 +93,14 @@ class Idle(Goal):
     purpose = Purpose.IDLE
 
     def level(self, pod: PodInfo) -> float | None:
-        if (timeout := pod.request.policy.idle_timeout) is None:
-            return None
-        is_idle = idle_seconds(self.scene, pod) >= timeout and not self.scene.is_cooling_down(pod)
-        return pod.priority if is_idle and self.scene.may_evict(pod) else None
+        return None if pod.request.policy.idle_timeout is None else pod.priority
+
+    def quick_level(self, charge: Charge) -> float | None:
+        return self.level(charge.pod) if charge.reading and charge.reading.idle_since else None
+
+    def may_go(self, pod: PodInfo) -> bool:
+        is_idle = idle_seconds(self.scene, pod) >= (pod.request.policy.idle_timeout or math.inf)
+        return is_idle and not self.scene.is_cooling_down(pod) and self.scene.may_evict(pod)
 
     def preference(self, charge: Charge) -> float:
         return -idle_seconds(self.scene, charge.pod)
@@ -105,22 +117,24 @@ class Defragment(Goal):
         self._vacancies = Vacancies(scene)
 
     def level(self, pod: PodInfo) -> float | None:
-        traits, scene = pod.traits, self.scene
-        if not traits.controller or traits.opaque or pod.priority > self.pod.priority:
-            return None
-        if (pod.request.policy.memory or 0) > self._vacancies.largest:
-            return None
-        opted_out = max(scene.now - (pod.started or 0), 0) < traits.undisturbed_seconds
-        return None if opted_out or scene.is_cooling_down(pod) or not scene.may_evict(pod) else 0
+        traits = pod.traits
+        return 0 if traits.controller and not traits.opaque and pod.priority <= self.pod.priority else None
+
+    def quick_level(self, charge: Charge) -> float | None:
+        return self.level(charge.pod) if charge.mib <= self._vacancies.largest else None
+
+    def may_go(self, pod: PodInfo) -> bool:
+        opted_out = max(self.scene.now - (pod.started or 0), 0) < pod.traits.undisturbed_seconds
+        return not (opted_out or self.scene.is_cooling_down(pod)) and self.scene.may_evict(pod)
 
     def may_take(self, charge: Charge, card: Card) -> bool:
-        return card.reserved_mib(charge) <= self._vacancies.largest_apart_from(card)
+        return self._vacancies.may_have_place(charge, card)
 
     def preference(self, charge: Charge) -> float:
         return charge.mib
 
     def cost(self, victims: Sequence[PodInfo]) -> Cost:
-        return len(victims), sum(pod.request.policy.memory or 0 for pod in victims)
+        return len(victims), sum(pod.request.policy.memory or math.inf for pod in victims)
 
     def complete(self, plan: Plan, what_if: WhatIf) -> Plan | None:
         destinations = self._vacancies.destinations(plan, what_if)

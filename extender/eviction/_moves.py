@@ -1,6 +1,7 @@
 """Finds a place elsewhere for each pod that defragmenting would evict."""
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -10,10 +11,11 @@ from extender.eviction._plan import Plan, Scene
 from extender.fit._check import Check
 from extender.fit._reasons import Reason
 from extender.ledger._pod import PodInfo
-from extender.ledger._state import Card, NodeState
+from extender.ledger._state import Card, Charge, NodeState
 from extender.ledger._what_if import WhatIf
 
 _MOST_NODES = 16  # that get the whole check, for one victim
+_MOST_CARDS = 256  # that are looked at for one kind of pod, before it is chosen as a victim
 
 
 class Vacancies:
@@ -21,6 +23,7 @@ class Vacancies:
 
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
+        self._first_two: dict[Hashable, list[tuple[str, Card]]] = {}  # of `_likely`, for each kind of pod
 
     @cached_property
     def _smallest_first(self) -> list[tuple[int, str, Card]]:
@@ -38,16 +41,19 @@ class Vacancies:
     def largest(self) -> int:
         return self._smallest_first[-1][0] if self._smallest_first else 0
 
-    def largest_apart_from(self, card: Card) -> int:
-        return next((mib for mib, _, other in reversed(self._smallest_first) if other.uuid != card.uuid), 0)
+    def may_have_place(self, charge: Charge, card: Card) -> bool:
+        """Return whether arithmetic finds another card for a pod that is on this one."""
+        pod, mib = charge.pod, card.reserved_mib(charge)
+        if (key := (pod.request, pod.traits.constraints, mib)) not in self._first_two:
+            self._first_two[key] = [*islice(self._likely(pod, mib, _MOST_CARDS), 2)]
+        return any(node != pod.node or other.uuid != card.uuid for node, other in self._first_two[key])
 
     def destinations(self, plan: Plan, what_if: WhatIf) -> tuple[str, ...] | None:
         """Return a node for each victim, once the waiting pod has its room. None if one has no place."""
         assert plan.pod is not None
-        pinned_to = ",".join(plan.cards[: plan.pod.request.gpus.pinned_cards])
-        what_if = what_if.with_pods([replace(plan.pod, card=pinned_to)], plan.node)
+        what_if = what_if.with_pods([plan.pod], plan.node)
         state = self._scene.ledger.states[plan.node]
-        needs = {c.pod.uid: c.mib for card in state.cards for c in card.charges}
+        needs = {c.pod.uid: card.reserved_mib(c) for card in state.cards for c in card.charges}
         found = {}
         for victim in sorted(plan.victims, key=lambda pod: -needs.get(pod.uid, 0)):
             if (moved := self._place(victim, needs.get(victim.uid, 0), what_if)) is None:
@@ -57,26 +63,31 @@ class Vacancies:
         return tuple(found[victim.uid] for victim in plan.victims)
 
     def _place(self, victim: PodInfo, mib: int, what_if: WhatIf) -> PodInfo | None:
-        """Return a pod as it would be on the fullest card that takes it, or None."""
+        """Return a victim's replacement on the node with the fullest card that takes it, or None."""
         ledger, now = self._scene.ledger, self._scene.now
-        pod = replace(victim, node="", card="", started=now)
+        name = f"{victim.uid}-again"  # so that no report is taken to be about it
+        pod = replace(victim, name=name, uid=name, node="", card="", started=now)
         check = Check(ledger, pod, now, what_if=what_if, last_resort=False)
-        for node in islice(self._likely_nodes(victim, mib), _MOST_NODES):
+        likely = dict.fromkeys(node for node, _ in islice(self._likely(victim, mib), _MOST_NODES))
+        for node in likely | {victim.node: None}:  # its own node has the victims' CPU and RAM too
             verdict = check.verdict(node)
             if not isinstance(verdict, Reason) and has_cpu_and_ram(pod, ledger.state_if(what_if, node, now)):
-                options = sorted(verdict, key=lambda option: option.spare)[: pod.request.gpus.pinned_cards]
-                return replace(pod, node=node, card=",".join(option.cards[0].uuid for option in options))
+                return replace(pod, node=node)
         return None
 
-    def _likely_nodes(self, pod: PodInfo, mib: int) -> Iterator[str]:
-        states, policy, seen = self._scene.ledger.states, pod.request.policy, set()
-        for free, node, card in self._smallest_first:
-            if node in seen or free < (policy.size_on(card.memory or 0) or mib):
-                continue
-            if policy.allows_model(card.model) and (state := states.get(node)) is not None:
-                seen.add(node)
-                if (node == pod.node or has_cpu_and_ram(pod, state)) and pod.traits.accepts(state.host.node):
-                    yield node
+    def _likely(self, pod: PodInfo, mib: int, most: int | None = None) -> Iterator[tuple[str, Card]]:
+        """Yield the cards that may take a pod of `mib` MiB, with their nodes, the fullest first."""
+        states, policy, cards = self._scene.ledger.states, pod.request.policy, self._smallest_first
+        for _, node, card in cards[bisect_left(cards, mib, key=itemgetter(0)) :][:most]:
+            state = states.get(node)
+            suits = state and has_cpu_and_ram(pod, state) and policy.allows_model(card.model)
+            if state and suits and pod.traits.accepts(state.host.node) and self._may_get(pod, node):
+                yield node, card
+
+    def _may_get(self, pod: PodInfo, node: str) -> bool:
+        """Return False if the cache knows that the device plugin might give the pod a card that is too full."""
+        cache = self._scene.cache
+        return pod.request.gpus.pinned or cache is None or node in cache.fitting(pod.request, [node])
 
 
 def has_cpu_and_ram(pod: PodInfo, state: NodeState, freed_cpu: int = 0, freed_ram_mib: int = 0) -> bool:

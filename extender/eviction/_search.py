@@ -11,11 +11,12 @@ from extender.eviction._moves import has_cpu_and_ram
 from extender.eviction._plan import Plan, Purpose, Scene, Steps
 from extender.eviction._victims import NodePlanner
 from extender.fit._check import Check
-from extender.ledger._pod import PodInfo
+from extender.ledger._pod import PodInfo, PodRequest
 from extender.ledger._state import NodeState
 
 _MOST_ESTIMATED = 100  # nodes that can have room; kube-scheduler's own preemption stops at as many
 _MOST_PROVED = 8
+_MOST_COMPARED = 2  # of those, once there is a plan
 _NODES_PER_STEP = 16
 
 
@@ -23,9 +24,11 @@ def search(goal: Goal, shunned: Collection[str] = ()) -> Steps[Plan | None]:
     """Return the best plan found for a goal, on any node but those `shunned`, or None."""
     ledger = goal.scene.ledger
     ledger.refresh(goal.scene.now)
-    levels = []
+    request, levels = ledger.request_with_peaks(goal.pod), []
     for nodes in _batches(node for node in list(ledger.states) if node not in shunned):
-        levels += [(level, node) for node in nodes if (level := _lowest_level(goal, node)) < math.inf]
+        for state in filter(None, map(ledger.states.get, nodes)):
+            if (level := _lowest_level(goal, request, state)) is not None:
+                levels.append((level, state.name))
         yield
     return (yield from _best_among([node for _, node in sorted(levels)], goal, partial(planner_on, goal)))
 
@@ -54,8 +57,8 @@ def _best_among(
 
     best: Plan | None = None
     hopeful = (each for each in sorted(estimates, key=itemgetter(0)) if not _is_hopeless(goal, each[1]))
-    for cost, node in islice(hopeful, _MOST_PROVED):
-        if best and goal.cost(best.victims) <= cost:
+    for tried, (cost, node) in enumerate(islice(hopeful, _MOST_PROVED)):
+        if best and (goal.cost(best.victims) <= cost or tried >= _MOST_COMPARED):
             break
         plan = (yield from planner.plan()) if (planner := planner_for(node)) else None
         if plan and (best is None or goal.cost(plan.victims) < goal.cost(best.victims)):
@@ -105,15 +108,25 @@ def _lacks_a_resource(pod: PodInfo, state: NodeState) -> bool:
     return any(pool and pool.vacant < count for pool, count in pools) or not has_cpu_and_ram(pod, state)
 
 
-def _lowest_level(goal: Goal, node: str) -> float:
-    """Return the lowest level of the pods that may leave a node: infinite if none may."""
-    lowest, is_going = math.inf, goal.scene.is_going
-    for pod in goal.scene.ledger.pods(node):
-        if is_going(pod):
-            return -math.inf
-        if (level := goal.level(pod)) is not None and level < lowest:
-            lowest = level
-    return lowest
+def _lowest_level(goal: Goal, request: PodRequest, state: NodeState) -> float | None:
+    """Return the lowest level of the pods that may leave a node, or None if they free too little anywhere.
+
+    This runs for every pod in the cluster, so it asks only what is quick to answer.
+    """
+    lowest, has_room, evicted, level_of = math.inf, False, goal.scene.evicted, goal.quick_level
+    for pool in state.pools.values():
+        if pool.unreported:
+            return min(lowest, 0)
+        for card in pool.cards:
+            free = card.free
+            for charge in card.charges:
+                level = -math.inf if charge.pod.leaving or charge.pod.uid in evicted else level_of(charge)
+                if level is not None:
+                    free += charge.mib
+                    if level < lowest:
+                        lowest = level
+            has_room = has_room or free >= (request.expected(card.model, card.memory or 0) or 0)
+    return lowest if has_room and lowest < math.inf else None
 
 
 def _is_hopeless(goal: Goal, node: str) -> bool:

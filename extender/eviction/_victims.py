@@ -31,7 +31,7 @@ class NodePlanner:
         self._levels = {
             pod.uid: level
             for pod in self._pods
-            if pod.uid not in self._going and (level := goal.level(pod)) is not None
+            if pod.uid not in self._going and (level := goal.level(pod)) is not None and goal.may_go(pod)
         }
 
     @cached_property
@@ -42,7 +42,17 @@ class NodePlanner:
         if not by_card or (len(by_card) < cards and (gpus.pinned or not by_card[0][0].shared)):
             return None
         victims = list({pod.uid: pod for _, pods in by_card[:cards] for pod in pods}.values())
-        return victims if self._goal.allows(victims) else None
+        if not self._has_cpu_and_ram(victims):
+            others = {
+                c.pod.uid: c.pod
+                for card in self._state.cards
+                for c in card.charges
+                if c.pod.uid in self._levels and c.pod not in victims and self._goal.may_take(c, card)
+            }
+            largest_last = sorted(others.values(), key=lambda pod: (pod.request.cpu, pod.request.ram_mib))
+            while largest_last and not self._has_cpu_and_ram(victims):
+                victims.append(largest_last.pop())
+        return victims if self._has_cpu_and_ram(victims) and self._goal.allows(victims) else None
 
     def plan(self) -> Steps[Plan | None]:
         """Return the proved plan, in which every victim is needed, or None."""
@@ -164,6 +174,12 @@ class NodePlanner:
             for card in room.cards
         }
 
+    def _has_cpu_and_ram(self, victims: Sequence[PodInfo]) -> bool:
+        going = filter(None, map(self._scene.ledger.bound, self._going))
+        freed = [pod.request for pod in (*going, *victims)]
+        cpu, ram_mib = sum(each.cpu for each in freed), sum(each.ram_mib for each in freed)
+        return has_cpu_and_ram(self._goal.pod, self._state, cpu, ram_mib)
+
     def _without(self, victims: Sequence[PodInfo]) -> WhatIf:
         removed = self._going.union(pod.uid for pod in victims)
         if not self._request.gpus.pinned:  # a holder goes after the last pod on its card
@@ -175,8 +191,7 @@ class NodePlanner:
         """Return the cards that the pod would get once these pods were gone, or None if it wouldn't fit."""
         ledger, pod, node = self._scene.ledger, self._goal.pod, self._state.name
         what_if = self._without(victims)
-        freed = [each.request for key in what_if.removed if (each := ledger.bound(key))]
-        if not has_cpu_and_ram(pod, self._state, sum(r.cpu for r in freed), sum(r.ram_mib for r in freed)):
+        if not self._has_cpu_and_ram(victims):
             return None
         verdict = Check(ledger, pod, self._scene.now, what_if=what_if).verdict(node)
         if verdict is Reason.BEING_FREED:

@@ -71,6 +71,9 @@ def replay(
     pinning: Annotated[
         bool, Option("--pinning", help="Cards are time-sliced, and gpupack chooses, as with pinning: plugin.")
     ] = False,
+    defragment: Annotated[
+        bool, Option("--defragment", help="pack and spread move pods, as with evictions.defragment.")
+    ] = False,
 ) -> None:
     """Run a trace of pods through the extender's ledger and score, beside random, best fit and FGD.
 
@@ -89,6 +92,7 @@ def replay(
         churn=churn,
         replicas=replicas or (_DEFAULT_REPLICAS if plugin or pinning else None),
         pinning=pinning,
+        defragment=defragment,
         stock_cpu_pods=cpu_pods is CpuPods.KUBE_SCHEDULER,
     )
     trace = read_nodes(nodes), read_pods(pods)

@@ -24,6 +24,10 @@ class PlacementPolicy:
         nodes = np.flatnonzero(self.cluster.fits(shape))
         return self._pick(shape, nodes) if nodes.size else None
 
+    def _to_move(self, number: int, shape: Shape) -> list[int]:
+        """Return the numbers of the pods to evict for one that fits nowhere. Only gpupack's policies do."""
+        return []
+
     def placed(self, number: int, shape: Shape, placement: Placement) -> None:
         """Take note that a pod was placed, whichever policy chose its node."""
 

@@ -18,11 +18,15 @@ from cluster.hardware import labelled
 from cluster.policy import Policy, Strategy
 from cluster.request import GpuRequest, ResourceCount
 from cluster.settings import Settings
+from extender.eviction._goals import Defragment
+from extender.eviction._plan import Scene, finish
+from extender.eviction._search import search
 from extender.fit._check import Check
 from extender.fit._reasons import Reason
 from extender.ledger._host import Host, Offer
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo, PodRequest
+from extender.ledger._traits import PodTraits
 from extender.scoring._placer import Placer
 from gpupack.replay._cluster import Choice, Placement, SimulatedCluster
 from gpupack.replay.baselines import PlacementPolicy
@@ -30,6 +34,7 @@ from gpupack.replay.trace import CARD, Shape, TracePod
 
 _NOW = datetime(2023, 1, 1, tzinfo=UTC)  # the clock stands still, so that no reading goes stale
 _NAMESPACE = "trace"
+_MOVABLE = PodTraits(controller="trace")
 
 
 class PackPolicy(PlacementPolicy):
@@ -81,6 +86,11 @@ class PackPolicy(PlacementPolicy):
                 return Choice(int(name), int(option.cards[0].uuid) if card_is_known else None)
         return None
 
+    def _to_move(self, number: int, shape: Shape) -> list[int]:
+        scene = Scene(self._ledger, _NOW.timestamp(), self._placer.fit_cache)
+        plan = finish(search(Defragment(scene, self._pod_info(number, shape))))
+        return [int(victim.name) for victim in plan.victims] if plan else []
+
     def placed(self, number: int, shape: Shape, placement: Placement) -> None:
         pod = self._pod_info(number, shape, placement)
         self._ledger.put_pod(pod)
@@ -125,7 +135,9 @@ class PackPolicy(PlacementPolicy):
         if placement is None:
             return PodInfo(_NAMESPACE, name, name, request)
         card = ",".join(map(str, placement.cards)) if request.gpus.pinned else ""
-        return PodInfo(_NAMESPACE, name, name, request, self._names[placement.node], card=card)
+        return PodInfo(
+            _NAMESPACE, name, name, request, self._names[placement.node], card=card, traits=_MOVABLE
+        )
 
     def _holder(self, placement: Placement) -> PodInfo:
         node = self._names[placement.node]

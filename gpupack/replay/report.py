@@ -31,9 +31,14 @@ def measures(options: RunOptions) -> dict[str, tuple[str, Measure]]:
             "at100": ("at 100% load", lambda outcome: outcome.at(100)),
             "at130": ("at 130% load", lambda outcome: outcome.at(FULL_LOAD)),
         }
+    moves: dict[str, tuple[str, Measure]] = {
+        "placedByMoves": ("placed\nby moves", lambda outcome: outcome.helped),
+        "movesEach": ("moves\nfor each", lambda outcome: outcome.moves / max(outcome.helped, 1)),
+    }
     return {key: (f"% allocated\n{when}", measure) for key, (when, measure) in allocated.items()} | {
         "refused": ("pods\nrefused", lambda outcome: outcome.refused),
         "refusedEarly": ("multi-GPU, below\n90% load", lambda outcome: outcome.refused_early),
+        **(moves if options.defragment else {}),
         "cpuSeconds": ("CPU\nseconds", lambda outcome: outcome.seconds),
     }
 
@@ -52,7 +57,7 @@ def table(results: Results, options: RunOptions) -> Table:
         shown.add_column(heading, justify="right")
     for policy, outcomes in results.items():
         counts = ".0f" if len(outcomes) == 1 else ".1f"
-        formats = {"refused": counts, "refusedEarly": counts, "cpuSeconds": ".1f"}
+        formats = {"refused": counts, "refusedEarly": counts, "placedByMoves": counts, "cpuSeconds": ".1f"}
         cells = (format(value, formats.get(key, ".2f")) for key, value in means(outcomes, options).items())
         shown.add_row(policy, *cells, style="bold" if policy == "pack" else None)
     return shown
@@ -73,6 +78,7 @@ def as_json(results: Results, options: RunOptions) -> Json:
         "churn": options.churn,
         "replicas": options.replicas,
         "pinning": options.pinning,
+        "defragment": options.defragment,
         "cpuPods": "kube-scheduler" if options.stock_cpu_pods else "policy",
         "policies": {
             policy: {**means(outcomes, options), "runs": [one(each, n) for n, each in enumerate(outcomes)]}

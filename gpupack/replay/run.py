@@ -33,6 +33,7 @@ class RunOptions:
     replicas: int | None = None  # the cards are shared this many ways, and the plugin chooses among them
     stock_cpu_pods: bool = False  # kube-scheduler places the pods that have no GPU
     pinning: bool = False  # with `replicas`: the policy chooses the card, as with `pinning: plugin`
+    defragment: bool = False  # gpupack moves pods for one that fits nowhere, as with `evictions.defragment`
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +46,8 @@ class Outcome:
     load: Floats  # asked for by the pods present, whether or not they were placed
     allocated: Floats
     seconds: float  # of CPU
+    moves: int = 0  # pods that were evicted, and placed again
+    helped: int = 0  # pods that were placed thanks to that
 
     def at(self, load: int) -> float | None:
         """Return the percent allocated at this load, or None if the run never reached it."""
@@ -96,25 +99,43 @@ def run(
     placements: list[Placement | None] = []
     present: list[int] = []
     curve, asked, allocated = [], 0, 0
+    moves = helped = 0
+
+    def place(number: int) -> None:
+        nonlocal allocated
+        shape = queue[number].shape
+        if (choice := (chooser if shape.cards else for_cpu_pods).choose(number, shape)) is not None:
+            placements[number] = placement = cluster.place(shape, choice)
+            chooser.placed(number, shape, placement)
+            allocated += shape.gpu
+
+    def remove(number: int) -> None:
+        nonlocal allocated
+        if (placement := placements[number]) is not None:
+            allocated -= (shape := queue[number].shape).gpu
+            cluster.remove(shape, placement)
+            chooser.left(number, shape, placement)
+
     for number, (_, shape) in enumerate(queue):
         while options.churn and present and asked + shape.gpu > capacity:
             gone = present.pop(departures.randrange(len(present)))
-            asked -= (its := queue[gone].shape).gpu
-            if (placement := placements[gone]) is not None:
-                allocated -= its.gpu
-                cluster.remove(its, placement)
-                chooser.left(gone, its, placement)
+            asked -= queue[gone].shape.gpu
+            remove(gone)
 
-        placement = None
-        if (choice := (chooser if shape.cards else for_cpu_pods).choose(number, shape)) is not None:
-            placement = cluster.place(shape, choice)
-            chooser.placed(number, shape, placement)
-            allocated += shape.gpu
+        placements.append(None)
+        place(number)
+        if options.defragment and shape.cards and placements[number] is None:
+            victims = sorted(chooser._to_move(number, shape), key=lambda each: -queue[each].shape.gpu)
+            for victim in victims:
+                remove(victim)
+                placements[victim] = None  # if the score gives its place to another, it counts as refused
+            for each in [number, *victims] if victims else ():
+                place(each)
+            moves, helped = moves + len(victims), helped + (placements[number] is not None)
         asked += shape.gpu
-        placements.append(placement)
         present.append(number)
         curve.append((100 * asked / capacity, 100 * allocated / capacity))
         if not number % 64:
             progress(number / len(queue))
     loads, allocations = np.array(curve).T
-    return Outcome(nodes, queue, placements, loads, allocations, time.process_time() - started)
+    return Outcome(nodes, queue, placements, loads, allocations, time.process_time() - started, moves, helped)

@@ -1,0 +1,174 @@
+"""Measures what `evictions.overSize` does for well-sized pods: `python -m bench.evictions.over_size FOLDER`.
+
+The pods and nodes are those of `bench.live`, without stray processes. Each pod declares the peak of its own
+curve, but one in ten declares only a half to a quarter of that. The ledger, the score and the planners are
+the extender's own, with its default rate limit and cool-down. An evicted pod's controller replaces it with
+one that has the same size and carries on along the same curve, so it may well offend again.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from bench.live import CARD_MIB, LIFE, NODES, REPLICAS, STEP_SECONDS, STEPS, Life, draw_pods, read_trace
+from cluster import names
+from cluster.gpunode import Device, GpuNodeStatus, PodUse
+from cluster.hardware import labelled
+from cluster.policy import Policy
+from cluster.request import GpuRequest, ResourceCount
+from cluster.settings import Settings
+from extender.eviction._line import Line
+from extender.eviction._plan import finish
+from extender.fit._check import Check
+from extender.ledger._host import Host, Offer
+from extender.ledger._ledger import Ledger
+from extender.ledger._pod import PodInfo, PodRequest
+from extender.ledger._traits import PodTraits
+from extender.scoring._arrays import Ints
+from extender.scoring._placer import Placer
+
+LOADS = (2.5, 3.5)  # pods a card
+TOO_SMALL = 0.1  # of the pods
+DECLARED = 0.25, 0.5  # of such a pod's peak
+
+_GPUS = GpuRequest((ResourceCount(names.GPU, 1, 1),))
+_PEAK_STEPS = int(Settings().agent.peak_window_seconds // STEP_SECONDS)
+
+
+@dataclass(slots=True)
+class Workload:
+    name: str
+    life: Life
+    size: int
+    pod: PodInfo | None = None  # while it runs
+    since: int = 0  # the step at which that pod started
+
+    def used(self, step: int) -> int:
+        return int(self.life.used[step - self.life.start])
+
+    def reading(self, step: int) -> PodUse:
+        assert self.pod is not None
+        first, last = max(self.since, step - _PEAK_STEPS) - self.life.start, step - self.life.start
+        peak = int(self.life.used[first : last + 1].max())
+        return PodUse(uid=self.pod.uid, replicas=1, used_mib=self.used(step), peak_mib=peak)
+
+
+class Simulation:
+    """A step is one sample. A runaway is seen at once, and leaves `grace` seconds after its eviction."""
+
+    def __init__(self, *, over_size: bool, grace: float) -> None:
+        settings = {"evictions": {"overSize": over_size}, "placement": {"maxKeptRooms": 0}}
+        self.ledger = Ledger(Settings.model_validate(settings))
+        self.placer = Placer(self.ledger)
+        self.line = Line(self.ledger, self.placer.fit_cache, lambda _: None)
+        self.hosts = [f"{node:03}" for node in range(NODES)]
+        for host in self.hosts:
+            self.ledger.put_host(Host(host, {names.GPU: Offer(REPLICAS, REPLICAS, labelled({}, names.GPU))}))
+        self.present: list[Workload] = []
+        self.seconds: Counter[str] = Counter()  # of pods that are within their size
+        self.evictions = 0
+        self._grace = grace
+
+    def step(self, step: int, arriving: list[Workload]) -> None:
+        for ended in (each for each in self.present if step >= each.life.start + LIFE and each.pod):
+            self._stop(ended)
+        self.present = [each for each in self.present if step < each.life.start + LIFE] + arriving
+        self._report(step)
+        self._place(step)
+        self._report(step)
+
+        now, evicted = float(step * STEP_SECONDS), set()
+        for due in finish(self.line.review(now)):
+            for victim in plan.victims if (plan := self.line.commit(due, now)) else ():
+                self.line.pace.note_eviction(due, victim, now)
+                evicted.add(victim.uid)
+        self._count(step, self._grace)
+        for each in (each for each in self.present if each.pod and each.pod.uid in evicted):
+            self._stop(each)
+        self._count(step, STEP_SECONDS - self._grace)
+        self.evictions += len(evicted) * (step >= LIFE)
+
+    def _stop(self, workload: Workload) -> None:
+        assert workload.pod is not None
+        self.ledger.drop_pod(workload.pod.uid)
+        workload.pod = None
+
+    def _by_node(self) -> dict[str, list[Workload]]:
+        found: dict[str, list[Workload]] = {host: [] for host in self.hosts}
+        for each in self.present:
+            if each.pod:
+                found[each.pod.node].append(each)
+        return found
+
+    def _report(self, step: int) -> None:
+        for host, here in self._by_node().items():
+            uses = [each.reading(step) for each in here]
+            used = min(sum(use.used_mib or 0 for use in uses), CARD_MIB)
+            card = Device(
+                uuid=host, resource=names.GPU, replicas=REPLICAS, memory_mib=CARD_MIB, used_mib=used
+            )
+            status = {"observed_at": step * STEP_SECONDS, "devices": [card.model_copy(update={"pods": uses})]}
+            self.ledger.put_report(host, GpuNodeStatus.model_validate(status))
+
+    def _place(self, step: int) -> None:
+        now = float(step * STEP_SECONDS)
+        for each in (each for each in self.present if each.pod is None):
+            uid, request = f"{each.name}-{step}", PodRequest(_GPUS, Policy(memory=each.size))
+            pod = PodInfo("default", uid, uid, request, started=now, traits=PodTraits(controller=each.name))
+            self.placer.refresh(now)
+            check = Check(self.ledger, pod, now, cache=self.placer.fit_cache)
+            if (best := next(self.placer.rank(request, self.hosts, check.passing), None)) is not None:
+                each.pod, each.since = replace(pod, node=best), step
+                self.ledger.put_pod(each.pod)
+
+    def _count(self, step: int, seconds: float) -> None:
+        for here in self._by_node().values() if step >= LIFE else ():
+            within = sum(each.used(step) <= each.size for each in here)
+            reserved = sum(max(each.used(step), each.size) for each in here)
+            self.seconds["all"] += round(within * seconds)
+            self.seconds["short"] += round(within * seconds) * (reserved > CARD_MIB)
+            self.seconds["full"] += round(within * seconds) * (sum(e.used(step) for e in here) > CARD_MIB)
+
+
+def simulate(trace: list[Ints], load: float, seed: int, *, over_size: bool, grace: float) -> dict[str, float]:
+    rng = np.random.default_rng(seed)
+    arrivals: list[list[Workload]] = [[] for _ in range(STEPS)]
+    for number, life in enumerate(draw_pods(trace, load, rng)):
+        part = rng.uniform(*DECLARED) if rng.random() < TOO_SMALL else 1
+        size = min(max(int(life.used.max() * part), 1), CARD_MIB)
+        arrivals[life.start].append(Workload(str(number), life, size))
+    simulation = Simulation(over_size=over_size, grace=grace)
+    for step, arriving in enumerate(arrivals):
+        simulation.step(step, arriving)
+    seconds = simulation.seconds
+    return {
+        "% over-committed": 100 * seconds["short"] / seconds["all"],
+        "% out of memory": 100 * seconds["full"] / seconds["all"],
+        "evictions": simulation.evictions,
+        "pods": sum(map(len, arrivals[LIFE:])),
+    }
+
+
+def main(
+    folder: Annotated[Path, typer.Argument(exists=True, file_okay=False)],
+    seed: int = 42,
+    runs: int = 3,
+    grace: Annotated[float, typer.Option(min=0, max=STEP_SECONDS, help="Seconds from overrun to exit.")] = 30,
+) -> None:
+    """Print the part of their time that pods within their size spend on an over-committed card."""
+    trace = read_trace(folder)
+    for load in LOADS:
+        for over_size in (False, True):
+            seeds = range(seed, seed + runs)
+            results = [simulate(trace, load, each, over_size=over_size, grace=grace) for each in seeds]
+            means = (f"{key}: {fmean(result[key] for result in results):.2f}" for key in results[0])
+            print(f"pods a card: {load}   overSize: {over_size!s:5}", *means, sep="   ", flush=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,3 @@
+from tests.extender.conftest import cluster
+
+__all__ = ["cluster"]
