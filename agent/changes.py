@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from agent.history import SMOOTHING
-from cluster.gpunode import Device, GpuNodeStatus
+from cluster.gpunode import Device, GpuNodeStatus, PodUse
 
 Reason = Literal["change", "reading", "settled", "heartbeat"]
 
@@ -12,6 +12,7 @@ BOOKED_MIB = 128  # a peak, or use that belongs to no pod: the extender books th
 USED_MIB = 512  # a pod's use below its peak, which is only shown to people
 UTILIZATION = 30
 SPACING = 5.0  # seconds between writes for the last two, and for a booked figure that falls
+_LONG_IDLE_SECONDS = 55  # just under the shortest useful idle-timeout; shorter pauses would cost many writes
 
 
 def reason_to_write(
@@ -24,6 +25,8 @@ def reason_to_write(
     increases = [0, *(rise for pair in pairs for rise in _booked_increases(*pair))]
     booked = max(map(abs, increases))
     pods = [pair for before, after in pairs for pair in zip(before.pods, after.pods, strict=True)]
+    if any(_has_woken(before, after, new) for before, after in pods):
+        return "change"
     used = max((_difference(before.used_mib, after.used_mib) for before, after in pods), default=0)
     busy = max((_difference(before.utilization, after.utilization) for before, after in pairs), default=0)
     # Only a rise is urgent. Otherwise use that swings to and fro would be written with every sample.
@@ -54,6 +57,13 @@ def _discrete_fields(status: GpuNodeStatus) -> object:
         for device in status.devices
     ]
     return status.error, status.warnings, status.driver_version, status.plugin, status.system_uuid, devices
+
+
+def _has_woken(old: PodUse, new: PodUse, status: GpuNodeStatus) -> bool:
+    """Return whether a pod that is stored as idle for some time has worked since. It could be evicted."""
+    if old.idle_since is None or old.idle_since == new.idle_since or status.observed_at is None:
+        return False
+    return (status.observed_at - old.idle_since).total_seconds() >= _LONG_IDLE_SECONDS
 
 
 def _booked_increases(old: Device, new: Device) -> Iterator[int]:

@@ -42,7 +42,7 @@ def overrun_on(card: Card, is_going: Callable[[PodInfo], bool] = lambda pod: pod
 def plan_over_size(scene: Scene, node: str) -> list[Plan]:
     """Return a plan for each overrun on a node that evicting the pods furthest above their size ends."""
     state = scene.ledger.states.get(node)
-    if state is None or state.stale:
+    if state is None or not scene.may_evict_on(state):
         return []
     overruns = filter(None, (overrun_on(card, scene.is_going) for card in state.cards))
     return [

@@ -9,6 +9,7 @@ from extender.eviction._budgets import Budgets
 from extender.fit._cache import FitCache
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo
+from extender.ledger._state import NodeState
 
 T = TypeVar("T")
 
@@ -65,6 +66,14 @@ class Scene:
 
     def is_going(self, pod: PodInfo) -> bool:
         return pod.leaving or pod.uid in self.evicted
+
+    def may_evict_on(self, state: NodeState) -> bool:
+        """Return whether a node's readings are fresh, and the kubelet has given its pods their cards.
+
+        A pod that ends changes the card that the device plugin gives to one that is still on its way.
+        """
+        unreported = (pod for pool in state.pools.values() for pod in pool.unreported)
+        return not state.stale and all(pod.admitted or pod.leaving for pod in unreported)
 
     def may_evict(self, pod: PodInfo) -> bool:
         """Return whether any planner may evict a pod. Holders, ignored pods and the system's are safe."""

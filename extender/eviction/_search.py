@@ -38,7 +38,7 @@ def add_victims(goal: Goal, victims: Mapping[str, Collection[str]]) -> Steps[Pla
 
     def planner(node: str) -> NodePlanner | None:
         state = goal.scene.ledger.states.get(node)
-        return NodePlanner(goal, state, victims[node]) if state and not state.stale else None
+        return NodePlanner(goal, state, victims[node]) if state and goal.scene.may_evict_on(state) else None
 
     return _best_among(victims, goal, planner)
 
@@ -75,7 +75,7 @@ def plan_on(goal: Goal, node: str) -> Steps[Plan | None]:
 def planner_on(goal: Goal, node: str) -> NodePlanner | None:
     """Return a planner for a node, unless the pod can't use it, or an eviction would go by old readings."""
     state = goal.scene.ledger.states.get(node)
-    if state is None or (state.stale and goal.purpose is not Purpose.WAIT):
+    if state is None or not (goal.purpose is Purpose.WAIT or goal.scene.may_evict_on(state)):
         return None
     return NodePlanner(goal, state) if _scheduler_accepts(goal.scene, goal.pod, state) else None
 

@@ -35,19 +35,13 @@ def terminating(kube):
     return {pod["metadata"]["name"] for pod in kube.list("Pod", "default") if "deletionTimestamp" in pod["metadata"]}
 
 
-def restart(extender):
-    extender.kill()
-    extender.start()
-    eventually(extender.ready)
-
-
 @defaults
 def test_an_urgent_pod_starts_once_the_pods_before_it_have_left_room(cluster, installed, kube):
     node = cluster.add(NodeSpec("gpu", replicas=8))
     cluster.settles(early := cluster.burst(5, prefix="early", **sized(4)), 5, "")
     cluster.create("urgent", **sized(16, **URGENT))
     assert "kept for this pod" in cluster.event("urgent", "GpuRoomKept")
-    restart(installed.extender)
+    installed.extender.restart()
 
     for name in early[:3]:
         node.finish(name)

@@ -23,6 +23,10 @@ PINNING = {
     }
 }
 PLUGIN_PINNING = {"settings": PINNING["settings"] | {"pinning": "plugin"}}
+EVICTING = {
+    "settings": PLUGIN_PINNING["settings"]
+    | {"evictions": {"preempt": True, "overSize": True, "idle": True, "defragment": True}}
+}
 
 
 class Driver:
