@@ -8,6 +8,7 @@ import gc
 import time
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import pairwise
 from random import Random
 from statistics import median
 
@@ -74,7 +75,7 @@ def timed(kind: type[Goal], scene: Scene, pod: PodInfo) -> tuple[float, float, P
             next(steps)
         except StopIteration as done:
             marks.append(time.thread_time())
-            longest = max(after - before for before, after in zip(marks, marks[1:], strict=False))
+            longest = max(after - before for before, after in pairwise(marks))
             return 1000 * (marks[-1] - marks[0]), 1000 * longest, done.value
         marks.append(time.thread_time())
 

@@ -85,7 +85,7 @@ class Vacancies:
                 yield node, card
 
     def _may_get(self, pod: PodInfo, node: str) -> bool:
-        """Return False if the cache knows that the device plugin might give the pod a card that is too full."""
+        """Return False if the cache knows that the pod might get a card there that is too full."""
         cache = self._scene.cache
         return pod.request.gpus.pinned or cache is None or node in cache.fitting(pod.request, [node])
 

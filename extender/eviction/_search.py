@@ -11,6 +11,7 @@ from extender.eviction._moves import has_cpu_and_ram
 from extender.eviction._plan import Plan, Purpose, Scene, Steps
 from extender.eviction._victims import NodePlanner
 from extender.fit._check import Check
+from extender.fit._quota import QuotaCheck
 from extender.ledger._pod import PodInfo, PodRequest
 from extender.ledger._state import NodeState
 
@@ -77,7 +78,8 @@ def planner_on(goal: Goal, node: str) -> NodePlanner | None:
     state = goal.scene.ledger.states.get(node)
     if state is None or not (goal.purpose is Purpose.WAIT or goal.scene.may_evict_on(state)):
         return None
-    return NodePlanner(goal, state) if _scheduler_accepts(goal.scene, goal.pod, state) else None
+    may_go_there = _scheduler_accepts(goal.scene, goal.pod, state) and _is_within_quota(goal, node)
+    return NodePlanner(goal, state) if may_go_there else None
 
 
 def fits_now(scene: Scene, pod: PodInfo, shunned: Collection[str] = ()) -> Steps[bool]:
@@ -101,6 +103,14 @@ def _scheduler_accepts(scene: Scene, pod: PodInfo, state: NodeState) -> bool:
     has_passed = (offered and state.name in offered) or (room and room.node == state.name)
     may_pass = not pod.traits.opaque and (offered is None or _lacks_a_resource(pod, state))
     return bool(has_passed or may_pass) and pod.traits.accepts(state.host.node)
+
+
+def _is_within_quota(goal: Goal, node: str) -> bool:
+    """Return whether the pod's namespace has the budget now. If not, it has no place in line."""
+    ledger = goal.scene.ledger
+    ledger.refresh(goal.scene.now)
+    quota = QuotaCheck(ledger, goal.pod, goal.scene.now)
+    return ledger.has_host(node) and not (quota and quota.refusal(node))
 
 
 def _lacks_a_resource(pod: PodInfo, state: NodeState) -> bool:

@@ -235,6 +235,11 @@ class Ledger:
                 total.subtract(self.tallies.on_node(node, namespace))
         return total
 
+    def awaits_release(self, node: str, uids: Iterable[str]) -> bool:
+        """Return whether one of these pods has ended, and a fresh report from before that still lists it."""
+        state = self.states.get(node)
+        return state is not None and not state.stale and not self._facts[node].ended.isdisjoint(uids)
+
     def has_host(self, name: str) -> bool:
         return name in self._hosts
 

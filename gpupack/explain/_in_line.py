@@ -36,12 +36,18 @@ def add_place_in_line(answer: Answer, pod: Pod, survey: Survey) -> Answer:
     info, tried = PodInfo.of(pod, survey.settings), pod.status.condition("PodScheduled")
     refusal = answer.nodes[0].reason if answer.nodes else tried.message if tried else ""
     if Reason.KEPT_IN_LINE.text in refusal:
-        answer.summary = "It waits its turn: GPU memory that comes free is kept for a pod that is ahead in line."
+        answer.summary = (
+            "It waits its turn: GPU memory that comes free is kept for a pod that is ahead in line."
+        )
         if answer.nodes:
             answer.details.append(f"On {answer.nodes[0].node}, {answer.nodes[0].detail}.")
         return answer
     if room := info.kept_room:
-        made = f"Pods were evicted for it (evictions.{room.eviction})" if room.eviction else "It is first in line"
+        made = (
+            f"Pods were evicted for it (evictions.{room.eviction})"
+            if room.eviction
+            else "It is first in line"
+        )
         answer.details.append(f"{made}, and GPU memory that comes free on {room.node} is kept for it.")
     if not any(what in survey.gaps for what in (NODES, PODS, REPORTS)):
         answer.details += _remedies(info, survey)
@@ -74,8 +80,12 @@ def _remedies(pod: PodInfo, survey: Survey) -> list[str]:
     scene = Scene(ledger, survey.now, FitCache(ledger), offered=lambda _: ledger.states)
     if plan := finish(search(Goal(scene, pod))):
         ending = (key_of(each) for each in ledger.pods(plan.node) if each.leaving)
-        return [f"It will fit on {plan.node} once the pods that are terminating there have gone: {some(ending)}."]
-    plans = [plan for goal in EVICTIONS.values() if (plan := finish(search(goal(scene, pod)))) and plan.victims]
+        return [
+            f"It will fit on {plan.node} once the pods that are terminating there have gone: {some(ending)}."
+        ]
+    plans = [
+        plan for goal in EVICTIONS.values() if (plan := finish(search(goal(scene, pod)))) and plan.victims
+    ]
     if not plans and (plan := finish(search(_AnyPriority(scene, pod)))) and plan.victims:
         plans = [plan]
     return [f"{_describe(plan, scene)} {_who_evicts(plan, pod, survey.settings)}".strip() for plan in plans]
@@ -102,4 +112,6 @@ def _who_evicts(plan: Plan, pod: PodInfo, settings: Settings) -> str:
         return f"The setting evictions.{plan.purpose}, which is off, would do that."
     if settings.evictions.dry_run:
         return f"evictions.{plan.purpose} would do that, but evictions.dryRun is set."
-    return f"evictions.{plan.purpose} does that, unless a disruption budget, rate limit or cool-down forbids it."
+    return (
+        f"evictions.{plan.purpose} does that, unless a disruption budget, rate limit or cool-down forbids it."
+    )

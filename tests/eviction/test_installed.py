@@ -32,7 +32,11 @@ def room(kube, name):
 
 
 def terminating(kube):
-    return {pod["metadata"]["name"] for pod in kube.list("Pod", "default") if "deletionTimestamp" in pod["metadata"]}
+    return {
+        pod["metadata"]["name"]
+        for pod in kube.list("Pod", "default")
+        if "deletionTimestamp" in pod["metadata"]
+    }
 
 
 @defaults
@@ -63,7 +67,9 @@ def test_by_default_an_overrun_is_reported_to_the_neighbour_and_nobody_is_evicte
     cluster.run("neighbour", **sized(8, uses_mib=1000))
     kube.create(manifests.pod("secret", namespace="rivals", **sized(4, uses_mib=19000)))
 
-    assert cluster.event("neighbour", "GpuOverrun").endswith("by 14904 MiB in all: a pod of another namespace.")
+    assert cluster.event("neighbour", "GpuOverrun").endswith(
+        "by 14904 MiB in all: a pod of another namespace."
+    )
     assert "14904 MiB above its size" in cluster.event("secret", "GpuOverSize")
     assert "deletionTimestamp" not in kube.get("Pod", "secret", "rivals")["metadata"]
 
@@ -79,7 +85,9 @@ def test_an_urgent_pod_starts_when_its_victims_end_even_after_a_crash(cluster, i
     victims = terminating(kube)
     assert len(victims) == (4 if replicas > 1 else 5)
     assert "for urgent, which has a higher priority" in cluster.event(min(victims), "GpuEvicted")
-    condition = next(c for c in kube.get("Pod", min(victims))["status"]["conditions"] if c["type"] == "DisruptionTarget")
+    condition = next(
+        c for c in kube.get("Pod", min(victims))["status"]["conditions"] if c["type"] == "DisruptionTarget"
+    )
     assert condition["reason"] == "EvictionByEvictionAPI"
 
     installed.extender.process.send(signal.SIGKILL)
@@ -156,7 +164,9 @@ def test_the_scheduler_preempts_the_victims_that_the_verb_adds(cluster, kube):
     assert cluster.event("large", "Preempted")
 
 
-@pytest.mark.chart(settings={**CHART["settings"], "evictions": {"preempt": True, "overSize": True, "dryRun": True}})
+@pytest.mark.chart(
+    settings={**CHART["settings"], "evictions": {"preempt": True, "overSize": True, "dryRun": True}}
+)
 def test_a_dry_run_writes_the_events_and_evicts_nobody(cluster, kube):
     cluster.add(NodeSpec("gpu", replicas=4))
     cluster.run("neighbour", **sized(8))
