@@ -27,7 +27,7 @@ def pin(patch: Patch, pod: Template, demand: Demand, context: Context) -> None:
     patch.set((*ANNOTATIONS, names.REQUESTED), demand.resource, why)
     for path in counts:
         if pinning.remove_variable(patch, path, f"let the device plugin set {pinning.VARIABLE}"):
-            patch.warn(f"{pinning.VARIABLE} is removed, as it would override the cards booked for this pod")
+            patch.warn(f"{pinning.VARIABLE} is removed, as it would override the cards chosen for this pod")
 
 
 def obstacle(pod: Template, demand: Demand, policy: Policy, context: Context) -> str:

@@ -99,7 +99,7 @@ spec:
     - expression: size(variables.resized) == 0
       reason: Forbidden
       messageExpression: |-
-        'gpupack.io/' + variables.resized[0] + ' is fixed when a pod is created, because GPU memory is booked by it. ' +
+        'gpupack.io/' + variables.resized[0] + ' is fixed when a pod is created, because GPU memory is reserved by it. ' +
         'Change it on the workload, or create the pod again'
 ---
 apiVersion: admissionregistration.k8s.io/v1
