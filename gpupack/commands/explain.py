@@ -23,14 +23,14 @@ _HELP = "A pod, or a workload such as deploy/vllm, also after NAMESPACE/. With n
 
 
 def explain(
-    pod: Annotated[str | None, Argument(metavar="[POD | KIND/NAME]", help=_HELP)] = None,
+    pod: Annotated[str | None, Argument(metavar="POD|KIND/NAME", help=_HELP)] = None,
     namespace: session.Namespace = None,
     all_namespaces: session.AllNamespaces = False,
     output: session.Output = "text",
     config: session.SettingsFile = None,
     kubeconfig: Kubeconfig = None,
     context: session.Context = None,
-    name: Annotated[str | None, Argument(hidden=True, metavar="")] = None,  # as in `explain deploy vllm`
+    name: Annotated[str | None, Argument(metavar="NAME", help="After a kind, as in: deploy vllm.")] = None,
 ) -> None:
     """Say why a pod or a workload waits, or why it went where it did, with the numbers and the next step."""
     targets = [] if pod is None else parse_targets(pod if name is None else f"{pod}/{name}", namespace)

@@ -49,9 +49,11 @@ def _groups(groups: list[WaitingGroup], screen: Screen) -> None:
         rows = [_row(group) for group in alike[:_MOST_ROWS]]
         if rest := len(alike) - len(rows):
             rows.append([styled(f"{count(rest, 'more workload')}: -o json lists them", "dim")])
-        screen.table([["WORKLOAD", "PODS", "WAITED", "NEAREST NODE"], *rows], right=(1, 2))
+        screen.table([["WORKLOAD", "PODS", "WAITED", "WHY"], *rows], right=(1, 2))
 
 
 def _row(group: WaitingGroup) -> list[Cell]:
-    nearest = f"{group.nearest_node.node}: {group.nearest_node.detail}" if group.nearest_node else "-"
-    return [f"{group.namespace}/{group.workload}", str(len(group.pods)), duration(group.age_seconds), nearest]
+    why = group.scheduler_message or "-"
+    if group.nearest_node and group.cause != "scheduler-refused":
+        why = f"{group.nearest_node.node}: {group.nearest_node.detail}"
+    return [f"{group.namespace}/{group.workload}", str(len(group.pods)), duration(group.age_seconds), why]

@@ -23,8 +23,11 @@ def stuck_rollout(pod: Pod, survey: Survey, cause: Cause) -> Answer | None:
     info = PodInfo.of(pod, survey.settings)
     for node in sorted({each.spec.node_name for each in old} & survey.nodes.keys()):
         here = [each for each in old if each.spec.node_name == node]
-        for blocking, strategy in ((here[:1], _NO_SURGE), (here, _RECREATE)):
+        for blocking in (here[:1], here):
             if _fits_without(blocking, info, node, survey):
+                # Replacing one pod at a time may get stuck again if the new ones are larger.
+                is_like_old = PodInfo.of(here[0], survey.settings).request == info.request
+                strategy = _NO_SURGE if len(old) == 1 or (is_like_old and len(blocking) == 1) else _RECREATE
                 return _answer(pod, cause, blocking, json.dumps({"spec": {"strategy": strategy}}))
     return None
 

@@ -25,6 +25,7 @@ class WaitingGroup(Model):
     next_step: str
     command: str
     nearest_node: Prospect | None
+    scheduler_message: str
 
 
 class Summary(Model):
@@ -52,6 +53,7 @@ def group_waiting(pods: Iterable[Pod], survey: Survey) -> list[WaitingGroup]:
         if (key := equivalence_key(pod, survey)) not in known:
             known[key] = prospects(pod, survey, with_cards=False)
         answer, meta = answer_for(pod, survey, known[key]), pod.metadata
+        tried = pod.status.condition("PodScheduled")
         alone = WaitingGroup(
             namespace=meta.namespace,
             workload=pod.workload,
@@ -62,6 +64,7 @@ def group_waiting(pods: Iterable[Pod], survey: Survey) -> list[WaitingGroup]:
             next_step=answer.next_step,
             command=answer.command,
             nearest_node=answer.nodes[0] if answer.nodes else None,
+            scheduler_message=tried.message if tried else "",
         )
         groups.setdefault((meta.namespace, pod.workload, answer.summary), alone).pods.append(meta.name)
     return list(groups.values())

@@ -51,9 +51,13 @@ def test_a_rollout_that_waits_for_its_own_old_pod_is_called_stuck(spec, cause):
     assert {each.check: each.pods for each in findings} == {"stuck-rollout": ["default/new"]}
 
 
-def test_a_new_pod_that_needs_the_room_of_several_old_ones_is_told_to_recreate():
-    found = explained(SHARED, old("a", "10Gi"), old("b", "10Gi"), replica("new", "v2", "16Gi"))
-    assert (found.blocked_by, "Recreate" in found.command) == (["default/a", "default/b"], True)
+@pytest.mark.parametrize(
+    ("size", "blocking", "strategy"),
+    [("10Gi", 1, "maxSurge"), ("11Gi", 1, "Recreate"), ("16Gi", 2, "Recreate")],
+)
+def test_a_rollout_to_larger_pods_is_told_to_recreate(size, blocking, strategy):
+    found = explained(SHARED, old("a", "10Gi"), old("b", "10Gi"), replica("new", "v2", size))
+    assert (len(found.blocked_by), strategy in found.command) == (blocking, True)
 
 
 @pytest.mark.parametrize(
