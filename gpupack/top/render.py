@@ -148,6 +148,9 @@ def _pod_cells(pod: PodUsage, card: CardUsage, layout: _Layout) -> Row:
         note = styled("idle", "yellow")
     else:
         note = styled(f"1 of {pod.cards} cards", "dim") if pod.cards > 1 else ""
+    if pod.limit_mib is not None:
+        limit = styled("enforced" if pod.size_enforced else f"max {size(pod.limit_mib)}", "dim")
+        note = Text(", ").join(filter(None, [note, limit]))
     return [bar, size(pod.used_mib), asked, "", _percent(pod.utilization), note]
 
 
@@ -194,7 +197,9 @@ def _advice(pods: list[PodUsage], layout: _Layout, screen: Screen) -> None:
         screen.gap()
         screen.table([["POD", "WORTH A LOOK"], *rows])
     if any(pod.suggested_mib for pod in pods):
-        screen.prose(f"Set a size with {MEMORY}. It is a reservation, not a cap.", "dim")
+        screen.prose(
+            f"Set a size with {MEMORY}. It is a reservation, not a cap, unless marked enforced.", "dim"
+        )
 
 
 def _advice_for(on_cards: list[PodUsage]) -> Cell:
