@@ -30,6 +30,7 @@ SLOTS = 512
 _RETRY = 0.5  # seconds between tries to register
 _CHECK_SOCKET = 5.0  # seconds between checks that nobody has deleted the socket
 _REGISTER_TIMEOUT = 15.0
+_REFUSED = grpc.StatusCode.FAILED_PRECONDITION
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
@@ -101,6 +102,7 @@ class DevicePlugin:
             self._register_error = (
                 f"can't create {path}. The agent must run as root, with that folder writable"
             )
+            await asyncio.sleep(_CHECK_SOCKET)  # grpcio logs each failure
             return
         await server.start()
         try:
@@ -152,11 +154,7 @@ class DevicePlugin:
         except Refusal as refusal:
             self.allocations["refused"] += 1
             log.warning("refused to allocate: %s", refusal)
-            code = (
-                refusal.code
-                if isinstance(refusal, stock.StockRefusal)
-                else grpc.StatusCode.FAILED_PRECONDITION
-            )
+            code = refusal.code if isinstance(refusal, stock.StockRefusal) else _REFUSED
             await context.abort(code, f"gpupack's agent: {refusal}")
         self.allocations["served"] += 1
         return reply

@@ -9,6 +9,7 @@ from typing import Any
 
 import grpc
 
+from agent._plugin.protocol import MESSAGES, SERVICE
 from agent.messages import declare
 from agent.sources import Allocation
 from cluster import names
@@ -16,18 +17,13 @@ from lab.kube import Object
 from lab.nvml.machine import Machine
 from lab.wait import eventually
 
+# With the fields of a reply that the agent passes on unread.
 WIRE = declare(
     "v1beta1",
-    Register={1: "string version", 2: "string endpoint", 3: "string resource_name"},
-    Devices={1: "repeated Device devices"},
-    Device={1: "string ID", 2: "string health"},
-    Request={1: "repeated ContainerRequest containers"},
-    ContainerRequest={1: "repeated string ids"},
     Reply={1: "repeated ContainerReply containers"},
     ContainerReply={1: "repeated Pair envs", 2: "repeated Pair mounts", 5: "repeated Pair cdi_devices"},
     Pair={1: "string key", 2: "string value"},
 )
-SERVICE = "v1beta1.DevicePlugin"
 
 
 def serve(path: Path, service: str, **methods: Callable[[bytes, grpc.ServicerContext], bytes]) -> grpc.Server:
@@ -56,11 +52,11 @@ class StockPlugin:
         self._server.stop(None).wait()
 
     def _allocate(self, request: bytes, context: grpc.ServicerContext) -> bytes:
-        [container] = WIRE["Request"].FromString(request).containers
-        self.asked.append(list(container.ids))
+        [container] = MESSAGES["AllocateRequest"].FromString(request).container_requests
+        self.asked.append(list(container.devices_ids))
         if self.refusal:
             context.abort(grpc.StatusCode.UNKNOWN, self.refusal)
-        cards = [each.partition("::")[0] for each in container.ids]
+        cards = [each.partition("::")[0] for each in container.devices_ids]
         reply = {
             "envs": [{"key": "NVIDIA_VISIBLE_DEVICES", "value": ",".join(cards)}],
             "mounts": [{"key": "/mps/pipe", "value": "/run/nvidia/mps/pipe"}],
@@ -103,7 +99,7 @@ class Kubelet:
         name, server = pod["metadata"]["name"], self.machine.kubelet
         server.pods.add(("default", name))
         slots = [f"slot-{number}" for number in range(count)]
-        request = WIRE["Request"](containers=[{"ids": slots}]).SerializeToString()
+        request = MESSAGES["AllocateRequest"](container_requests=[{"devices_ids": slots}]).SerializeToString()
         assert self._channel is not None
         answer: bytes = self._channel.unary_unary(f"/{SERVICE}/Allocate")(request, timeout=60)
         if not init:
@@ -112,7 +108,7 @@ class Kubelet:
         return reply
 
     def _register(self, request: bytes, _context: grpc.ServicerContext) -> bytes:
-        asked = WIRE["Register"].FromString(request)
+        asked = MESSAGES["RegisterRequest"].FromString(request)
         assert (asked.version, asked.resource_name) == ("v1beta1", names.PLUGIN_GPU)
         options = [("grpc.use_local_subchannel_pool", 1)]
         self._channel = channel = grpc.insecure_channel(f"unix:{self.folder / asked.endpoint}", options)
@@ -124,7 +120,7 @@ class Kubelet:
         with suppress(grpc.RpcError):
             messages: Iterator[bytes] = channel.unary_stream(f"/{SERVICE}/ListAndWatch")(b"")
             for message in messages:
-                devices = WIRE["Devices"].FromString(message).devices
+                devices = MESSAGES["ListAndWatchResponse"].FromString(message).devices
                 ids = [each.ID for each in devices if each.health == "Healthy"]
                 self.machine.kubelet.offered[names.PLUGIN_GPU], self.healthy = ids, len(ids)
         if channel is self._channel:

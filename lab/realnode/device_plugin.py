@@ -7,21 +7,10 @@ from pathlib import Path
 
 import grpc
 
-from agent.messages import declare
+from agent._plugin.protocol import MESSAGES
 from lab.hardware import GPU
 
 _ENDPOINT = "stand-in.sock"
-_MESSAGES = declare(
-    "v1beta1",
-    RegisterRequest={1: "string version", 2: "string endpoint", 3: "string resource_name"},
-    ListAndWatchResponse={1: "repeated Device devices"},
-    Device={1: "string ID", 2: "string health"},
-    AllocateRequest={1: "repeated ContainerRequest container_requests"},
-    ContainerRequest={1: "repeated string devices_ids"},
-    AllocateResponse={1: "repeated ContainerResponse container_responses"},
-    ContainerResponse={1: "repeated Variable envs"},  # a map is a list of pairs on the wire
-    Variable={1: "string key", 2: "string value"},
-)
 
 
 class DevicePlugin:
@@ -48,7 +37,7 @@ class DevicePlugin:
         self._server = grpc.server(ThreadPoolExecutor(4), [service])
         self._server.add_insecure_port(f"unix:{self._folder / _ENDPOINT}")
         self._server.start()
-        request = _MESSAGES["RegisterRequest"](version="v1beta1", endpoint=_ENDPOINT, resource_name=GPU)
+        request = MESSAGES["RegisterRequest"](version="v1beta1", endpoint=_ENDPOINT, resource_name=GPU)
         options = [("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1)]
         with grpc.insecure_channel(f"unix:{self._folder / 'kubelet.sock'}", options) as channel:
             try:
@@ -76,12 +65,12 @@ class DevicePlugin:
                     continue
                 sent = dict(self._health)
             devices = [{"ID": device_id, "health": health} for device_id, health in sent.items()]
-            yield _MESSAGES["ListAndWatchResponse"](devices=devices).SerializeToString()
+            yield MESSAGES["ListAndWatchResponse"](devices=devices).SerializeToString()
 
 
 def _allocate(request: bytes, _context: grpc.ServicerContext) -> bytes:
-    reply = _MESSAGES["AllocateResponse"]()
-    for container in _MESSAGES["AllocateRequest"].FromString(request).container_requests:
+    reply = MESSAGES["AllocateResponse"]()
+    for container in MESSAGES["AllocateRequest"].FromString(request).container_requests:
         cards = dict.fromkeys(device_id.partition("::")[0] for device_id in container.devices_ids)
         reply.container_responses.add().envs.add(key="NVIDIA_VISIBLE_DEVICES", value=",".join(cards))
     return bytes(reply.SerializeToString())
