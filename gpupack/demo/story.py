@@ -67,7 +67,9 @@ class Story:
             self._show_choice_of_card(dealt)
             self._heading("Steps 1 and 2, side by side")
             self._show(display.comparison({"plain kube-scheduler": plain, "gpupack": packed}))
-            self._show("A size is a reservation, not a cap: only MPS and MIG enforce one.", "dim")
+            self._show(
+                "A size is a reservation, not a cap: only MPS, MIG and memoryLimit enforce one.", "dim"
+            )
             if keep:
                 self._stay_up()
 
