@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from cluster._text import plain
 from cluster.errors import GpupackError
 from cluster.objects import Json
 
@@ -16,7 +17,8 @@ class Malformed(GpupackError):
 
 
 def shortened(message: str) -> str:
-    """Return a warning or a refusal, cut to the longest that is sent."""
+    """Return a warning or a refusal as plain text for kubectl to print, cut to the longest that is sent."""
+    message = plain(message[: 2 * _LONGEST_MESSAGE])
     return message if len(message) <= _LONGEST_MESSAGE else message[: _LONGEST_MESSAGE - 3] + "..."
 
 

@@ -1,8 +1,9 @@
-"""Text from a node or a user reaches an Event as plain text."""
+"""Text from a node or a user reaches an Event or an admission warning as plain text."""
 
 import asyncio
 
 from cluster.events import Recorder
+from webhook.patch import shortened
 
 
 class FakeApi:
@@ -23,3 +24,7 @@ def test_control_codes_in_a_message_are_escaped():
         return event["message"]
 
     assert asyncio.run(sent()) == r"NVIDIA \x1b[2J L4\u202e is unhealthy"
+
+
+def test_control_codes_in_a_warning_or_a_refusal_are_escaped():
+    assert shortened("no node has \x1b[31mL4") == r"no node has \x1b[31mL4"
