@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, cast, get_args
 
 from cluster import names
 from cluster.policy import Sharing
@@ -82,10 +82,9 @@ def _in_mib(label: int | None) -> int | None:
 
 
 def _allocation_policy(labels: Mapping[str, str]) -> AllocationPolicy | None:
-    policy: AllocationPolicy
-    for policy in get_args(AllocationPolicy):
-        if labels.get(names.ALLOCATION_POLICY_LABEL, "").lower() == policy:
-            return policy
+    stated = labels.get(names.ALLOCATION_POLICY_LABEL, "").lower()
+    if stated in get_args(AllocationPolicy):
+        return cast(AllocationPolicy, stated)
     on_gke = f"{_GKE}accelerator" in labels or f"{_GKE}gpu" in labels
     return "any" if on_gke and labels.get(_GKE_PLUGIN_OFF) != "true" else None
 
