@@ -9,7 +9,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 JOBS ?= 3
 PIP_ZIPAPP ?= https://bootstrap.pypa.io/pip/pip.pyz
 
-.PHONY: help demo test test-node test-stack test-oldest lint setup
+.PHONY: help demo test test-node test-stack test-ecosystem test-oldest lint setup
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 18
@@ -17,14 +17,17 @@ help: ## List these targets
 demo: $(VENV)/.runtime ## Compare plain kube-scheduler with gpupack; ARGS=--keep leaves the cluster up
 	@$(BIN)/gpupack demo $(ARGS)
 
-test: setup ## Run the tests, all but those on a real kubelet; ARGS go to pytest
-	$(BIN)/pytest --ignore=tests/node --ignore=tests/stack --numprocesses=$(JOBS) --dist=loadfile $(ARGS)
+test: setup ## Run the tests, all but those with a target below; ARGS go to pytest
+	$(BIN)/pytest --ignore=tests/node --ignore=tests/stack --ignore=tests/ecosystem --numprocesses=$(JOBS) --dist=loadfile $(ARGS)
 
 test-node: setup ## Run the tests on a real kubelet and containerd, as root
 	$(BIN)/pytest tests/node $(ARGS)
 
 test-stack: setup ## Test the built image and the chart on NVIDIA's device plugin and toolkit, as root
 	$(BIN)/pytest tests/stack --verbose $(ARGS)
+
+test-ecosystem: setup ## Test with real Kueue and Karpenter; needs Go, and minutes to build them
+	$(BIN)/pytest tests/ecosystem --verbose $(ARGS)
 
 test-oldest: export GPUPACK_LAB_KUBERNETES = 1.30.3
 test-oldest: setup ## Test the chart, its CEL and the main path on the oldest supported Kubernetes

@@ -49,6 +49,12 @@ class Constraints(Model):
     affinity: Affinity | None = None
     tolerations: list[Toleration] = Field(default_factory=list)
 
+    @property
+    def required_terms(self) -> list[Selector]:
+        """Return the terms of its required node affinity, of which a node must match one."""
+        required = self.affinity and self.affinity.node_affinity and self.affinity.node_affinity.required
+        return required.node_selector_terms if required else []
+
 
 def taint_text(taint: Taint) -> str:
     return f"{taint.key}={taint.value}:{taint.effect}" if taint.value else f"{taint.key}:{taint.effect}"
@@ -76,10 +82,7 @@ def unselected(node: Node, pod: Constraints) -> str:
     labels = node.metadata.labels
     if lacking := [f"{key}={value}" for key, value in pod.node_selector.items() if labels.get(key) != value]:
         return ", ".join(lacking)
-    required = pod.affinity and pod.affinity.node_affinity and pod.affinity.node_affinity.required
-    if not required:
-        return ""
-    unmet = [_unmet_in_term(term, node) for term in required.node_selector_terms]
+    unmet = [_unmet_in_term(term, node) for term in pod.required_terms]
     return " or ".join(dict.fromkeys(unmet)) if all(unmet) else ""
 
 

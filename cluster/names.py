@@ -18,6 +18,8 @@ OBJECT_NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"  # a pattern for what Kube
 
 HOLDER_LABEL = PREFIX + "holder"  # counts only in gpupack's own namespace
 PLACEHOLDER_LABEL = PREFIX + "placeholder"  # likewise
+TRIED_LABEL = PREFIX + "tried"  # on a Node, for Karpenter: placeholders keep off it
+NEEDED = PREFIX + "needed"  # an annotation on a Node: it is gpupack that has turned its scale-down off
 ALLOCATION_POLICY_LABEL = PREFIX + "allocation-policy"  # on a Node: overrides placement.allocationPolicy
 
 GPU = "nvidia.com/gpu"

@@ -31,6 +31,9 @@ EVICTIONS = Counter(
     "Evictions by setting, and by result: evicted, refused (by the API server) or dry_run.",
     ["reason", "result"],
 )
+PLACEHOLDER_FAILURES = Counter(
+    "gpupack_extender_placeholder_failures", "Writes for placeholders that failed."
+)
 
 LEADER = Gauge("gpupack_extender_leader", "1 while this extender may write, 0 while it stands by.")
 WAITING_PODS = Gauge("gpupack_extender_waiting_pods", "Pods that fitted no node at their last attempt.")
@@ -43,6 +46,7 @@ STALE_NODES = Gauge("gpupack_extender_stale_nodes", "GPU nodes with missing or o
 OVERBOOKED_CARDS = Gauge("gpupack_extender_overbooked_cards", "Cards whose pods' sizes exceed their memory.")
 HELD_CARDS = Gauge("gpupack_extender_held_cards", "Cards kept by a holder pod for pinned fractions.")
 UNHELD_CARDS = Gauge("gpupack_extender_unheld_cards", "Cards with pinned pods and no holder pod.")
+PLACEHOLDERS = Gauge("gpupack_extender_placeholders", "Placeholder pods that ask the autoscaler for a node.")
 
 for _result in ("bound", "refused", "failed"):
     BINDS.labels(_result)

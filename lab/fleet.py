@@ -68,6 +68,16 @@ class Fleet:
         self.start_agents(*reporting)
         return added
 
+    def adopt(self, spec: NodeSpec) -> SimulatedNode:
+        """Start a machine for a Node that an autoscaler has created, and wait for its GpuNode."""
+        node, manifest = SimulatedNode(self._kube, spec, self._seed), spec.manifest()
+        self._kube.patch("Node", spec.name, {"metadata": manifest["metadata"]})
+        self._kube.patch("Node", spec.name, {"status": manifest["status"]}, subresource="status")
+        self._nodes[node.name] = node
+        self._kubelets.add(node)
+        self.start_agents(node.name)
+        return node
+
     def remove(self, name: str) -> None:
         """Switch a node off and delete its Node. Its pods are left to the controller manager."""
         self._agents.stop(name)

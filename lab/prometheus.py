@@ -19,9 +19,13 @@ class Prometheus:
     """A running Prometheus server. Use it as a context manager."""
 
     def __init__(
-        self, sandbox: Sandbox, jobs: Mapping[str, Sequence[str]], rules: Sequence[Path] = ()
+        self,
+        sandbox: Sandbox,
+        jobs: Mapping[str, Sequence[str]],
+        rules: Sequence[Path] = (),
+        data: Path | None = None,
     ) -> None:
-        """Scrape each job's URLs every second, as the chart's ServiceMonitor would."""
+        """Scrape each job's URLs every second, as the ServiceMonitor would. `data` holds past samples."""
         port = sandbox.free_port()
         self.url = f"http://{LOOPBACK}:{port}"
         config = {
@@ -35,7 +39,7 @@ class Prometheus:
         file = sandbox.write(f"prometheus-{port}/config.json", json.dumps(config))
         flags = [
             f"--config.file={file}",
-            f"--storage.tsdb.path={file.parent}",
+            f"--storage.tsdb.path={data or file.parent}",
             f"--web.listen-address={LOOPBACK}:{port}",
         ]
         self._process = sandbox.spawn("prometheus", [tools.binary("prometheus", PACKAGES), *flags])

@@ -8,10 +8,11 @@ from typing import NoReturn
 from cluster import names
 from cluster.api import Api, ApiError
 from cluster.events import Recorder
-from cluster.objects import ConfigMap, Json, Node, Pod
+from cluster.objects import Json, Node, Pod
 from cluster.settings import Settings
 from extender import metrics
 from extender._interfaces import Clock, Leader, Watches
+from extender._own_pods import chart_owner, own_pod, owned_by
 from extender.holders._planner import HolderPlanner
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo
@@ -23,46 +24,17 @@ _DELETE_AGAIN_SECONDS = 10
 
 
 def manifest(holder: PodInfo, owner: Json, settings: Settings) -> Json:
-    return {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {
-            "name": holder.name,
-            "labels": {
-                names.HOLDER_LABEL: "true",
-                "app.kubernetes.io/name": "gpupack",
-                "app.kubernetes.io/component": "holder",
-            },
-            "ownerReferences": [{"apiVersion": "v1", "controller": True, **owner}],
-        },
-        "spec": {
-            "nodeName": holder.node,
-            "priorityClassName": settings.holder.priority_class_name,
-            "tolerations": [{"operator": "Exists"}],
-            "terminationGracePeriodSeconds": 0,
-            "automountServiceAccountToken": False,
-            "enableServiceLinks": False,
-            "imagePullSecrets": [{"name": name} for name in settings.holder.image_pull_secrets],
-            "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-            "containers": [
-                {
-                    "name": "holder",
-                    "image": settings.holder.image,
-                    "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
-                    # It requests nothing else, because the scheduler hasn't left room for it.
-                    "resources": {
-                        "requests": {"cpu": "0", "memory": "0"},
-                        "limits": {"cpu": "100m", "memory": "64Mi", names.GPU: "1"},
-                    },
-                    "securityContext": {
-                        "allowPrivilegeEscalation": False,
-                        "readOnlyRootFilesystem": True,
-                        "capabilities": {"drop": ["ALL"]},
-                    },
-                }
-            ],
-        },
+    # It requests nothing but the card, because the scheduler hasn't left room for it.
+    limits = {"cpu": "100m", "memory": "64Mi", names.GPU: "1"}
+    pod = own_pod(
+        holder.name, "holder", {"requests": {"cpu": "0", "memory": "0"}, "limits": limits}, settings
+    )
+    pod["spec"] |= {
+        "nodeName": holder.node,
+        "priorityClassName": settings.holder.priority_class_name,
+        "tolerations": [{"operator": "Exists"}],
     }
+    return owned_by(pod, owner)
 
 
 class HolderWriter:
@@ -135,9 +107,8 @@ class HolderWriter:
 
     async def _owner(self, node: str) -> Json:
         """Return a holder's owner: the chart's ConfigMap, which an uninstall deletes, or else the node."""
-        name = self._settings.holder.owner
-        if found := await self._api.get(ConfigMap, name, namespace=self._settings.namespace):
-            return {"kind": "ConfigMap", "name": name, "uid": found.metadata.uid}
+        if owner := await chart_owner(self._api, self._settings):
+            return owner
         if host := await self._api.get(Node, node):
             return {"kind": "Node", "name": node, "uid": host.metadata.uid}
         raise ApiError(404, f"node {node} is gone")

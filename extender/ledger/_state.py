@@ -12,7 +12,7 @@ from cluster._device_plugin import DevicePlugin
 from cluster.gpunode import PodUse
 from cluster.policy import Sharing
 from extender.ledger._host import Host
-from extender.ledger._pod import PodInfo
+from extender.ledger._pod import PodInfo, PodRequest
 
 Basis = Literal["size", "peak", "workload's peak", "share"]
 
@@ -161,6 +161,10 @@ class NodeState:
     @property
     def name(self) -> str:
         return self.host.name
+
+    def has_cpu_and_ram(self, request: PodRequest) -> bool:
+        """Return whether it has the CPU and RAM that a pod requests, as kube-scheduler counts them."""
+        return request.cpu <= max(self.free_cpu, 0) and request.ram_mib <= max(self.free_ram_mib, 0)
 
     def is_contested(self, card: Card) -> bool:
         """Return whether a card with pinned pods has lost its holder, and been given to another pod."""

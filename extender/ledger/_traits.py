@@ -50,9 +50,13 @@ class PodTraits:
             labels=pod.metadata.labels,
         )
 
+    @property
+    def parsed_constraints(self) -> Constraints:
+        return _parse(self.constraints)
+
     def accepts(self, node: Node) -> bool:
         """Return whether the pod's selector, node affinity and tolerations let it onto a node."""
-        constraints = _parse(self.constraints)
+        constraints = self.parsed_constraints
         return not (untolerated(node, constraints.tolerations) or unselected(node, constraints))
 
 

@@ -17,6 +17,7 @@ from cluster.events import Recorder
 from cluster.settings import Settings
 from extender import metrics
 from extender._interfaces import Clock
+from extender.autoscale._writer import AutoscaleWriter
 from extender.eviction._evictor import Evictor
 from extender.eviction._line import Line
 from extender.holders._writer import HolderWriter
@@ -56,10 +57,13 @@ class Extender:
         line = Line(ledger, placer.fit_cache, retrier.waiters.offered)
         evictor = Evictor(api, ledger, line, mirror, leadership, events, clock)
         preemption = Preemption(api, ledger, mirror, clock, evictor)
+        autoscale = AutoscaleWriter(
+            api, ledger, placer.fit_cache, retrier.waiters.offered, mirror, leadership, events, clock
+        )
         quotas = QuotaReports(api, ledger, mirror, leadership, events, clock)
         self._usage_metrics = partial(usage_metrics, ledger, mirror, clock)
         self._verbs = Verbs(ledger, placer, mirror, binder, retrier, preemption, clock, quotas.refused)
-        parts = (mirror, leadership, events, holders, binder, retrier, evictor, quotas)
+        parts = (mirror, leadership, events, holders, binder, retrier, evictor, autoscale, quotas)
         self._loops = [part.run for part in parts]
         metrics.LEADER.set_function(lambda: leadership.active)
         metrics.RESERVATIONS.set_function(lambda: sum(1 for _ in ledger.reservations()))

@@ -30,9 +30,7 @@ class _Snapshot(Collector):
             for labels, mib in by_pod.items():
                 by_namespace[labels[:1]] += mib
             yield _gauge(f"pod_{kind}", f"GPU memory {kind} by a pod.", ["namespace", "pod"], by_pod)
-            yield _gauge(
-                f"namespace_{kind}", f"GPU memory {kind} by a namespace.", ["namespace"], by_namespace
-            )
+            yield _gauge(f"team_{kind}", f"GPU memory {kind} by a namespace.", ["namespace"], by_namespace)
         yield _gauge(
             "budget", "GPU memory that a ResourceQuota allows.", ["namespace", "quota"], self.budgets
         )

@@ -21,7 +21,7 @@ MIB = 2**20
 
 def queries():
     """Each of the dashboard's queries, by its panel, with the variables as Grafana first sets them."""
-    values = {"$__rate_interval": "1m"}
+    values = {"$__rate_interval": "1m", "$__range": "10m", "$__interval": "1s", "$__interval_ms": "1000"}
     values |= {f"${each['name']}": each.get("allValue") for each in DASHBOARD["templating"]["list"]}
     return {
         (panel["id"], panel["title"], target["refId"]): re.sub(
@@ -44,6 +44,8 @@ def test_every_panel_has_data_and_every_alert_runs(installed, fleet, plane, kube
     }
     with Prometheus(plane.sandbox, jobs, [ALERTS_FILE]) as prometheus:
         eventually(lambda: [value for _, value in prometheus.query("up")] == [1] * 4)
+        quota = {"hard": {"limits.gpupack.io/memory": "1Ti"}}
+        kube.create({"kind": "ResourceQuota", "metadata": {"name": "gpu"}, "spec": quota})
         kube.create(pod("greedy", policy={"memory": "2Gi"}, uses_mib=3000, utilization=40))
         kube.create(pod("sliced", resource="nvidia.com/mig-3g.20gb", uses_mib=8000))
         numbers = itertools.count()

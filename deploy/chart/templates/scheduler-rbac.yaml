@@ -57,11 +57,12 @@ rules:
     resources: [leases]
     resourceNames: [{{ quote $name }}]
     verbs: [get, list, watch]
-  # Holders. Those left from before pinning was turned off must still go when their tenants end.
+  # Holders and placeholders. Those left from before their setting was turned off must still go.
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
-  {{- if ne ((.Values.settings).pinning | default "none") "none" }}
+  {{- $placeholders := ((.Values.settings).autoscaler).placeholders | default "none" }}
+  {{- if or (ne ((.Values.settings).pinning | default "none") "none") (ne $placeholders "none") }}
   - apiGroups: [""]
     resources: [pods]
     verbs: [create]
