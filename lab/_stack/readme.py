@@ -13,7 +13,7 @@ from lab.errors import LabError
 
 # The node has no network, so what these two commands would make is there already.
 _STAND_INS = f"""
-pip() {{ test "$*" = "install ."; }}
+pipx() {{ test "$*" = "install ."; }}
 docker() {{
   case "$*" in
     "build -f {DOCKERFILE} -t $5 .") ctr --namespace=k8s.io images tag --force {BUILT} "$5" ;;
