@@ -1,7 +1,9 @@
 """`python -m bench.shared_cards fill`, `churn` or `bind`: 4 nodes of 8 simulated L4s with 16 replicas."""
 
+import itertools
 import statistics
 import time
+from contextlib import ExitStack
 from random import Random
 from typing import Annotated
 
@@ -45,22 +47,22 @@ def _churn(admissions: int = 2000, pinning: Modes = None) -> None:
 
 @app.command("bind")
 def _bind(pods: int = 100) -> None:
-    """Print the time from create to bound for one pod at a time, through the real scheduler."""
-    for mode in MODES:
-        rng, ms = Random(1), []
-        with installed_with(mode) as (kube, _):
-            for number in range(pods):
-                time.sleep(rng.uniform(0.1, 0.3))  # out of step with the agent's clock
-                pod = manifests.pod(f"pod-{number}", policy={"memory": "2Gi"})
-                ms.append(1000 * seconds_to_bind(kube, pod))
+    """Print the time from create to bound, one pod at a time. The modes take turns, to meet the same load."""
+    rng, ms = Random(1), {mode: list[float]() for mode in MODES}
+    with ExitStack() as stack:
+        kubes = {mode: stack.enter_context(installed_with(mode))[0] for mode in MODES}
+        for number, (mode, kube) in itertools.product(range(pods), kubes.items()):
+            time.sleep(rng.uniform(0.1, 0.3))  # out of step with the agent's clock
+            pod = manifests.pod(f"pod-{number}", policy={"memory": "2Gi"})
+            ms[mode].append(1000 * seconds_to_bind(kube, pod))
+        for mode, kube in kubes.items():
             pinned = sum(names.CARDS in pod["metadata"]["annotations"] for pod in kube.list("Pod", "default"))
-            holders = sum(
-                names.HOLDER_LABEL in p["metadata"].get("labels", {}) for p in kube.list("Pod", NAMESPACE)
+            labels = (pod["metadata"].get("labels", {}) for pod in kube.list("Pod", NAMESPACE))
+            holders = sum(names.HOLDER_LABEL in each for each in labels)
+            print(
+                f"pinning: {mode:7} {pinned} of {pods} pinned, {holders} holders, "
+                f"median {statistics.median(ms[mode]):.0f} ms, worst {max(ms[mode]):.0f} ms"
             )
-        print(
-            f"pinning: {mode:7} {pinned} of {pods} pinned, {holders} holders, "
-            f"median {statistics.median(ms):.0f} ms, worst {max(ms):.0f} ms"
-        )
 
 
 if __name__ == "__main__":

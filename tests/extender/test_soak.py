@@ -26,10 +26,11 @@ from lab.hardware import NodeSpec
 from lab.helm import NAMESPACE
 from lab.kube import ApiError
 from lab.wait import eventually
-from tests.extender.driver import PINNING
+from tests.extender.driver import PINNING, PLUGIN_PINNING
 
 PODS = int(os.environ.get("GPUPACK_SOAK_PODS", "200"))
 ALIVE = 70  # somewhat more than fit
+UNSHARED = {"nvidia.com/gpu.sharing-strategy": "none"}
 NODES = [
     *(NodeSpec(f"sliced-{n}", cards=2, replicas=6) for n in range(3)),
     NodeSpec("sliced-single", replicas=12),
@@ -42,7 +43,8 @@ def random_pod(rng, name, *, lasting, whole_cards):
     """Pods with replicas are deleted with notice: ending abruptly can defeat any prediction of their card."""
     kind, life = rng.random(), None if lasting else rng.uniform(0.5, 2)
     if kind < 0.35:
-        return manifests.pod(name, rng.choice(["0.1", "0.25", "0.3", "0.5"]), uses_mib=500, runs_for=life)
+        fraction, unshared = rng.choice(["0.1", "0.25", "0.3", "0.5"]), {"nodeSelector": UNSHARED}
+        return manifests.pod(name, fraction, uses_mib=500, runs_for=life, **(unshared if kind < 0.25 else {}))
     if kind < 0.42 and whole_cards:
         return manifests.pod(name, policy={"sharing": "none"}, uses_mib=20000, runs_for=life)
     policy = {"sharing": "time-slicing,mps", "strategy": rng.choice(["pack", "pack", "spread"])}
@@ -60,7 +62,7 @@ def broken_promises(fleet):
                 policies = (Policy.parse(pod.manifest["metadata"]["annotations"]) for pod in pods)
                 if sum(policy.size_on(device.memory_mib) or 0 for policy in policies) > device.memory_mib:
                     yield f"{node.name} is overbooked: {[pod.name for pod in pods]}"
-                if len({bool(pod.pinned) for pod in pods}) > 1:
+                if device.replicas == 1 and len({bool(pod.pinned) for pod in pods}) > 1:
                     yield f"{node.name} has a pinned card given away: {[pod.name for pod in pods]}"
 
 
@@ -119,8 +121,14 @@ def rebuilt(cluster):
 
 
 @pytest.mark.timeout(300 + PODS)
-@pytest.mark.chart(**PINNING, scheduler={"replicas": 2})
-def test_churn_through_crashes_ends_with_a_true_ledger(cluster, installed, plane, kube):
+@pytest.mark.parametrize(
+    "pinning",
+    [
+        pytest.param(each["settings"]["pinning"], marks=pytest.mark.chart(**each, scheduler={"replicas": 2}))
+        for each in (PINNING, PLUGIN_PINNING)
+    ],
+)
+def test_churn_through_crashes_ends_with_a_true_ledger(cluster, installed, plane, kube, pinning):
     cluster.fleet.add_all(NODES)
 
     def lose_a_holder():
@@ -168,7 +176,9 @@ def test_churn_through_crashes_ends_with_a_true_ledger(cluster, installed, plane
                 assert cluster.ledger(replica["extender"]) == dump(ledger)
             for node in cluster.fleet:
                 held = [pod.devices[0] for pod in node.pods() if pod.namespace == NAMESPACE]
-                assert sorted(held) == sorted({pod.devices[0] for pod in node.pods() if pod.pinned})
+                pinned = {pod.devices[0] for pod in node.pods() if pod.pinned}
+                assert sorted(held) == sorted(pinned if node.spec.replicas == 1 else ())
+                assert not pinned or node.spec.replicas == 1 or pinning == "plugin"
             return True
 
         eventually(at_rest, 120)
