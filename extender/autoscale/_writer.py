@@ -70,18 +70,17 @@ class AutoscaleWriter:
                 planner = None
                 continue
             planner = planner or PlaceholderPlanner(self._ledger, self._cache, self._offered)
-            plan = Plan([], []) if self._mode == "none" else planner.review(self._clock())
-            for pause in plan.pauses:
-                self._tell_of_pause(pause)
             try:
-                await self._apply(plan)
-            except ApiError as error:
-                log.warning("creating or deleting a placeholder: %s", error)
+                await self._apply(Plan([], []) if self._mode == "none" else planner.review(self._clock()))
+            except Exception as error:  # placing pods matters more than asking for nodes
+                log.warning("keeping placeholders: %s", error, exc_info=not isinstance(error, ApiError))
                 metrics.PLACEHOLDER_FAILURES.inc()
                 await asyncio.sleep(_AFTER_ERROR_SECONDS)
 
     async def _apply(self, plan: Plan) -> None:
         """Delete first, and create last: in any other order the autoscaler could see a node too many."""
+        for pause in plan.pauses:
+            self._tell_of_pause(pause)
         wanted, namespace = placeholders(plan, self._ledger), self._settings.namespace
         hosts = (self._ledger.states[name].host for name in plan.excluded if wanted)
         unlabelled = [host.name for host in hosts if names.TRIED_LABEL not in host.node.metadata.labels]
@@ -110,7 +109,12 @@ class AutoscaleWriter:
         while True:
             for name in list(self._nodes.items):
                 if self._leadership.active and (node := self._nodes.items.get(name)):
-                    await self._review_node(node)
+                    try:
+                        await self._review_node(node)
+                    except Exception as error:  # as above
+                        log.warning(
+                            "marking node %s: %s", name, error, exc_info=not isinstance(error, ApiError)
+                        )
             await asyncio.sleep(_SCALE_DOWN_SECONDS)
 
     async def _review_node(self, node: Node) -> None:
@@ -123,10 +127,7 @@ class AutoscaleWriter:
         value = "true" if is_needed(self._ledger, self._cache, name, self._clock()) else None
         spent = time.process_time() - started
         if annotations.get(key) != value or is_ours != bool(value):
-            try:
-                await self._patch_node(name, {"annotations": {key: value, names.NEEDED: value}})
-            except ApiError as error:
-                log.warning("can't set %s on node %s: %s", key, name, error)
+            await self._patch_node(name, {"annotations": {key: value, names.NEEDED: value}})
         await asyncio.sleep(_REST * spent)
 
     async def _patch_node(self, name: str, metadata: Json) -> None:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from cluster.names import DEFAULT_SCHEDULER
+from cluster.settings import Settings
 from gpupack.doctor.evidence import Evidence
 from gpupack.doctor.result import Finding, note, warning
 from gpupack.survey.words import count
@@ -71,15 +72,29 @@ def _autoscalers(evidence: Evidence, seen: str) -> Iterator[Finding]:
         name = "Cluster Autoscaler"
     else:
         return
-    message = (
-        f"{name} is here. It doesn't consult gpupack, so it adds no node for a pod that waits for GPU memory "
-        "while replicas are free."
-    )
-    yield note("autoscaler", message, "Keep replica counts near what the cards can really hold.")
-    if survey.settings.pinning != "none":
-        yield warning(
-            "autoscaler", f"{name} adds no node for a pinned fraction: no node offers what it requests."
-        )
+    yield from _placeholders(name, survey.settings)
     if survey.settings.selector not in ("auto", {}):
         message = f"{name} adds no node for GPU pods unless its node templates have the labels in `selector`."
         yield warning("autoscaler", message, "Add them to the templates, or set `selector: auto`.")
+
+
+def _placeholders(autoscaler: str, settings: Settings) -> Iterator[Finding]:
+    wanted, mode = autoscaler.lower().replace(" ", "-"), settings.autoscaler.placeholders
+    remedy = f"Set `autoscaler.placeholders: {wanted}`."
+    if mode == wanted:
+        yield note(
+            "autoscaler", f"{autoscaler} is here, and placeholders ask it for the cards that pods lack."
+        )
+    elif mode != "none":
+        yield warning(
+            "autoscaler", f"{autoscaler} is here, but the placeholders are written for {mode}.", remedy
+        )
+    else:
+        message = (
+            f"{autoscaler} is here. It doesn't consult gpupack, so it adds no node for a pod that waits for "
+            "GPU memory while replicas are free."
+        )
+        yield note("autoscaler", message, remedy)
+        if settings.pinning != "none":
+            message = f"{autoscaler} adds no node for a pinned fraction: no node offers what it requests."
+            yield warning("autoscaler", message, remedy)

@@ -13,7 +13,7 @@ from cluster.matching import selects
 from cluster.request import Delivery, gpu_request, is_gpu_resource
 from cluster.settings import Settings
 from extender.ledger._ledger import Ledger
-from extender.ledger._pod import PodInfo, is_holder
+from extender.ledger._pod import PodInfo, is_holder, is_placeholder
 from extender.ledger._state import Card
 from gpupack.survey._dra import Dra
 from gpupack.survey.client import Gaps
@@ -114,8 +114,10 @@ class Survey:
 
     @cached_property
     def gpu_pods(self) -> list[Pod]:
-        """Return the pods that ask for a GPU, by namespace and name, leaving out holders."""
-        wanting = (p for p in self.pods if wants_gpu(p, self.settings) and not is_holder(p, self.settings))
+        """Return the pods that ask for a GPU, by namespace and name, leaving out gpupack's own."""
+        settings = self.settings
+        users = (p for p in self.pods if not (is_holder(p, settings) or is_placeholder(p, settings)))
+        wanting = (p for p in users if wants_gpu(p, settings))
         return sorted(wanting, key=lambda pod: pod.metadata.key)
 
     @cached_property
