@@ -144,7 +144,7 @@ class Evictor:
         if evicted:
             self._report(plan, evicted, overrun)
         else:
-            self._line.abandon(plan)
+            self._line.abandon(plan, self._clock())
 
     async def _try(self, plan: Plan, timeout: float = TIMEOUT) -> bool:
         """Return whether the API server would evict each of a plan's victims."""

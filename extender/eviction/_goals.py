@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
+from cluster.settings import Settings
 from extender.eviction._moves import Vacancies
 from extender.eviction._plan import Plan, Purpose, Scene
 from extender.ledger._pod import PodInfo
@@ -142,7 +143,12 @@ class Defragment(Goal):
 
 
 # The evictions that make room for a waiting pod, the least harmful first.
-EVICTIONS: dict[Purpose, type[Goal]] = {goal.purpose: goal for goal in (Idle, Defragment, Preempt)}
+EVICTIONS: dict[str, type[Goal]] = {goal.purpose: goal for goal in (Idle, Defragment, Preempt)}
+
+
+def evictions_on(settings: Settings) -> dict[str, type[Goal]]:
+    """Return those of `EVICTIONS` that the settings turn on."""
+    return {name: goal for name, goal in EVICTIONS.items() if getattr(settings.evictions, name)}
 
 
 def idle_seconds(scene: Scene, pod: PodInfo) -> float:

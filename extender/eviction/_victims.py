@@ -196,8 +196,8 @@ class NodePlanner:
         verdict = Check(ledger, pod, self._scene.now, what_if=what_if).verdict(node)
         if verdict is Reason.BEING_FREED:
             return ledger.kept.rooms[pod.uid].cards
-        if isinstance(verdict, Reason) or not (options := avoiding(self._closed, verdict, self._request)):
+        if isinstance(verdict, Reason) or not (options := avoiding(self._closed, verdict, pod, node, ledger)):
             return None
         alike = [option for option in options if option.resource == options[0].resource]
         chosen = alike[: self._request.gpus.pinned_cards or 1]
-        return tuple(sorted({card.uuid for option in chosen for card in option.cards}))
+        return tuple(sorted({card.uuid for option in chosen for card in option.cards} - self._closed))

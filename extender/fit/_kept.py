@@ -44,12 +44,11 @@ def leaves_kept_room(question: Question) -> NodeTest | None:
             return None
         state = ledger.state_if(question.what_if, node, question.now)
         closed = _closed_cards(request, state, ahead[node], ledger)
-        if all(card.uuid in closed for card in state.cards):
+        if own is None and all(card.uuid in closed for card in state.cards):
             return Reason.KEPT_IN_LINE
         verdict = question.by_node_rules(node)
-        return (
-            None if isinstance(verdict, Reason) or avoiding(closed, verdict, request) else Reason.KEPT_IN_LINE
-        )
+        is_open = isinstance(verdict, Reason) or avoiding(closed, verdict, question.pod, node, ledger)
+        return None if is_open else Reason.KEPT_IN_LINE
 
     return test
 
@@ -59,15 +58,30 @@ def outside_kept_room(question: Question, node: str, options: tuple[Option, ...]
     ledger = question.ledger
     if not (is_checked(question.request) and (ahead := kept_from(question.pod, ledger).get(node))):
         return options
-    state = ledger.state_if(question.what_if, node, question.now)
-    return avoiding(_closed_cards(question.request, state, ahead, ledger), options, question.request)
+    closed = _closed_cards(
+        question.request, ledger.state_if(question.what_if, node, question.now), ahead, ledger
+    )
+    return avoiding(closed, options, question.pod, node, ledger)
 
 
-def avoiding(cards: set[str], options: Sequence[Option], request: PodRequest) -> tuple[Option, ...]:
-    """Return the options that use none of these cards, if there are enough of them for the pod."""
-    left = [option for option in options if cards.isdisjoint(card.uuid for card in option.cards)]
+def avoiding(
+    closed: set[str], options: Sequence[Option], pod: PodInfo, node: str, ledger: Ledger
+) -> tuple[Option, ...]:
+    """Return the options that use no closed card, if there are enough of them for the pod.
+
+    One that may use a card of the pod's own room is always open. The device plugin picks among free cards
+    at random, so two pods with room on one node would otherwise wait for each other.
+    """
+    room = ledger.kept.rooms.get(pod.uid)
+    own = set(room.cards if room and room.node == node else ())
+
+    def is_open(option: Option) -> bool:
+        cards = {card.uuid for card in option.cards}
+        return closed.isdisjoint(cards) or not own.isdisjoint(cards)
+
+    left = list(filter(is_open, options))
     count = Counter(option.resource for option in left)
-    return tuple(option for option in left if count[option.resource] >= request.gpus.pinned_cards)
+    return tuple(option for option in left if count[option.resource] >= pod.request.gpus.pinned_cards)
 
 
 def _closed_cards(request: PodRequest, state: NodeState, ahead: Ahead, ledger: Ledger) -> set[str]:

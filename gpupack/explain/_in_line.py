@@ -1,7 +1,7 @@
 """What `explain` says of priority and evictions: for whom a pod waits, and whose going would let it run."""
 
 from cluster.settings import Settings
-from extender.eviction._goals import EVICTIONS, Goal, idle_seconds
+from extender.eviction._goals import EVICTIONS, Goal, evictions_on, idle_seconds
 from extender.eviction._over_size import excess_mib, overrun_on
 from extender.eviction._plan import Plan, Purpose, Scene, finish
 from extender.eviction._search import search
@@ -34,8 +34,8 @@ def add_place_in_line(answer: Answer, pod: Pod, survey: Survey) -> Answer:
     if answer.cause not in ("no-memory", "no-replica", "no-cpu-or-ram"):
         return answer
     info, tried = PodInfo.of(pod, survey.settings), pod.status.condition("PodScheduled")
-    refusal = answer.nodes[0].reason if answer.nodes else tried.message if tried else ""
-    if Reason.KEPT_IN_LINE.text in refusal:
+    was_kept_out = tried is not None and Reason.KEPT_IN_LINE.text in tried.message
+    if answer.nodes[0].verdict is Reason.KEPT_IN_LINE if answer.nodes else was_kept_out:
         answer.summary = (
             "It waits its turn: GPU memory that comes free is kept for a pod that is ahead in line."
         )
@@ -108,7 +108,7 @@ def _who_evicts(plan: Plan, pod: PodInfo, settings: Settings) -> str:
         return ""
     if not pod.traits.may_preempt:
         return "Its preemptionPolicy is Never, so gpupack evicts no pod for it."
-    if not settings.evictions.model_dump(by_alias=True)[plan.purpose]:
+    if plan.purpose not in evictions_on(settings):
         return f"The setting evictions.{plan.purpose}, which is off, would do that."
     if settings.evictions.dry_run:
         return f"evictions.{plan.purpose} would do that, but evictions.dryRun is set."

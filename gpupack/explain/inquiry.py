@@ -7,6 +7,7 @@ from cluster import names
 from cluster.errors import GpupackError
 from cluster.objects import Object
 from extender.ledger._pod import PodInfo, is_holder
+from gpupack.explain._in_line import add_place_in_line
 from gpupack.explain.figures import describe
 from gpupack.explain.placed import why_placed
 from gpupack.explain.result import Answer, Explanation, Happening, Prospect
@@ -43,7 +44,7 @@ async def read_events(client: Client, subject: Object, survey: Survey) -> list[E
 def explanation(pod: Pod, survey: Survey, events: list[Event]) -> Explanation:
     meta, scheduled = pod.metadata, pod.status.condition("PodScheduled")
     return Explanation(
-        **dict(answer_for(pod, survey)),
+        **dict(add_place_in_line(answer_for(pod, survey), pod, survey)),
         namespace=meta.namespace,
         pod=meta.name,
         phase="Terminating" if meta.deletion_timestamp else pod.status.phase,

@@ -4,6 +4,7 @@ from cluster import names
 from cluster.gpunode import LimitedBy
 from cluster.request import gpu_request
 from extender.ledger._state import Basis, Card, Charge
+from gpupack.explain._in_line import about_overrun
 from gpupack.explain.figures import card_figures, staleness
 from gpupack.explain.result import Answer
 from gpupack.explain.waiting import UNSEEN, recreate
@@ -84,7 +85,7 @@ def _add_card(answer: Answer, view: CardView, charge: Charge, survey: Survey) ->
         said.append(f"The pod uses {usage.used_mib}Mi, with a peak of {usage.peak_mib}Mi.")
     if limit := _about_limit(usage):
         said.append(limit)
-    answer.details.append(" ".join(said))
+    answer.details += filter(None, (" ".join(said), about_overrun(view, charge.pod)))
     if usage.over_size and usage.suggested_mib:
         instead = ", in place of its fraction" if charge.pod.request.policy.fraction else ""
         answer.next_step = (

@@ -7,6 +7,7 @@ from cluster import names
 from cluster.matching import CORDON, is_condition, taint_text, unselected, untolerated
 from extender.fit._check import Check
 from extender.fit._dra import dra_verdict
+from extender.fit._kept import kept_from
 from extender.fit._nominees import must_leave_room_for, nominees
 from extender.fit._quota import QuotaCheck, Shortfall
 from extender.fit._reasons import Reason
@@ -14,6 +15,7 @@ from extender.fit._room import Verdict
 from extender.ledger._pod import PodInfo, PodRequest
 from extender.ledger._state import NodeState
 from gpupack.explain import figures
+from gpupack.explain._in_line import kept_for
 from gpupack.explain._resources import other_requests, shortages
 from gpupack.explain.advice import ADVICE
 from gpupack.explain.result import Cause, Obstacle, Prospect
@@ -69,6 +71,7 @@ def equivalence_key(pod: Pod, survey: Survey) -> Hashable:
         info.traits.constraints,
         tuple(other_requests(pod, survey).items()),
         info.priority,
+        tuple(first.uid for ahead in kept_from(info, survey.ledger).values() for first, _ in ahead),
         (info.namespace, info.scopes) if survey.ledger.budgets.of(info.namespace) else None,
         info.uid if has_own_room else "",
     )
@@ -88,6 +91,9 @@ def _prospect(candidate: _Candidate, node: Node, survey: Survey, with_cards: boo
     )
     if verdict is Reason.KEPT:
         gpus = _kept(ahead.get(name, []))
+    elif verdict is Reason.KEPT_IN_LINE:
+        cause, next_step = ADVICE[verdict]
+        gpus = cause, kept_for(PodInfo.of(pod, survey.settings), name, survey), next_step
     elif verdict is Reason.OVER_QUOTA and (shortfall := quota.shortfall_on(name)):
         gpus = _over_quota(shortfall)
     else:

@@ -11,10 +11,12 @@ from extender.eviction._goals import Preempt
 from extender.eviction._plan import finish
 from extender.eviction._search import add_victims
 from extender.fit._reasons import Reason
+from extender.ledger._kept import KeptRoom
 from extender.ledger._pod import PodInfo
 from extender.ledger._traits import PodTraits
 from tests.eviction.builders import Site, budget
 from tests.extender.builders import SETTINGS, use
+from tests.extender.test_quota import within
 
 ALL = {"preempt": True, "over_size": True, "idle": True, "defragment": True}
 both = pytest.mark.parametrize("pinned", [False, True], ids=["replicas", "pinned"])
@@ -120,6 +122,24 @@ def test_nobody_is_evicted_for_a_pod_that_fits_or_soon_will():
     assert site.evict() == []
     site.start("ending", 10, on="B", priority=100, leaving=True)
     assert site.evict() == []
+
+
+def test_two_pods_with_room_on_whole_cards_of_one_node_do_not_wait_for_each_other():
+    site = Site().add(cards="AB", replicas=1)
+    waiting = [site.wait("first"), site.wait("second")]
+    for pod, card in zip(waiting, "AB", strict=True):
+        site.ledger.kept.decide(pod.uid, KeptRoom(node="n", cards=(card,), up_to_priority=0, eviction="idle"))
+    assert site.is_kept_from(None)
+    assert site.count_booked(waiting) == 2
+
+
+def test_a_pod_that_is_over_its_namespaces_budget_keeps_no_room_and_evicts_nobody():
+    site = within(Site(preempt=True).add(), "16Gi")
+    site.start("own", 10)
+    site.wait("urgent", 16, priority=10)
+    assert (site.evict(), site.rooms()) == ([], {})
+    site.ledger.budgets.drop("default", "gpu")
+    assert site.evict() == ["own"]
 
 
 def test_a_budget_is_counted_over_all_victims_and_others_are_chosen():
