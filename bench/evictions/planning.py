@@ -32,6 +32,7 @@ from extender.ledger._traits import PodTraits
 
 CARD_MIB, REPLICAS, PODS_A_CARD = 24_000, 8, 4
 _NOW = datetime(2026, 1, 1, tzinfo=UTC)
+_GOALS: list[type[Goal]] = [Wait, *EVICTIONS.values()]
 _KINDS = {
     "replicas": GpuRequest((ResourceCount(names.GPU, 1, 1),)),
     "pinned": GpuRequest(pinned=True, agent_cards=1),
@@ -89,7 +90,7 @@ def main(nodes: int = 1000, cards: int = 4, runs: int = 5) -> None:
         for size in (8000, CARD_MIB):
             pod = PodInfo("default", "waiting", "waiting", PodRequest(gpus, Policy(memory=size)), priority=10)
             Check(ledger, pod, scene.now, cache=scene.cache).refusals(list(ledger.states))  # as filter has
-            for kind in (Wait, *EVICTIONS.values()):
+            for kind in _GOALS:
                 totals, longest, plans = zip(*(timed(kind, scene, pod) for _ in range(runs)), strict=True)
                 found = f"{len(plans[0].victims)} to leave" if plans[0] else "no plan"
                 print(
