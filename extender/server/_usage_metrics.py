@@ -16,7 +16,7 @@ from extender.ledger._ledger import Ledger
 _Labels = tuple[str, ...]
 
 
-@dataclass
+@dataclass(eq=False)  # a registry hashes it
 class _Snapshot(Collector):
     """MiB, by namespace and pod, or by namespace and quota."""
 

@@ -1,0 +1,32 @@
+"""The metrics of reserved and used memory, from a ledger."""
+
+import asyncio
+from types import SimpleNamespace
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from extender.server._usage_metrics import usage_metrics
+from tests.extender.builders import NOW, Books, device, use
+from tests.extender.test_quota import within
+
+
+def test_a_pod_without_a_reading_has_a_reservation_and_no_use():
+    books = within(Books().node(device("A", use("running", 1000))), "40Gi")
+    books.run("running", memory="4Gi")
+    books.run("starting")
+    books.state()
+    mirror = SimpleNamespace(synced=asyncio.Event())
+    mirror.synced.set()
+    page = asyncio.run(usage_metrics(books.ledger, mirror, lambda: NOW)).decode()
+    assert {
+        (sample.name.removeprefix("gpupack_extender_"), sample.labels.get("pod")): sample.value / 2**20
+        for family in text_string_to_metric_families(page)
+        for sample in family.samples
+    } == {
+        ("pod_reserved_bytes", "running"): 4096,
+        ("pod_reserved_bytes", "starting"): 5000,
+        ("pod_used_bytes", "running"): 1000,
+        ("team_reserved_bytes", None): 9096,
+        ("team_used_bytes", None): 1000,
+        ("budget_bytes", None): 40960,
+    }
