@@ -23,6 +23,10 @@ from gpupack.survey.objects import Node, Pod
 from gpupack.survey.survey import CardView, Survey
 from gpupack.survey.words import some
 
+_GIVE_A_SIZE = (
+    "It starts by itself once memory comes free. It has no size, so its need is a guess: if it uses less, "
+    f"say so in {names.PREFIX}memory."
+)
 _DISTRIBUTE = (
     "The allocation policy distributed, in the plugin and in gpupack, would use the other cards too."
 )
@@ -165,6 +169,8 @@ def _gpus(
         if any(offer.allocatable < number for offer, number in offers):
             return "unavailable", detail, "gpupack doctor says why the device plugin has withdrawn them."
         next_step = _without_a_replica(request, views, survey)
+    if verdict in (Reason.NO_MEMORY, Reason.NO_MEMORY_ON_SOME) and not request.policy.sized:
+        next_step = _GIVE_A_SIZE
     if verdict is Reason.NO_MEMORY_ON_SOME and (choice := figures.plugins_choice(state, views, survey)):
         policy, why = choice
         detail += f"; {why}"
