@@ -11,7 +11,7 @@ from extender.eviction._plan import Plan, Scene
 from extender.fit._check import Check
 from extender.fit._reasons import Reason
 from extender.ledger._pod import PodInfo
-from extender.ledger._state import Card, Charge, NodeState
+from extender.ledger._state import Card, Charge
 from extender.ledger._what_if import WhatIf
 
 _MOST_NODES = 16  # that get the whole check, for one victim
@@ -71,7 +71,9 @@ class Vacancies:
         likely = dict.fromkeys(node for node, _ in islice(self._likely(victim, mib), _MOST_NODES))
         for node in likely | {victim.node: None}:  # its own node has the victims' CPU and RAM too
             verdict = check.verdict(node)
-            if not isinstance(verdict, Reason) and has_cpu_and_ram(pod, ledger.state_if(what_if, node, now)):
+            if not isinstance(verdict, Reason) and ledger.state_if(what_if, node, now).has_cpu_and_ram(
+                pod.request
+            ):
                 return replace(pod, node=node)
         return None
 
@@ -80,7 +82,7 @@ class Vacancies:
         states, policy, cards = self._scene.ledger.states, pod.request.policy, self._smallest_first
         for _, node, card in cards[bisect_left(cards, mib, key=itemgetter(0)) :][:most]:
             state = states.get(node)
-            suits = state and has_cpu_and_ram(pod, state) and policy.allows_model(card.model)
+            suits = state and state.has_cpu_and_ram(pod.request) and policy.allows_model(card.model)
             if state and suits and pod.traits.accepts(state.host.node) and self._may_get(pod, node):
                 yield node, card
 
@@ -88,11 +90,3 @@ class Vacancies:
         """Return False if the cache knows that the pod might get a card there that is too full."""
         cache = self._scene.cache
         return pod.request.gpus.pinned or cache is None or node in cache.fitting(pod.request, [node])
-
-
-def has_cpu_and_ram(pod: PodInfo, state: NodeState, freed_cpu: int = 0, freed_ram_mib: int = 0) -> bool:
-    """Return whether a node has the CPU and RAM that a pod requests, as kube-scheduler counts them."""
-    request = pod.request
-    return request.cpu <= max(state.free_cpu + freed_cpu, 0) and request.ram_mib <= max(
-        state.free_ram_mib + freed_ram_mib, 0
-    )

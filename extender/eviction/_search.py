@@ -7,7 +7,6 @@ from itertools import islice
 from operator import itemgetter
 
 from extender.eviction._goals import Cost, Goal
-from extender.eviction._moves import has_cpu_and_ram
 from extender.eviction._plan import Plan, Purpose, Scene, Steps
 from extender.eviction._victims import NodePlanner
 from extender.fit._check import Check
@@ -87,7 +86,7 @@ def fits_now(scene: Scene, pod: PodInfo, shunned: Collection[str] = ()) -> Steps
     states = scene.ledger.states
     for nodes in _batches(node for node in list(states) if node not in shunned):
         for node in Check(scene.ledger, pod, scene.now, cache=scene.cache).passing(nodes):
-            if has_cpu_and_ram(pod, states[node]) and _scheduler_accepts(scene, pod, states[node]):
+            if states[node].has_cpu_and_ram(pod.request) and _scheduler_accepts(scene, pod, states[node]):
                 return True
         yield
     return False
@@ -115,7 +114,9 @@ def _is_within_quota(goal: Goal, node: str) -> bool:
 
 def _lacks_a_resource(pod: PodInfo, state: NodeState) -> bool:
     pools = ((state.pools.get(each.resource), each.count) for each in pod.request.gpus.resources)
-    return any(pool and pool.vacant < count for pool, count in pools) or not has_cpu_and_ram(pod, state)
+    return any(pool and pool.vacant < count for pool, count in pools) or not state.has_cpu_and_ram(
+        pod.request
+    )
 
 
 def _lowest_level(goal: Goal, request: PodRequest, state: NodeState) -> float | None:

@@ -5,10 +5,10 @@ pods that leave also change which card the device plugin gives out next.
 """
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from extender.eviction._goals import Goal
-from extender.eviction._moves import has_cpu_and_ram
 from extender.eviction._plan import Plan, Steps
 from extender.fit._check import Check
 from extender.fit._kept import avoiding, place_in_line
@@ -175,10 +175,14 @@ class NodePlanner:
         }
 
     def _has_cpu_and_ram(self, victims: Sequence[PodInfo]) -> bool:
-        going = filter(None, map(self._scene.ledger.bound, self._going))
-        freed = [pod.request for pod in (*going, *victims)]
-        cpu, ram_mib = sum(each.cpu for each in freed), sum(each.ram_mib for each in freed)
-        return has_cpu_and_ram(self._goal.pod, self._state, cpu, ram_mib)
+        """Return whether the node would have the pod's CPU and RAM without these pods."""
+        state = self._state
+        if not state.has_cpu_and_ram(self._request):
+            going = filter(None, map(self._scene.ledger.bound, self._going))
+            freed = [pod.request for pod in (*going, *victims)]
+            cpu, ram_mib = sum(each.cpu for each in freed), sum(each.ram_mib for each in freed)
+            state = replace(state, free_cpu=state.free_cpu + cpu, free_ram_mib=state.free_ram_mib + ram_mib)
+        return state.has_cpu_and_ram(self._request)
 
     def _without(self, victims: Sequence[PodInfo]) -> WhatIf:
         removed = self._going.union(pod.uid for pod in victims)

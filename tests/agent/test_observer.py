@@ -1,5 +1,7 @@
 """What takes hours, or an unlucky order of events, on a clock of our own."""
 
+from datetime import UTC, datetime
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -217,3 +219,11 @@ def status(used=4000, peak=5000, stray=0, busy=50, replicas=1, problem=""):
 )
 def test_a_write_is_made_for_what_matters(new, age, last, reason):
     assert reason_to_write(status(), new, age=age, heartbeat=40, last=last) == reason
+
+
+@pytest.mark.parametrize(("idle_seconds", "reason"), [(10, None), (60, "change")])
+def test_a_pod_that_wakes_after_long_idleness_is_written_at_once(idle_seconds, reason):
+    stored, awake = status(), status()
+    awake.observed_at = datetime.fromtimestamp(1000, UTC)
+    stored.devices[0].pods[0].idle_since = datetime.fromtimestamp(1000 - idle_seconds, UTC)
+    assert reason_to_write(stored, awake, age=1, heartbeat=40, last="heartbeat") == reason
