@@ -33,7 +33,7 @@ def overview(survey: Survey) -> Overview:
         for pod in survey.gpu_pods
         if pod.waiting
     ]
-    namespaces = by_namespace(workloads, survey.budgets)
+    namespaces = by_namespace(workloads, survey)
     return Overview(
         only_namespace=survey.only_namespace,
         capacity=found.capacity,

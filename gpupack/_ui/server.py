@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import get_args
 
 import orjson
 from starlette.applications import Starlette
@@ -23,6 +24,8 @@ from cluster.objects import Json
 from cluster.serve import json_response
 from gpupack._ui.overview import overview
 from gpupack.explain.inquiry import explanation
+from gpupack.explain.render import colour_of
+from gpupack.explain.result import Cause, Explanation
 from gpupack.survey._live import LiveSurvey
 from gpupack.survey.client import Client
 from gpupack.survey.objects import Event, Pod
@@ -81,9 +84,7 @@ class _Handlers:
             events = await self._events(pod) if with_events else []
             async with self._computing:
                 found = await asyncio.to_thread(explanation, pod, snapshot.survey, events)
-            more_nodes, found.nodes = len(found.nodes[_MOST_NODES:]), found.nodes[:_MOST_NODES]
-            answer = found.model_dump(mode="json", by_alias=True)
-            snapshot.answers[key, with_events] = {**answer, "moreNodes": more_nodes}
+            snapshot.answers[key, with_events] = _for_the_page(found)
         return json_response(snapshot.answers[key, with_events])
 
     async def _events(self, pod: Pod) -> list[Event]:
@@ -118,6 +119,16 @@ def _snapshot_of(survey: Survey) -> _Snapshot:
     encoded = orjson.Fragment(overview(survey).model_dump_json(by_alias=True))
     lifetime = max((time.thread_time() - started) / _CPU_SHARE, _MIN_SNAPSHOT_SECONDS)
     return _Snapshot(survey, encoded, time.monotonic() + lifetime)
+
+
+def _for_the_page(found: Explanation) -> Json:
+    """Return an explanation's JSON with only its nearest nodes, and the colour of each cause."""
+    nearest = found.model_copy(update={"nodes": found.nodes[:_MOST_NODES]})
+    return {
+        **nearest.model_dump(mode="json", by_alias=True),
+        "moreNodes": len(found.nodes) - len(nearest.nodes),
+        "colours": {cause: colour_of(cause) for cause in get_args(Cause)},
+    }
 
 
 def _with_headers(app: ASGIApp) -> ASGIApp:

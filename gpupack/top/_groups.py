@@ -1,17 +1,19 @@
 """What `top --by` shows, which is also its JSON. Pure. Memory is in MiB, and None where it is unknown."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import Field
 
+from cluster._quota import MEMORY_KEYS
 from cluster.objects import Model
+from cluster.quantity import to_mib
 from extender.ledger._pod import PodInfo
 from extender.ledger._state import Card, Charge
 from gpupack.survey.client import Gap
-from gpupack.survey.survey import Survey
+from gpupack.survey.survey import NODES, Survey
 from gpupack.top._sizing import is_idle, peak_is_proven, peak_mib, size_for
 
 Grouping = Literal["namespace", "workload"]
@@ -57,9 +59,8 @@ class _BoundPod:
 def grouped_usage(survey: Survey, by: Grouping, namespace: str | None) -> GroupedUsage:
     """Return the usage of one namespace or, with None, of all that the user may read."""
     namespace = survey.only_namespace or namespace
-    groups = [each for each in by_workload(survey) if namespace in (None, each.namespace)]
-    if by == "namespace":
-        groups = by_namespace(groups, {n: mib for n, mib in survey.budgets.items() if namespace in (None, n)})
+    every = by_workload(survey) if by == "workload" else by_namespace(by_workload(survey), survey)
+    groups = [each for each in every if namespace in (None, each.namespace)]
     return GroupedUsage(
         by=by, namespace=namespace, groups=groups, total=total(groups), unchecked=survey.gaps.all()
     )
@@ -77,15 +78,18 @@ def by_workload(survey: Survey) -> list[GroupUsage]:
     return _largest_first(_workload(*key, *pods, survey) for key, pods in members.items())
 
 
-def by_namespace(workloads: Iterable[GroupUsage], budgets: Mapping[str, int]) -> list[GroupUsage]:
+def by_namespace(workloads: Iterable[GroupUsage], survey: Survey) -> list[GroupUsage]:
     """Return the usage of each namespace that has one of these workloads, or a budget."""
-    members: dict[str, list[GroupUsage]] = {namespace: [] for namespace in budgets}
+    members: dict[str, list[GroupUsage]] = {namespace: [] for namespace in survey.budgets}
     for workload in workloads:
         members.setdefault(workload.namespace, []).append(workload)
-    return _largest_first(
-        total(parts).model_copy(update={"namespace": namespace, "budget_mib": budgets.get(namespace)})
-        for namespace, parts in members.items()
-    )
+    # Without the nodes we know only declared sizes. The extender's figure also has whole cards and peaks.
+    reported = _reserved_by_quota_status(survey) if NODES in survey.gaps else {}
+    groups = {namespace: total(parts) for namespace, parts in members.items()}
+    for namespace, group in groups.items():
+        group.namespace, group.budget_mib = namespace, survey.budgets.get(namespace)
+        group.reserved_mib = max(group.reserved_mib, reported.get(namespace, 0))
+    return _largest_first(groups.values())
 
 
 def total(groups: Sequence[GroupUsage]) -> GroupUsage:
@@ -100,6 +104,15 @@ def total(groups: Sequence[GroupUsage]) -> GroupUsage:
         waste_mib=_sum_of_known([group.waste_mib for group in measured]),
         reclaimable_mib=_sum_of_known([group.reclaimable_mib for group in measured]),
     )
+
+
+def _reserved_by_quota_status(survey: Survey) -> dict[str, int]:
+    """Return the MiB that each namespace reserves, as the extender has written it in its ResourceQuotas."""
+    reserved: dict[str, int] = defaultdict(int)
+    for quota in survey.quotas:
+        namespace, used = quota.metadata.namespace, quota.status.used
+        reserved[namespace] = max(reserved[namespace], *(to_mib(used.get(key, "0")) for key in MEMORY_KEYS))
+    return reserved
 
 
 def _bound_pods(node: str, survey: Survey) -> Iterator[_BoundPod]:

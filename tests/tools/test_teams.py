@@ -115,3 +115,15 @@ def test_a_user_of_one_namespace_gets_answers_and_no_name_from_another(plane, te
         said = run(*command).out + run(*command, "-o", "json").out
         assert "secret" not in said
         assert "rivals" not in said
+
+
+def test_without_the_nodes_the_quotas_status_says_what_a_whole_card_reserves(plane, kube, gpupack):
+    resident(kube, "unsized", "n1", 100)
+    figure = {"limits.gpupack.io/memory": "22500Mi"}
+    kube.create({"kind": "ResourceQuota", "metadata": {"name": "gpu"}, "spec": {"hard": figure}})
+    kube.patch("ResourceQuota", "gpu", {"status": {"used": figure}}, subresource="status")
+    user = limited_user(plane, in_default=["pods", "resourcequotas"])
+
+    usage = gpupack("top", "--by", "namespace", "-o", "json", "--kubeconfig", user).json
+
+    assert figures(usage, "namespace", "reserved", "used") == {"default": (22500, None)}

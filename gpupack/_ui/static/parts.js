@@ -13,8 +13,7 @@ const SEGMENTS = {
   stranded: "Can't be given out",
   free: "Free",
 };
-const GOOD_CAUSES = ["placed", "fits", "ended", "no-gpu-request"];
-const PASSING_CAUSES = ["no-memory", "no-replica", "no-cpu-or-ram", "over-quota", "unavailable", "gated", "unknown"];
+const LEVELS = { green: "good", yellow: "warn", red: "bad" };
 
 export const keyOf = (pod) => `${pod.namespace}/${pod.name}`;
 
@@ -39,8 +38,7 @@ export const legend = () =>
 
 export const tag = (level, text, title = null) => h(`span.tag.${level}`, { title }, text);
 
-export const causeTag = (cause) =>
-  tag(GOOD_CAUSES.includes(cause) ? "good" : PASSING_CAUSES.includes(cause) ? "warn" : "bad", cause.replaceAll("-", " "));
+export const causeTag = ({ cause }, colours) => tag(LEVELS[colours[cause]], cause.replaceAll("-", " "));
 
 export const namespaced = (namespace, name) => [h("span.muted", `${namespace}/`), h("wbr"), name];
 

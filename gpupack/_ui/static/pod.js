@@ -15,11 +15,12 @@ export function podDetails(key, answer) {
 function explanation(answer) {
   return [
     h("p.muted", `${answer.phase}, ${duration(answer.ageSeconds)} old. Asks for ${answer.asks}.`),
-    h("p.answer", causeTag(answer.cause), " ", answer.summary),
+    h("p.answer", causeTag(answer, answer.colours), " ", answer.summary),
     answer.details.map((detail) => h("p", detail)),
     nextStep(answer),
     answer.nodes.length > 0 &&
-      table(["Node", "Verdict", "Why"], answer.nodes.map((node) => [node.node, causeTag(node.cause), node.detail])),
+      table(["Node", "Verdict", "Why"], answer.nodes.map((node) =>
+        [node.node, causeTag(node, answer.colours), node.detail])),
     answer.moreNodes > 0 && h("p.muted", `gpupack explain -o json lists ${count(answer.moreNodes, "more node")}.`),
     answer.schedulerMessage && [h("h3", `What ${answer.scheduler} last said`), h("p", answer.schedulerMessage)],
     answer.events.length > 0 && table(["Age", "Event", "Message"], answer.events.map((event) =>

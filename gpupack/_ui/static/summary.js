@@ -38,7 +38,7 @@ export function waitingPods(page, answers) {
     h("li", { "data-key": keyOf(pod) },
       h("div", podLink(pod), h("p.muted", `for ${duration(pod.ageSeconds)}`, answer?.asks && ` · ${answer.asks}`)),
       answer?.cause
-        ? h("div", h("p", causeTag(answer.cause), " ", answer.summary),
+        ? h("div", h("p", causeTag(answer, answer.colours), " ", answer.summary),
             answer.nodes.length > 0 && h("p.muted", `Nearest node, ${answer.nodes[0].node}: ${answer.nodes[0].detail}`),
             nextStep(answer))
         : h("div.muted", answer?.error ?? "Working out why…"));
