@@ -6,7 +6,7 @@ from typing import TypeVar
 from cluster import names
 from cluster.errors import GpupackError
 from cluster.objects import Object
-from extender.ledger._pod import PodInfo, is_holder
+from extender.ledger._pod import PodInfo, is_holder, is_placeholder
 from gpupack.explain._in_line import add_place_in_line
 from gpupack.explain.figures import describe
 from gpupack.explain.placed import why_placed
@@ -83,6 +83,9 @@ def answer_for(pod: Pod, survey: Survey, nodes: list[Prospect] | None = None) ->
     """Return the answer for any pod. `nodes` are its prospects, if the caller has them already."""
     if is_holder(pod, survey.settings):
         return _holder(pod, survey)
+    if is_placeholder(pod, survey.settings):
+        summary = "It is one of gpupack's placeholders. It asks the autoscaler for a node, and never runs."
+        return Answer(cause="never-fits", summary=summary)
     if not wants_gpu(pod, survey.settings):
         return Answer(cause="no-gpu-request", summary="It asks for no GPU, so gpupack has no part in it.")
     if pod.spec.node_name:
