@@ -6,6 +6,7 @@ free. The longest step is how long a call from the scheduler could wait, since t
 
 import gc
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import pairwise
@@ -21,7 +22,8 @@ from cluster.policy import Policy
 from cluster.request import GpuRequest, ResourceCount
 from cluster.settings import Settings
 from extender.eviction._goals import EVICTIONS, Goal, Wait
-from extender.eviction._plan import Plan, Scene
+from extender.eviction._line import Line
+from extender.eviction._plan import Plan, Scene, finish
 from extender.eviction._search import search
 from extender.fit._cache import FitCache
 from extender.fit._check import Check
@@ -81,7 +83,36 @@ def timed(kind: type[Goal], scene: Scene, pod: PodInfo) -> tuple[float, float, P
         marks.append(time.thread_time())
 
 
-def main(nodes: int = 1000, cards: int = 4, runs: int = 5) -> None:
+def long_queue(ledger: Ledger, gpus: GpuRequest, waiting: int) -> str:
+    """Return what kept room costs while many pods of different sizes wait behind a few urgent ones."""
+    now, cache, nodes = _NOW.timestamp(), FitCache(ledger), list(ledger.states)
+    line = Line(ledger, cache, lambda _: None)
+    for number in range(waiting):
+        request, name = PodRequest(gpus, Policy(memory=8000 + number)), f"waiting-{number}"
+        pod = PodInfo("default", name, name, request, started=now, priority=10 * (number < 8))
+        ledger.put_pod(replace(pod, unschedulable=True))
+
+    def milliseconds(work: Callable[[], object]) -> float:
+        started = time.thread_time()
+        for _ in range(20):
+            work()
+        return (time.thread_time() - started) * 1000 / 20
+
+    def check() -> None:
+        Check(ledger, small, now, cache=cache).refusals(nodes)
+
+    small = replace(pod, request=PodRequest(gpus, Policy(memory=1000)))
+    check()
+    before = milliseconds(check)
+    milliseconds(lambda: finish(line.review(now)))
+    return (
+        f"{waiting} waiting, {len(ledger.kept.rooms)} with room kept: a check of all nodes takes "
+        f"{milliseconds(check):.2f} ms ({before:.2f} with none kept), "
+        f"and a review {milliseconds(lambda: finish(line.review(now))):.2f} ms"
+    )
+
+
+def main(nodes: int = 1000, cards: int = 4, runs: int = 5, waiting: int = 2000) -> None:
     """Print the median of each planner's CPU time, for a pod that it can help and for one that it can't."""
     for name, gpus in _KINDS.items():
         ledger = full_cluster(nodes, cards, gpus)
@@ -98,6 +129,7 @@ def main(nodes: int = 1000, cards: int = 4, runs: int = 5) -> None:
                     f"longest step {median(longest):4.1f} ms: {found}",
                     flush=True,
                 )
+        print(f"{name:8} {long_queue(ledger, gpus, waiting)}", flush=True)
 
 
 if __name__ == "__main__":

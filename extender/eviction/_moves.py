@@ -4,18 +4,17 @@ from bisect import bisect_left
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from operator import itemgetter
 
 from extender.eviction._plan import Plan, Scene
 from extender.fit._check import Check
-from extender.fit._reasons import Reason
 from extender.ledger._pod import PodInfo
 from extender.ledger._state import Card, Charge
 from extender.ledger._what_if import WhatIf
 
 _MOST_NODES = 16  # that get the whole check, for one victim
-_MOST_CARDS = 256  # that are looked at for one kind of pod, before it is chosen as a victim
+_MOST_CARDS = 256  # that are looked at for one kind of pod
 
 
 class Vacancies:
@@ -23,7 +22,7 @@ class Vacancies:
 
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
-        self._first_two: dict[Hashable, list[tuple[str, Card]]] = {}  # of `_likely`, for each kind of pod
+        self._first_two: dict[Hashable, list[tuple[str, str]]] = {}  # of `_likely`, for each kind of pod
 
     @cached_property
     def _smallest_first(self) -> list[tuple[int, str, Card]]:
@@ -45,8 +44,8 @@ class Vacancies:
         """Return whether arithmetic finds another card for a pod that is on this one."""
         pod, mib = charge.pod, card.reserved_mib(charge)
         if (key := (pod.request, pod.traits.constraints, mib)) not in self._first_two:
-            self._first_two[key] = [*islice(self._likely(pod, mib, _MOST_CARDS), 2)]
-        return any(node != pod.node or other.uuid != card.uuid for node, other in self._first_two[key])
+            self._first_two[key] = [*islice(self._likely(pod, mib), 2)]
+        return any(node != pod.node or uuid not in ("", card.uuid) for node, uuid in self._first_two[key])
 
     def destinations(self, plan: Plan, what_if: WhatIf) -> tuple[str, ...] | None:
         """Return a node for each victim, once the waiting pod has its room. None if one has no place."""
@@ -68,25 +67,24 @@ class Vacancies:
         name = f"{victim.uid}-again"  # so that no report is taken to be about it
         pod = replace(victim, name=name, uid=name, node="", card="", started=now)
         check = Check(ledger, pod, now, what_if=what_if, last_resort=False)
-        likely = dict.fromkeys(node for node, _ in islice(self._likely(victim, mib), _MOST_NODES))
-        for node in likely | {victim.node: None}:  # its own node has the victims' CPU and RAM too
-            verdict = check.verdict(node)
-            if not isinstance(verdict, Reason) and ledger.state_if(what_if, node, now).has_cpu_and_ram(
-                pod.request
-            ):
+        likely = (node for node, _ in islice(self._likely(victim, mib), _MOST_NODES))
+        for node in chain(likely, [victim.node]):  # its own node has the victims' CPU and RAM too
+            passes = check.passes(node)
+            if passes and ledger.state_if(what_if, node, now).has_cpu_and_ram(pod.request):
                 return replace(pod, node=node)
         return None
 
-    def _likely(self, pod: PodInfo, mib: int, most: int | None = None) -> Iterator[tuple[str, Card]]:
-        """Yield the cards that may take a pod of `mib` MiB, with their nodes, the fullest first."""
-        states, policy, cards = self._scene.ledger.states, pod.request.policy, self._smallest_first
-        for _, node, card in cards[bisect_left(cards, mib, key=itemgetter(0)) :][:most]:
-            state = states.get(node)
-            suits = state and state.has_cpu_and_ram(pod.request) and policy.allows_model(card.model)
-            if state and suits and pod.traits.accepts(state.host.node) and self._may_get(pod, node):
-                yield node, card
+    def _likely(self, pod: PodInfo, mib: int) -> Iterator[tuple[str, str]]:
+        """Yield the nodes that may take a pod of `mib` MiB, each with a card's UUID, the fullest first.
 
-    def _may_get(self, pod: PodInfo, node: str) -> bool:
-        """Return False if the cache knows that the pod might get a card there that is too full."""
-        cache = self._scene.cache
-        return pod.request.gpus.pinned or cache is None or node in cache.fitting(pod.request, [node])
+        The UUID is "" if the device plugin would choose the card.
+        """
+        cards, cache, policy = self._smallest_first, self._scene.cache, pod.request.policy
+        large_enough = cards[bisect_left(cards, mib, key=itemgetter(0)) :]
+        places = ((node, card.uuid) for _, node, card in large_enough if policy.allows_model(card.model))
+        if cache is not None and not pod.request.gpus.pinned:
+            places = ((node, "") for node in cache.fitting(pod.request, (node for node, _ in places)))
+        for node, uuid in islice(places, _MOST_CARDS):
+            state = self._scene.ledger.states.get(node)
+            if state and state.has_cpu_and_ram(pod.request) and pod.traits.accepts(state.host.node):
+                yield node, uuid

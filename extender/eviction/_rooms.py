@@ -37,7 +37,7 @@ class Rooms:
     def waits(self, pod: PodInfo) -> bool:
         """Return whether a pending pod still needs room from us."""
         busy = pod.leaving or pod.nominated_node or self._ledger.reserved_on(pod.key)
-        return is_checked(pod.request) and not busy
+        return is_checked(pod.request) and not (busy or pod.is_placeholder)
 
     def shunned(self, pod: PodInfo) -> set[str]:
         return self._shunned.get(pod.uid, set())

@@ -4,7 +4,7 @@ A pod is retried at most once for each time that it was refused, and only if it 
 node that refused it.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 
 from extender.fit._cache import FitCache
@@ -121,16 +121,23 @@ class Waiters:
         places = _RETRIED_AT_ONCE - sum(each.node == node for each in self._ledger.expected.of(Why.RETRIED))
         chosen: list[Waiter] = []
         hopeful: dict[PodRequest, bool] = {}  # by the cached rules alone, which spares most pods a Check
+        refused: set[Hashable] = set()
         for waiter in queue:
             if node not in waiter.nodes or self._waiters.get(waiter.pod.uid) is not waiter:
                 continue
             if waiter.request not in hopeful:
                 hopeful[waiter.request] = not self._cache.refusals(waiter.request, [node])
-            if hopeful[waiter.request] and Check(self._ledger, waiter.pod, now, cache=self._cache).passes(
-                node
-            ):
-                if len(chosen) >= places:
-                    self._changed.add(node)
-                    break
+            if not hopeful[waiter.request]:
+                continue
+            # The cluster rules refuse a pod if they refused an older one like it, unless it has room kept.
+            pod = waiter.pod
+            has_room = pod.nominated_node or pod.uid in self._ledger.kept.rooms
+            kind = pod.uid if has_room else (waiter.request, pod.priority, pod.namespace, pod.scopes)
+            if kind in refused or not Check(self._ledger, pod, now, cache=self._cache).passes(node):
+                refused.add(kind)
+            elif len(chosen) >= places:
+                self._changed.add(node)
+                break
+            else:
                 chosen.append(waiter)
         return chosen

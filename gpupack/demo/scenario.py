@@ -15,8 +15,10 @@ NODES = (
 )
 STRAY_NODE, STRAY_MIB = "shared-1", 14 * GIB
 LARGE_NODE = NodeSpec("large", L4, cards=4, replicas=8, renamed=True, taints=[GPU_TAINT])  # it joins later
+RUNAWAY_NODE = NodeSpec("notebooks", L4, replicas=4, renamed=True, taints=[GPU_TAINT])  # likewise
+RUNAWAY_MIB = 19 * GIB
 
-CHART_VALUES = {"settings": {"pinning": "plugin"}}
+CHART_VALUES = {"settings": {"pinning": "plugin", "evictions": {"overSize": True}}}
 
 
 def workload() -> list[Object]:
@@ -45,6 +47,11 @@ def waves() -> list[list[Object]]:
         [_on(LARGE_NODE.name, _sized(f"ocr-{n}", SHARED, 5)) for n in (1, 2, 3, 4)],
         [_on(LARGE_NODE.name, _sized(f"chat-{n}", SHARED, 19)) for n in (1, 2, 3)],
     ]
+
+
+def neighbours() -> list[Object]:
+    """Return a pod that will grow far beyond its size, and the pod beside it."""
+    return [_on(RUNAWAY_NODE.name, _sized(name, SHARED, gib)) for name, gib in (("runaway", 4), ("api", 8))]
 
 
 def tolerating(pod: Object) -> Object:

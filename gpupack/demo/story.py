@@ -20,6 +20,7 @@ from lab.errors import LabError
 from lab.fleet import Fleet
 from lab.install import Install
 from lab.kube import ApiError, Object
+from lab.program import USES_MIB
 from lab.wait import eventually
 
 _WIDEST = 100  # columns
@@ -65,6 +66,8 @@ class Story:
             self._show_fractions(refusal)
             fleet.add(scenario.LARGE_NODE)
             self._show_choice_of_card(dealt)
+            fleet.add(scenario.RUNAWAY_NODE)
+            self._show_runaway()
             self._heading("Steps 1 and 2, side by side")
             self._show(display.comparison({"plain kube-scheduler": plain, "gpupack": packed}))
             self._show(
@@ -146,6 +149,29 @@ class Story:
         chosen = self._fill_large_node(lambda pod: pod)
         self._show("With pinning: plugin, gpupack chooses each card, and the same device plugin delivers it:")
         self._show(display.cards(chosen))
+
+    def _show_runaway(self) -> None:
+        pods, node = scenario.neighbours(), scenario.RUNAWAY_NODE.name
+        runaway, neighbour = (pod["metadata"]["name"] for pod in pods)
+        self._heading("6. A pod that outgrows its size is evicted, if you ask for that")
+        self._await_pinning(pods[0])
+        self._run(pods)
+        survey = self._await("the two pods", lambda now: now.settled and now.running == now.pods.keys())
+        self._show(display.cards(card for card in survey.cards if card.node == node))
+        self._show(
+            f"{runaway} now grows to {scenario.RUNAWAY_MIB // scenario.GIB} GiB. With evictions.overSize:"
+        )
+        self._kube.patch("Pod", runaway, {"metadata": {"annotations": {USES_MIB: str(scenario.RUNAWAY_MIB)}}})
+
+        def evictions() -> list[str]:
+            return [each["message"] for each in self._kube.events(runaway) if each["reason"] == "GpuEvicted"]
+
+        survey = self._await(
+            "the eviction", lambda now: bool(evictions()) and runaway not in now.pods and now.settled
+        )
+        self._show(evictions()[0], "yellow")
+        self._show(f"{neighbour} is still {survey.pods[neighbour]['status']['phase']}, and has its memory:")
+        self._show(display.cards(card for card in survey.cards if card.node == node))
 
     def _fill_large_node(self, prepare: Callable[[Object], Object]) -> list[Card]:
         for wave in scenario.waves():

@@ -60,7 +60,7 @@ class Survey:
             Card(
                 node.metadata.name,
                 device,
-                needs={pod.name: needs[pod.uid] for pod in device.pods if pod.uid not in holders},
+                needs={pod.name: needs.get(pod.uid, 0) for pod in device.pods if pod.uid not in holders},
                 held=any(pod.uid in holders for pod in device.pods),
             )
             for node in map(GpuNode.model_validate, kube.list("GpuNode"))

@@ -176,6 +176,24 @@ def test_our_schedulers_role_lacks_only_what_it_means_to(kube):
     assert lacking - {"leasecandidates"} == {"leases", "bindings"}  # the first is new in 1.31
 
 
+@pytest.mark.parametrize(
+    "evictions",
+    [
+        {},
+        {"dryRun": True, "idle": False},
+        {"preempt": True},
+        {"overSize": True},
+        {"idle": True},
+        {"defragment": True},
+    ],
+)
+def test_pods_can_be_evicted_only_while_an_eviction_is_turned_on(evictions):
+    rules = named(helm.render({"settings": {"evictions": evictions}}), "ClusterRole", "gpupack-extender")[
+        "rules"
+    ]
+    assert any("pods/eviction" in rule["resources"] for rule in rules) == (len(evictions) == 1)
+
+
 def test_without_pinning_holders_can_be_deleted_but_not_created():
     objects = helm.render()
     rules = named(objects, "Role", "gpupack-extender")["rules"]

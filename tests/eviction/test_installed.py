@@ -17,7 +17,7 @@ defaults, evicting = pytest.mark.chart(**CHART), pytest.mark.chart(**EVICTING)
 
 
 @pytest.fixture(autouse=True)
-def priorities(kube):
+def priorities(cluster, kube):
     kube.create({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 100000})
     polite = {"value": 100000, "preemptionPolicy": "Never"}
     kube.create({"kind": "PriorityClass", "metadata": {"name": "polite"}, **polite})

@@ -57,6 +57,9 @@ def test_the_demo_runs_from_a_wheel_and_its_figures_are_the_clusters(unpacked_wh
         dealt, _, chosen = output.partition("5. Choosing the card")[2].partition("With pinning: plugin")
         assert (dealt.count(" 24 / 22 "), chosen.count(" 19 / 22 ")) == (3, 3)
         assert "20 / 22 ocr-1 ocr-2 ocr-3 ocr-4" in chosen
+        evicted = " ".join(output.partition("6. A pod that outgrows")[2].split())
+        assert "Evicted from notebooks (evictions.overSize)" in evicted
+        assert "api is still Running" in evicted
 
         kubeconfig = re.search(r"export KUBECONFIG=(\S+)", output)[1]
         columns = r"custom-columns=:.metadata.name,:.spec.nodeName,:.metadata.annotations.gpupack\.io/cards"
