@@ -16,12 +16,12 @@ from rich.console import Console
 from rich.progress import Progress, TaskID
 from typer import Option
 
+from cluster._text import plain
 from cluster.errors import GpupackError
 from gpupack.replay import report
 from gpupack.replay._cluster import SimulatedCluster
 from gpupack.replay.run import POLICIES, Outcome, RunOptions, run
 from gpupack.replay.trace import TraceNode, TracePod, read_nodes, read_pods
-from gpupack.survey.screen import plain
 
 _COMPARED = ("random", "best-fit", "fgd", "pack")
 _PLOT_FORMATS = (".png", ".svg", ".pdf")

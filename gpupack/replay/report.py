@@ -9,9 +9,9 @@ from statistics import fmean
 import numpy as np
 from rich.table import Table
 
+from cluster._text import plain
 from cluster.objects import Json
 from gpupack.replay.run import FULL_LOAD, Outcome, RunOptions
-from gpupack.survey.screen import plain
 
 Results = Mapping[str, Sequence[Outcome]]  # by policy, one for each seed
 Measure = Callable[[Outcome], float | None]

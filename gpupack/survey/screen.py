@@ -16,7 +16,7 @@ from rich.segment import Segment, Segments
 from rich.style import StyleType
 from rich.text import Span, Text
 
-from cluster._text import plain as plain
+from cluster._text import plain
 from cluster.objects import Model
 from gpupack.survey.client import Gap
 from gpupack.survey.words import sentence

@@ -9,11 +9,11 @@ from typing import Annotated, Literal, TypeVar
 
 from typer import BadParameter, Option
 
+from cluster._text import plain
 from cluster.api import ApiError
 from cluster.errors import GpupackError
 from cluster.names import OBJECT_NAME
 from gpupack.survey.client import Client, describe
-from gpupack.survey.screen import plain
 
 R = TypeVar("R")
 Format = Literal["text", "json", "yaml"]

@@ -112,10 +112,11 @@ def _about(node: NodeUsage) -> Text:
 
 def _card_row(card: CardUsage, layout: _Layout) -> Row:
     memory, used, free = card.memory_mib, card.used_mib, card.free_mib
-    bar: Cell = styled("unknown", "dim")
     if memory and free is not None:
         unused = memory - free - (used or 0)
         bar = _bar(layout.bar, memory, (used or 0, _USED), (unused, _RESERVED), (memory, _FREE))
+    else:
+        bar = styled("unknown", "dim")
     if not card.healthy:
         note = styled("unhealthy", "red")
     elif card.overbooked:
@@ -150,7 +151,7 @@ def _pod_cells(pod: PodUsage, card: CardUsage, layout: _Layout) -> Row:
         note = styled(f"1 of {pod.cards} cards", "dim") if pod.cards > 1 else ""
     if pod.limit_mib is not None:
         limit = styled("enforced" if pod.size_enforced else f"max {size(pod.limit_mib)}", "dim")
-        note = Text(", ").join(filter(None, [note, limit]))
+        note = Text.assemble(note, ", ", limit) if note else limit
     return [bar, size(pod.used_mib), asked, "", _percent(pod.utilization), note]
 
 
@@ -190,7 +191,8 @@ def _footer(cards: list[CardUsage], hidden: int, screen: Screen) -> None:
 def _advice(pods: list[PodUsage], layout: _Layout, screen: Screen) -> None:
     """Add a row for each pod that is over its size, idle or too large, once however many cards it is on."""
     on_cards: dict[str, list[PodUsage]] = defaultdict(list)
-    for pod in sorted(pods, key=lambda pod: (not pod.over_size, not pod.idle, -pod.charged_mib)):
+    notable = (pod for pod in pods if pod.over_size or pod.idle or pod.suggested_mib or pod.cards > 1)
+    for pod in sorted(notable, key=lambda pod: (not pod.over_size, not pod.idle, -pod.charged_mib)):
         on_cards[layout.name(pod)].append(pod)
     rows: list[Row] = [[name, advice] for name, each in on_cards.items() if (advice := _advice_for(each))]
     if rows:
