@@ -1,1 +1,1 @@
-"""Benchmarks of evictions: `over_size` in simulated time, and `planning` in CPU time."""
+"""Benchmarks of evictions: `over_size` in simulated time, `planning` in CPU time, `start` in real time."""

@@ -34,7 +34,7 @@ class Vacancies:
             for card in pool.cards
             if card.free > 0 and (card.holder or card.taken < card.replicas)
         ]
-        return sorted(found, key=itemgetter(0))
+        return sorted(found, key=itemgetter(0, 1))
 
     @cached_property
     def largest(self) -> int:
