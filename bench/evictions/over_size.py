@@ -2,15 +2,15 @@
 
 The pods and nodes are those of `bench.live`, without stray processes. Each pod declares the peak of its own
 curve, but one in ten declares only a half to a quarter of that. The ledger, the score and the planners are
-the extender's own, with its default rate limit and cool-down. An evicted pod's controller replaces it with
-one that has the same size and carries on along the same curve, so it may well offend again.
+the extender's own, with its default rate limit and cool-down. An evicted pod is either gone, as a bare
+pod is, or replaced by one that has the same size and carries on along the same curve.
 """
 
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated
+from typing import Annotated, Literal, get_args
 
 import numpy as np
 import typer
@@ -35,6 +35,8 @@ from extender.scoring._placer import Placer
 LOADS = (2.5, 3.5)  # pods a card
 TOO_SMALL = 0.1  # of the pods
 DECLARED = 0.25, 0.5  # of such a pod's peak
+
+Evicted = Literal["nobody", "gone", "replaced"]
 
 _GPUS = GpuRequest((ResourceCount(names.GPU, 1, 1),))
 _PEAK_STEPS = int(Settings().agent.peak_window_seconds // STEP_SECONDS)
@@ -61,18 +63,18 @@ class Workload:
 class Simulation:
     """A step is one sample. A runaway is seen at once, and leaves `grace` seconds after its eviction."""
 
-    def __init__(self, *, over_size: bool, grace: float) -> None:
-        settings = {"evictions": {"overSize": over_size}, "placement": {"maxKeptRooms": 0}}
+    def __init__(self, evicted: Evicted, grace: float) -> None:
+        settings = {"evictions": {"overSize": evicted != "nobody"}, "placement": {"maxKeptRooms": 0}}
         self.ledger = Ledger(Settings.model_validate(settings))
         self.placer = Placer(self.ledger)
-        self.line = Line(self.ledger, self.placer.fit_cache, lambda _: None)
+        self.line = Line(self.ledger, self.placer.fit_cache, lambda _: None, self.placer.outgrown)
         self.hosts = [f"{node:03}" for node in range(NODES)]
         for host in self.hosts:
             self.ledger.put_host(Host(host, {names.GPU: Offer(REPLICAS, REPLICAS, labelled({}, names.GPU))}))
         self.present: list[Workload] = []
         self.seconds: Counter[str] = Counter()  # of pods that are within their size
         self.evictions = 0
-        self._grace = grace
+        self._grace, self._replaces = grace, evicted == "replaced"
 
     def step(self, step: int, arriving: list[Workload]) -> None:
         for ended in (each for each in self.present if step >= each.life.start + LIFE and each.pod):
@@ -88,8 +90,12 @@ class Simulation:
                 self.line.pace.note_eviction(due, victim, now)
                 evicted.add(victim.uid)
         self._count(step, self._grace)
+        gone = set()
         for each in (each for each in self.present if each.pod and each.pod.uid in evicted):
             self._stop(each)
+            if not self._replaces:
+                gone.add(each.name)
+        self.present = [each for each in self.present if each.name not in gone]
         self._count(step, STEP_SECONDS - self._grace)
         self.evictions += len(evicted) * (step >= LIFE)
 
@@ -122,7 +128,8 @@ class Simulation:
             pod = PodInfo("default", uid, uid, request, started=now, traits=PodTraits(controller=each.name))
             self.placer.refresh(now)
             check = Check(self.ledger, pod, now, cache=self.placer.fit_cache)
-            if (best := next(self.placer.rank(request, self.hosts, check.passing), None)) is not None:
+            hosts = self.placer.outgrown.nodes(pod, self.hosts, now)
+            if (best := next(self.placer.rank(request, hosts, check.passing), None)) is not None:
                 each.pod, each.since = replace(pod, node=best), step
                 self.ledger.put_pod(each.pod)
 
@@ -135,14 +142,14 @@ class Simulation:
             self.seconds["full"] += round(within * seconds) * (sum(e.used(step) for e in here) > CARD_MIB)
 
 
-def simulate(trace: list[Ints], load: float, seed: int, *, over_size: bool, grace: float) -> dict[str, float]:
+def simulate(trace: list[Ints], load: float, seed: int, evicted: Evicted, grace: float) -> dict[str, float]:
     rng = np.random.default_rng(seed)
     arrivals: list[list[Workload]] = [[] for _ in range(STEPS)]
     for number, life in enumerate(draw_pods(trace, load, rng)):
         part = rng.uniform(*DECLARED) if rng.random() < TOO_SMALL else 1
         size = min(max(int(life.used.max() * part), 1), CARD_MIB)
         arrivals[life.start].append(Workload(str(number), life, size))
-    simulation = Simulation(over_size=over_size, grace=grace)
+    simulation = Simulation(evicted, grace)
     for step, arriving in enumerate(arrivals):
         simulation.step(step, arriving)
     seconds = simulation.seconds
@@ -163,11 +170,11 @@ def main(
     """Print the part of their time that pods within their size spend on an over-committed card."""
     trace = read_trace(folder)
     for load in LOADS:
-        for over_size in (False, True):
+        for evicted in get_args(Evicted):
             seeds = range(seed, seed + runs)
-            results = [simulate(trace, load, each, over_size=over_size, grace=grace) for each in seeds]
+            results = [simulate(trace, load, each, evicted, grace) for each in seeds]
             means = (f"{key}: {fmean(result[key] for result in results):.2f}" for key in results[0])
-            print(f"pods a card: {load}   overSize: {over_size!s:5}", *means, sep="   ", flush=True)
+            print(f"pods a card: {load}   evicted: {evicted:8}", *means, sep="   ", flush=True)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from extender.fit._cache import FitCache
 from extender.fit._kept import place_in_line
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo
+from extender.scoring._outgrown import Outgrown
 
 _SEARCHES_PER_REVIEW = 4
 _AGAIN_SECONDS = 2.0  # between two searches for one pod
@@ -26,7 +27,10 @@ _PODS_PER_STEP = 32  # that need no search
 
 
 class Line:
-    def __init__(self, ledger: Ledger, cache: FitCache, offered: Offered) -> None:
+    def __init__(
+        self, ledger: Ledger, cache: FitCache, offered: Offered, outgrown: Outgrown | None = None
+    ) -> None:
+        self._outgrown = outgrown or Outgrown(ledger, cache)
         self.budgets, self.pace = Budgets(), Pace(ledger.settings)
         self._ledger, self._cache, self._offered = ledger, cache, offered
         self._rooms = Rooms(ledger)
@@ -72,7 +76,11 @@ class Line:
             return None
         if plan.pod is None:
             again = plan_over_size(scene, plan.node)
-            return next((each for each in again if {pod.uid for pod in each.victims} == victims), None)
+            same = next((each for each in again if {pod.uid for pod in each.victims} == victims), None)
+            for card in self._ledger.states[plan.node].cards if same else ():
+                for charge in (charge for charge in card.charges if charge.pod.uid in victims):
+                    self._outgrown.note(charge.pod, charge.mib)
+            return same
         pod = self._ledger.pending.get(plan.pod.uid)
         if pod is None or not self._rooms.waits(pod):
             return None

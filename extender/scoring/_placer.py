@@ -26,6 +26,7 @@ from extender.scoring._arrays import Floats, Ints
 from extender.scoring._cost import NO_ROOM_PENALTY, STALE_PENALTY, ClassColumns, costs
 from extender.scoring._demand import WINDOW, RecentRequests
 from extender.scoring._features import CardGroup, card_groups, group_key
+from extender.scoring._outgrown import Outgrown
 from extender.scoring._table import FeatureTable
 from extender.scoring._weights import Footprint, Weights, learn_weights
 
@@ -44,6 +45,7 @@ class Placer:
         self.weights = learn_weights([], [], [])
         self._ledger = ledger
         self.fit_cache = FitCache(ledger)
+        self.outgrown = Outgrown(ledger, self.fit_cache)
         self._table = FeatureTable(ledger.settings.placement.allocation_policy)
         self._class_columns = ClassColumns.of([])
         self._learned_for = 0, 0  # the numbers of classes and of cards

@@ -38,7 +38,7 @@ def book(ledger: Ledger, placer: Placer, pod: PodInfo, node: str, now: float) ->
         ledger.reserve(pod)
         return Booking(pod, verdict[0], before, None)
 
-    chosen = _choose(placer, request, before, verdict)
+    chosen = _choose(placer, request, before, placer.outgrown.options(pod, node, verdict, now))
     cards = {card.uuid: card for option in chosen for card in option.cards}
     new: list[PodInfo] = []
     if chosen[0].needs_holder:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from extender import metrics
 from extender.fit._check import Check
@@ -34,6 +34,8 @@ class NodeChooser:
         if reserved := [node for node in self._ledger.reserved_on(pod.key) if node in nodes]:
             return reserved, {}
         self._refresh(attempt, now)
+        if attempt.is_real and (preferred := self._placer.outgrown.nodes(pod, nodes, now)) is not nodes:
+            attempt, nodes = replace(attempt, nodes=preferred), preferred
         check = self._check(pod, now, last_resort=False)
         refused: dict[str, Reason] = {}
         if not (passed := self._short_list(attempt, check)):

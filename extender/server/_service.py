@@ -54,7 +54,7 @@ class Extender:
         holders = HolderWriter(api, ledger, mirror, leadership, events, clock)
         binder = Binder(api, ledger, placer, mirror, leadership, holders, notices, clock)
         retrier = Retrier(api, ledger, placer, mirror, leadership, clock)
-        line = Line(ledger, placer.fit_cache, retrier.waiters.offered)
+        line = Line(ledger, placer.fit_cache, retrier.waiters.offered, placer.outgrown)
         evictor = Evictor(api, ledger, line, mirror, leadership, events, clock)
         preemption = Preemption(api, ledger, mirror, clock, evictor)
         autoscale = AutoscaleWriter(

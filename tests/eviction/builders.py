@@ -44,7 +44,7 @@ class Site(Books):
         super().__init__(Settings(pinning=pinning, evictions=evictions, placement=placement or {}))
         self.resource = {"resource": PLUGIN_GPU} if pinned else {}
         self.cards, self.replicas, self.lines = {}, {}, {}
-        self.line = Line(self.ledger, self.placer.fit_cache, self.waiters.offered)
+        self.line = Line(self.ledger, self.placer.fit_cache, self.waiters.offered, self.placer.outgrown)
 
     def add(self, node="n", cards="A", replicas=8, **more):
         self.cards[node], self.replicas[node] = cards, replicas

@@ -270,6 +270,21 @@ def test_nobody_pays_for_a_runaway_that_a_budget_protects():
     assert site.evict() == []
 
 
+@both
+def test_a_runaways_replacement_goes_where_its_real_use_fits_if_anywhere(pinned):
+    site = Site(pinned=pinned, over_size=True).add("n", "A").add("m", "BC" if pinned else "B")
+    site.start("neighbour", 8)
+    if pinned:
+        site.start("other", 8, on="C")
+    site.start("first", 4, used=19, **owned("notebook"))
+    assert site.evict() == ["first"]
+    site.end("first")
+    second, third = (site.wait(name, 4, **owned("notebook")) for name in ("second", "third"))
+    assert site.filter(second, ["n", "m"]) == (["m"], {})
+    assert [card.uuid for card in site.book(second, "m").option.cards] == ["B"]
+    assert site.filter(third, ["n", "m"]) == (["n", "m"], {})
+
+
 def test_a_runaways_replacement_is_left_alone_for_the_cool_down():
     site = Site(over_size=True).add()
     site.start("neighbour", 8)
