@@ -1,5 +1,6 @@
 """gRPC over the kubelet's and the device plugins' Unix sockets, with messages as bytes."""
 
+import socket
 from pathlib import Path
 
 import grpc
@@ -11,8 +12,19 @@ _OPTIONS = [
 ]
 
 
-def open_channel(socket: Path) -> grpc.aio.Channel:
-    return grpc.aio.insecure_channel(f"unix:{socket}", _OPTIONS)
+def is_listening(path: Path) -> bool:
+    """Return whether a Unix socket accepts connections. It costs far less than a call."""
+    with socket.socket(socket.AF_UNIX) as client:
+        client.setblocking(False)  # it connects, or fails, at once
+        try:
+            client.connect(str(path))
+        except OSError:
+            return False
+    return True
+
+
+def open_channel(path: Path) -> grpc.aio.Channel:
+    return grpc.aio.insecure_channel(f"unix:{path}", _OPTIONS)
 
 
 async def call(channel: grpc.aio.Channel, method: str, request: bytes, timeout: float) -> bytes:

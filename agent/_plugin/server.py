@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
@@ -28,6 +30,10 @@ ENDPOINT = "gpupack.sock"
 # first. Their IDs never change, since a restarted kubelet fails a pod whose IDs are gone.
 SLOTS = 512
 _RETRY = 0.5  # seconds between tries to register
+# A restarted kubelet admits its pods again at once, and fails one whose finished init container has devices
+# that aren't healthy by then. So we register quickly, as healthy, without waiting for the stock plugin.
+_CHECK_KUBELET = 0.02  # seconds between checks that a stopped kubelet is back
+_RESTART_GRACE = 5.0  # seconds
 _CHECK_SOCKET = 5.0  # seconds between checks that nobody has deleted the socket
 _REGISTER_TIMEOUT = 15.0
 _REFUSED = grpc.StatusCode.FAILED_PRECONDITION
@@ -47,6 +53,7 @@ class DevicePlugin:
         self._patterns = settings.resource_names
         self._offered: stock.Offered = {}
         self._healthy = self._watched = False
+        self._keep_healthy_until = 0.0
         self._health_changed = asyncio.Event()
         self._stock_error = self._register_error = ""
 
@@ -74,7 +81,7 @@ class DevicePlugin:
             else:
                 healthy, self._stock_error = True, ""
                 break
-        if healthy != self._healthy:
+        if healthy != self._healthy and (healthy or time.monotonic() >= self._keep_healthy_until):
             self._healthy = healthy
             self._health_changed.set()
             self._health_changed = asyncio.Event()
@@ -83,6 +90,8 @@ class DevicePlugin:
         while not self._healthy:
             await self._health_changed.wait()
         while True:
+            await self._wait_for_kubelet()
+            next_try = time.monotonic() + _RETRY
             try:
                 await self._serve()
             except grpc.aio.AioRpcError as error:
@@ -90,10 +99,17 @@ class DevicePlugin:
                     error.details() if error.code() == grpc.StatusCode.UNKNOWN else _grpc.status_words(error)
                 )
                 self._register_error = f"can't register at {self._folder / KUBELET_SOCKET} ({why})"
-            await asyncio.sleep(_RETRY)
+            await asyncio.sleep(max(0.0, next_try - time.monotonic()))
+
+    async def _wait_for_kubelet(self) -> None:
+        """Return once the kubelet listens. By then it has deleted every other socket in the folder."""
+        path = self._folder / KUBELET_SOCKET
+        while not _grpc.is_listening(path):
+            self._register_error = f"the kubelet does not listen on {path}"
+            await asyncio.sleep(_CHECK_KUBELET)
 
     async def _serve(self) -> None:
-        """Serve and register, and return when the kubelet has gone. A starting one deletes every socket."""
+        """Serve and register, and return when the kubelet has gone or the socket has been deleted."""
         path, disconnected = self._folder / ENDPOINT, asyncio.Event()
         server = grpc.aio.server(handlers=[self._handlers(disconnected)])
         try:
@@ -109,6 +125,7 @@ class DevicePlugin:
             self._allocator.forget_calls()
             await self._register()
             self._register_error = ""
+            self._keep_healthy_until = min(self._keep_healthy_until, time.monotonic() + _RESTART_GRACE)
             log.info("registered %s with the kubelet", names.PLUGIN_GPU)
             while path.exists() and not disconnected.is_set():
                 with suppress(TimeoutError):
@@ -135,7 +152,7 @@ class DevicePlugin:
                     yield _device_list(self._healthy)
                     await changed.wait()
             finally:
-                self._watched = False
+                self._watched, self._keep_healthy_until = False, math.inf  # until it has registered again
                 disconnected.set()
 
         methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {

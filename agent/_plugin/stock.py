@@ -3,7 +3,6 @@
 Never call its ListAndWatch: it sends each health change to one stream only, and the kubelet would miss it.
 """
 
-import socket
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -54,10 +53,10 @@ def device_ids_of(
 def find_socket(folder: Path, resource: str) -> Path:
     """Return the socket on which the stock plugin accepts connections for a resource."""
     nvidia = folder / f"nvidia-{resource.rpartition('/')[2]}.sock"
-    if _accepts(nvidia):
+    if _grpc.is_listening(nvidia):
         return nvidia
     # GKE's has its start time in the name, and may leave old ones behind.
-    if gke := next(filter(_accepts, sorted(folder.glob("nvidiaGPU-*.sock"), reverse=True)), None):
+    if gke := next(filter(_grpc.is_listening, sorted(folder.glob("nvidiaGPU-*.sock"), reverse=True)), None):
         return gke
     raise StockUnavailable(f"the GPU device plugin answers on neither {nvidia} nor nvidiaGPU-*.sock")
 
@@ -74,13 +73,3 @@ async def allocate(path: Path, device_ids: Sequence[str]) -> bytes:
             raise StockUnavailable(f"the GPU device plugin does not answer ({why})") from None
         message = f"the GPU device plugin refused {', '.join(device_ids)}: {error.details()}"
         raise StockRefusal(message, error.code()) from None
-
-
-def _accepts(path: Path) -> bool:
-    with socket.socket(socket.AF_UNIX) as client:
-        client.setblocking(False)  # a Unix socket connects, or fails, at once
-        try:
-            client.connect(str(path))
-        except OSError:
-            return False
-    return True

@@ -144,10 +144,14 @@ def test_it_offers_only_while_the_stock_plugin_answers_and_registers_with_each_k
     assert stock.asked == [[card.uuid]]
     becomes(lambda: (kubelet.healthy, node.status()["warnings"]), (SLOTS, []))
 
+    # A restarted kubelet must find the devices healthy before the stock plugin is back.
     kubelet.stop()
-    (kubelet.folder / "gpupack.sock").unlink(missing_ok=True)
+    eventually(lambda: not (kubelet.folder / "gpupack.sock").exists())
+    stock.stop()
+    eventually(lambda: "answers on neither" in str(node.status()["warnings"]))
     kubelet.start()
     kubelet.wait_for_offer()
+    stock.start()
     assert cards_in(kubelet.allocate(kubelet.bind(pinned("b"), card.uuid))) == [card.uuid]
 
     node.agent.kill()
