@@ -36,6 +36,11 @@ def serve(path: Path, service: str, **methods: Callable[[bytes, grpc.ServicerCon
     return server
 
 
+def _call(channel: grpc.Channel, method: str, request: bytes) -> bytes:
+    stub: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(f"/{SERVICE}/{method}")
+    return stub(request, timeout=60)
+
+
 class StockPlugin:
     """Answers Allocate with a variable, a mount and CDI names, and has no other call."""
 
@@ -101,7 +106,7 @@ class Kubelet:
         slots = [f"slot-{number}" for number in range(count)]
         request = MESSAGES["AllocateRequest"](container_requests=[{"devices_ids": slots}]).SerializeToString()
         assert self._channel is not None
-        answer: bytes = self._channel.unary_unary(f"/{SERVICE}/Allocate")(request, timeout=60)
+        answer = _call(self._channel, "Allocate", request)
         if not init:
             server.allocations += [Allocation("default", name, container, names.PLUGIN_GPU, s) for s in slots]
         [reply] = WIRE["Reply"].FromString(answer).containers
@@ -112,14 +117,15 @@ class Kubelet:
         assert (asked.version, asked.resource_name) == ("v1beta1", names.PLUGIN_GPU)
         options = [("grpc.use_local_subchannel_pool", 1)]
         self._channel = channel = grpc.insecure_channel(f"unix:{self.folder / asked.endpoint}", options)
-        channel.unary_unary(f"/{SERVICE}/GetDevicePluginOptions")(b"", timeout=30)
+        _call(channel, "GetDevicePluginOptions", b"")
         threading.Thread(target=self._follow, args=[channel], daemon=True).start()
         return b""
 
     def _follow(self, channel: grpc.Channel) -> None:
         with suppress(grpc.RpcError):
-            messages: Iterator[bytes] = channel.unary_stream(f"/{SERVICE}/ListAndWatch")(b"")
-            for message in messages:
+            watch: grpc.UnaryStreamMultiCallable[bytes, bytes]
+            watch = channel.unary_stream(f"/{SERVICE}/ListAndWatch")
+            for message in watch(b""):
                 devices = MESSAGES["ListAndWatchResponse"].FromString(message).devices
                 ids = [each.ID for each in devices if each.health == "Healthy"]
                 self.machine.kubelet.offered[names.PLUGIN_GPU], self.healthy = ids, len(ids)
