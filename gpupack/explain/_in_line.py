@@ -9,6 +9,7 @@ from extender.fit._cache import FitCache
 from extender.fit._kept import kept_from
 from extender.fit._reasons import Reason
 from extender.ledger._pod import PodInfo
+from gpupack.explain._last_attempt import recorded_reasons
 from gpupack.explain.result import Answer
 from gpupack.survey.objects import Pod
 from gpupack.survey.survey import NODES, PODS, REPORTS, CardView, Survey, key_of
@@ -31,11 +32,10 @@ def kept_for(pod: PodInfo, node: str, survey: Survey) -> str:
 
 def add_place_in_line(answer: Answer, pod: Pod, survey: Survey) -> Answer:
     """Return a waiting pod's answer, with the room that is kept for or from it, and the pods in its way."""
-    if answer.cause not in ("no-memory", "no-replica", "no-cpu-or-ram"):
+    if answer.cause not in ("no-memory", "no-replica", "no-cpu-or-ram") or answer.blocked_by:
         return answer
-    info, tried = PodInfo.of(pod, survey.settings), pod.status.condition("PodScheduled")
-    was_kept_out = tried is not None and Reason.KEPT_IN_LINE.text in tried.message
-    if answer.nodes[0].verdict is Reason.KEPT_IN_LINE if answer.nodes else was_kept_out:
+    info = PodInfo.of(pod, survey.settings)
+    if Reason.KEPT_IN_LINE in ({answer.nodes[0].verdict} if answer.nodes else recorded_reasons(pod)):
         answer.summary = (
             "It waits its turn: GPU memory that comes free is kept for a pod that is ahead in line."
         )
