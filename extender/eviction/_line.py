@@ -85,7 +85,7 @@ class Line:
         if pod is None or not self._rooms.waits(pod):
             return None
         planner = planner_on(self._evictions[plan.purpose](scene, pod), plan.node)
-        if proved := planner and planner.prove(plan.victims):
+        if proved := planner.prove(plan.victims) if planner else None:
             self._rooms.keep_for_eviction(pod, proved)
         return proved
 
