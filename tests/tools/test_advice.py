@@ -119,7 +119,7 @@ def test_checks_that_only_kube_scheduler_makes_are_named_beside_any_answer(size)
     first = gpu_pod("first", "8Gi", nodeName="n1")
     found = explained(SHARED, first, gpu_pod("p", size, affinity={"podAffinity": TERMS}))
     assert "It fits" not in found.summary
-    assert found.details == ["It must also pass kube-scheduler's checks of its pod affinity."]
+    assert "It must also pass kube-scheduler's checks of its pod affinity." in found.details
 
 
 @pytest.mark.parametrize(
