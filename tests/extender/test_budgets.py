@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cluster.names import GPU
+from cluster.names import GPU, PLUGIN_GPU
 from extender.fit._reasons import Reason
 from lab import caches, manifests
 from lab.hardware import L40S, NodeSpec
 from lab.wait import consistently, eventually
-from tests.extender.driver import CHART
+from tests.extender.driver import CHART, PLUGIN_PINNING
 
 pytestmark = pytest.mark.chart(**CHART)
 
@@ -148,3 +148,28 @@ def test_an_extender_that_may_not_read_quotas_still_places_pods(cluster, kube):
     cluster.add(NodeSpec("a", replicas=4))
     cluster.run("p", resource=GPU, **SMALL)
     assert "watching resourcequotas" in cluster.installed.extender.logs()
+
+
+@pytest.mark.chart(**PLUGIN_PINNING, scheduler={"replicas": 2})
+def test_the_standby_has_the_same_figures_and_keeps_pinned_pods_to_a_count(
+    cluster, kube, installed, controllers
+):
+    cluster.add(NodeSpec("a", cards=2, replicas=4))
+    hard = {LIMITS: "40Gi", f"requests.{GPU}": "2"}
+    kube.create({"kind": "ResourceQuota", "metadata": {"name": "gpu"}, "spec": {"hard": hard}})
+    eventually(lambda: kube.get("ResourceQuota", "gpu")["status"]["used"][f"requests.{GPU}"])
+    eventually(lambda: PLUGIN_GPU in str(kube.create(manifests.pod("trial", **SMALL), dry_run=True)["spec"]))
+    waiting = cluster.settles(cluster.burst(4, **SMALL), 2, Reason.OVER_QUOTA)
+    assert f"needs 1 of requests.{GPU}" in cluster.event(waiting[0], "GpuQuotaExceeded")
+
+    def reserved(replica):
+        return replica["extender"].metric("gpupack_extender_team_reserved_bytes") / 2**30
+
+    eventually(lambda: list(map(reserved, installed.schedulers)) == [8, 8])
+    old = installed.leader()
+    old["extender"].kill()
+    old["kube-scheduler"].stop()
+    kube.delete("Pod", bound(kube)[0], grace=0)
+    eventually(lambda: len(cluster.running()) == 2)
+    consistently(lambda: len(bound(kube)) == 2)
+    assert reserved(installed.leader()) == 8
