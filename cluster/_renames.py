@@ -128,10 +128,11 @@ def _with_old_arguments(function: Callable[..., Any], renames: Renames) -> Calla
 
     @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
-        if keywords:
-            for old, today in renames.items():
-                if old in keywords:
-                    keywords[today] = keywords.pop(old)
+        if not keywords:
+            return function(*args)
+        for old in renames:
+            if old in keywords:
+                keywords[renames[old]] = keywords.pop(old)
         return function(*args, **keywords)
 
     signature, released = inspect.signature(function), {today: old for old, today in renames.items()}

@@ -7,7 +7,7 @@ no pod that we count, such as a host process.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -23,6 +23,8 @@ from extender.ledger._pod import PodInfo, PodRequest
 from extender.ledger._state import Basis, Card, Charge, Free, NodeState, Pool, StartingHolder
 
 RequestWithPeaks = Callable[[PodInfo], PodRequest]  # `Ledger.request_with_peaks`
+
+_NO_CARDS = frozenset[str]()
 
 
 class _Unreported(NamedTuple):
@@ -40,30 +42,37 @@ def account(
     stale = now > facts.fresh_until(rules)
     if facts.report_is_of_another_machine(stale=stale):
         facts, stale = replace(facts, report=None), True
-    builder = _PoolBuilder(facts, request_with_peaks, rules, stale, now)
+    builder = _PoolBuilder(
+        facts, request_with_peaks, rules, stale, now, _warm_if_used_by(facts.report, rules)
+    )
     host, offered = facts.host, inventory(facts.host, facts.report, stale=stale)
     if len(offered) < len(host.offers):
         host = replace(host, offers={name: host.offers[name] for name in offered})
     pools = {name: builder.pool(name, devices) for name, devices in offered.items()}
 
     pods = facts.pods.values()
-    held = {card.holder: card.uuid for pool in pools.values() for card in pool.cards if card.holder}
-    starting_holders = (
-        StartingHolder(holder.name, _in_order([pod for pod in pods if holder.name in pod.awaited_holders]))
-        for holder in _in_order([p for p in pods if p.is_holder and not p.leaving and p.name not in held])
-    )
-    cards = {card.uuid: card for pool in pools.values() for card in pool.cards}
+    starting_holders: tuple[StartingHolder, ...] = ()
+    unheld = unseen = _NO_CARDS
+    if any(pod.card or pod.is_holder for pod in pods):
+        cards = {card.uuid: card for pool in pools.values() for card in pool.cards}
+        held = {card.holder: card.uuid for pool in pools.values() for card in pool.cards if card.holder}
+        starting_holders = tuple(
+            StartingHolder(holder.name, _in_order([p for p in pods if holder.name in p.awaited_holders]))
+            for holder in _in_order([p for p in pods if p.is_holder and not p.leaving and p.name not in held])
+        )
+        unheld = _needing_holders(pods, cards).difference(held.values())
+        unseen = frozenset(uuid for pod in pods for uuid in pod.cards).difference(cards)
     return NodeState(
         host=host,
         pools=pools,
         free_cpu=facts.host.cpu - facts.requested_cpu,
         free_ram_mib=facts.host.ram_mib - facts.requested_ram_mib,
         stale=stale,
-        starting_holders=tuple(starting_holders),
-        unheld=_needing_holders(pods, cards).difference(held.values()),
+        starting_holders=starting_holders,
+        unheld=unheld,
         holder_failed=facts.holder_failed,
         next_guess_ends=builder.next_guess_ends,
-        unseen=frozenset(uuid for pod in pods for uuid in pod.cards).difference(cards),
+        unseen=unseen,
     )
 
 
@@ -87,10 +96,11 @@ def proven_peaks(facts: NodeFacts, rules: Placement) -> dict[tuple[str, str], in
     peaks: dict[tuple[str, str], int] = {}
     if facts.report is None or not any(pod.workload for pod in facts.pods.values()):
         return peaks
+    used_by = _warm_if_used_by(facts.report, rules)
     for device in facts.report.devices:
         for use in device.pods if device.replicas > 1 else ():
             pod = facts.pod(use)
-            if pod and pod.workload and not use.whole_card and _warmed_up(pod, use, facts.report, rules):
+            if pod and pod.workload and not use.whole_card and _peak(use) and _first_use(pod, use) <= used_by:
                 key = pod.workload, device.model
                 peaks[key] = max(peaks.get(key, 0), _peak(use))
     return peaks
@@ -114,6 +124,7 @@ class _PoolBuilder:
     rules: Placement
     stale: bool
     now: float
+    warm_if_used_by: float
     next_guess_ends: float = math.inf
 
     def pool(self, resource: str, devices: list[Device]) -> Pool:
@@ -127,30 +138,34 @@ class _PoolBuilder:
 
         # The plugin withdraws a whole unhealthy card, but only one replica of a shared one.
         withdrawn = max(sum(device.replicas for device in devices) - offer.allocatable, 0)
-        unhealthy = sum(device.replicas for device in devices if not device.healthy)
+        unhealthy = sum(device.replicas for device in devices if not device.healthy) if withdrawn else 0
         withdrawn_whole = unhealthy if withdrawn >= unhealthy else 0
 
         # A terminating pod may never take its replicas, so the plugin's rule says nothing certain of it.
-        pending = _in_order([self.facts.pods[key] for key in located.unreported])
-        unreported = _Unreported([], [], [])
-        for pod in pending:
-            entry = pod, located.unreported[pod.key]
-            if older := pod.key in located.renamed or pod.key in self.facts.before_reconfiguration:
-                unreported.older.append(entry)
-            on_any_card = older or pod.leaving or pod.key in self.facts.uncertain
-            (unreported.uncertain if on_any_card else unreported.incoming).append(entry)
+        unreported, incoming, uncertain = _Unreported([], [], []), 0, withdrawn - withdrawn_whole
+        for key, count in located.unreported.items():
+            pod = self.facts.pods[key]
+            if older := key in located.renamed or key in self.facts.before_reconfiguration:
+                unreported.older.append((pod, count))
+            if older or pod.leaving or key in self.facts.uncertain:
+                unreported.uncertain.append((pod, count))
+                uncertain += count
+            else:
+                unreported.incoming.append((pod, count))
+                incoming += count
+        cards = [
+            self._card(
+                device, offer, plugin, here, unknown, unreported, device.healthy or not withdrawn_whole
+            )
+            for device, here, unknown in zip(devices, located.on_device, located.unknown, strict=True)
+        ]
         return Pool(
             resource=resource,
-            cards=tuple(
-                self._card(
-                    device, offer, plugin, here, unreported, offered=device.healthy or not withdrawn_whole
-                )
-                for device, here in zip(devices, located.on_device, strict=True)
-            ),
+            cards=tuple(cards),
             vacant=offer.allocatable - located.requested,
-            unreported=pending,
-            incoming=sum(count for _, count in unreported.incoming),
-            uncertain=sum(count for _, count in unreported.uncertain) + withdrawn - withdrawn_whole,
+            unreported=tuple(map(self.facts.pods.__getitem__, located.unreported)),
+            incoming=incoming,
+            uncertain=uncertain,
             plugin=plugin,
         )
 
@@ -160,43 +175,47 @@ class _PoolBuilder:
         offer: Offer,
         plugin: DevicePlugin,
         placed_pods: list[PodOnDevice],
+        unknown_pods: list[PodUse],
         unreported: _Unreported,
-        *,
         offered: bool,
     ) -> Card:
         memory = device.memory_mib or offer.labels.memory_mib
         replicas, (incoming, uncertain, older) = max(device.replicas, 1), unreported
         # Pods from before sharing was turned off go on sharing the card.
         shares = replicas if replicas > 1 else max(sum(placed.held.outdated for placed in placed_pods), 2)
-        charges = tuple(
-            self._charge(placed, device.model, memory or 0, replicas, shares) for placed in placed_pods
-        )
-        unknown_pods = [use for use in device.pods if self.facts.pod(use) is None]
 
-        def loads_of(pods: list[tuple[PodInfo, int]], *, old_guesses: bool = True) -> tuple[float, ...]:
-            loads: list[float] = []
-            for pod, count in pods:
-                request, of_share = (
-                    self.request_with_peaks(pod),
-                    int(old_guesses or self._guess_holds(pod, None)),
-                )
-                loads += replica_loads(request, count, device.model, memory, replicas, of_share)
-            return tuple(sorted(loads, reverse=True))
+        # One loop does all the sums, because this runs for every card at every reading.
+        charges, amounts, holder = [], [], ""
+        taken = leaving = unsure = outdated = unsized = unseen_compute = 0
+        for placed in placed_pods:
+            pod, held, use = placed
+            charges.append(charge := self._charge(placed, device.model, memory or 0, replicas, shares))
+            amounts.append(charge.mib)
+            taken += held.replicas - held.outdated
+            outdated += held.outdated
+            unsized += not pod.request.policy.sized
+            if pod.leaving:
+                leaving += held.replicas - held.outdated
+            else:
+                unsure += held.unsure
+                holder = holder or (pod.name if pod.is_holder else "")
+            if compute := pod.request.policy.compute:
+                unseen_compute += max(compute - ((use and use.utilization) or 0), 0)
+        for pod, _ in (*incoming, *uncertain):
+            unsized += not pod.request.policy.sized
 
-        amounts = [charge.mib for charge in charges]
         stray = self._stray(device, placed_pods, amounts, unknown_pods)
+        on_card = device.model, memory, replicas
         without_guesses = None
-        pods = (*(placed.pod for placed in placed_pods), *(pod for pod, _ in (*incoming, *uncertain)))
-        in_company = replicas > 1 or any(charge.outdated for charge in charges)
-        if in_company and not all(pod.request.policy.sized for pod in pods):
+        if unsized and (replicas > 1 or outdated):
             firm = [self._without_old_guess(charge) for charge in charges]
             without_guesses = Free(
                 (memory or 0) - sum(firm) - self._stray(device, placed_pods, firm, unknown_pods),
-                loads_of(incoming, old_guesses=False),
-                loads_of(uncertain, old_guesses=False),
+                self._loads(incoming, *on_card, old_guesses=False) if incoming else (),
+                self._loads(uncertain, *on_card, old_guesses=False) if uncertain else (),
             )
 
-        busy = device.utilization
+        busy, ended = device.utilization, self.facts.ended
         return Card(
             uuid=device.uuid,
             model=device.model or offer.labels.model,
@@ -206,26 +225,44 @@ class _PoolBuilder:
             offered=offered,
             memory=memory,
             measured=device.used_mib is not None and device.memory_mib is not None,
-            load=None if busy is None else busy + sum(_unseen_compute(placed_pods)),
-            charges=charges,
+            load=None if busy is None else busy + unseen_compute,
+            charges=tuple(charges),
             stray=stray,
             free=(memory or 0) - sum(amounts) - stray,
-            holder=next((s.pod.name for s in placed_pods if s.pod.is_holder and not s.pod.leaving), ""),
-            taken=sum(charge.replicas - charge.outdated for charge in charges),
-            leaving=sum(charge.replicas - charge.outdated for charge in charges if charge.pod.leaving),
-            unknown_pods=sum(use.replicas for use in unknown_pods if use.uid not in self.facts.ended),
-            incoming=loads_of(incoming) if incoming else (),
-            uncertain=loads_of(uncertain) if uncertain else (),
-            unsure=sum(charge.unsure for charge in charges if not charge.pod.leaving),
+            holder=holder,
+            taken=taken,
+            leaving=leaving,
+            unknown_pods=sum(use.replicas for use in unknown_pods if use.uid not in ended)
+            if unknown_pods
+            else 0,
+            incoming=self._loads(incoming, *on_card) if incoming else (),
+            uncertain=self._loads(uncertain, *on_card) if uncertain else (),
+            unsure=unsure,
             without_guesses=without_guesses,
-            maybe_older=int(sum(loads_of(older))) if older else 0,
+            maybe_older=int(sum(self._loads(older, *on_card))) if older else 0,
         )
+
+    def _loads(
+        self,
+        pods: list[tuple[PodInfo, int]],
+        model: str,
+        memory: int | None,
+        replicas: int,
+        *,
+        old_guesses: bool = True,
+    ) -> tuple[float, ...]:
+        """Return the MiB that each replica of these unreported pods would add to a card, largest first."""
+        loads: list[float] = []
+        for pod, count in pods:
+            of_share = int(old_guesses or self._guess_holds(pod, None))
+            loads += replica_loads(self.request_with_peaks(pod), count, model, memory, replicas, of_share)
+        return tuple(sorted(loads, reverse=True))
 
     def _charge(self, placed: PodOnDevice, model: str, memory: int, replicas: int, shares: int) -> Charge:
         """Return the MiB to count for a pod on a card, with its readings there."""
-        pod, held, use, report = placed.pod, placed.held, placed.use, self.facts.report
+        pod, held, use = placed
         peak = _peak(use) if use else 0
-        warmed_up = bool(use and report and _warmed_up(pod, use, report, self.rules))
+        warmed_up = bool(use and peak and _first_use(pod, use) <= self.warm_if_used_by)
         basis: Basis
         if pod.is_holder:
             mib, basis = 0, "size"
@@ -265,11 +302,11 @@ class _PoolBuilder:
         """Return the MiB in use beyond the pods' `amounts`, less what ended pods freed and the allowance."""
         used = sum(use.used_mib or 0 for use in device.pods) if device.used_mib is None else device.used_mib
         explained = 0
-        for placed, mib in zip(placed_pods, amounts, strict=True):
-            if device.unmatched or (placed.use and placed.use.used_mib is None):
+        for (_, _, entry), mib in zip(placed_pods, amounts, strict=True):
+            if device.unmatched or (entry and entry.used_mib is None):
                 explained += mib  # its part can't be told apart, so only the excess counts
-            elif placed.use:
-                explained += placed.use.used_mib or 0
+            elif entry:
+                explained += entry.used_mib or 0
         # A fresh report that outlives a pod shows memory that is really still held. An old one doesn't.
         for use in unknown_pods:
             if use.uid in self.facts.ended or (self.stale and use.uid not in self.facts.others):
@@ -281,24 +318,20 @@ def _peak(use: PodUse) -> int:
     return max(use.peak_mib or 0, use.used_mib or 0)
 
 
-def _warmed_up(pod: PodInfo, use: PodUse, report: GpuNodeStatus, rules: Placement) -> bool:
-    """Return whether a pod has used the card for long enough that its peak can be trusted.
+def _warm_if_used_by(report: GpuNodeStatus | None, rules: Placement) -> float:
+    """Return the time by which a pod must have first used its card, for its peak to be trusted.
 
     That is judged at the time of the reading, so that a pod can't warm up while the agent is down.
     """
-    since = use.first_used_at.timestamp() if use.first_used_at else pod.started
-    if since is None or report.observed_at is None or not _peak(use):
-        return False
-    if report.error:  # its time moves on, but its figures are the last known
-        return False
-    return report.observed_at.timestamp() - since >= rules.warm_up_seconds
+    if report is None or report.observed_at is None or report.error:  # with an error, the figures are old
+        return -math.inf
+    return report.observed_at.timestamp() - rules.warm_up_seconds
 
 
-def _unseen_compute(placed_pods: list[PodOnDevice]) -> Iterator[int]:
-    """Yield, for each pod, the percent of its declared `compute` that its utilization doesn't show yet."""
-    for placed in placed_pods:
-        shown = (placed.use.utilization or 0) if placed.use else 0
-        yield max((placed.pod.request.policy.compute or 0) - shown, 0)
+def _first_use(pod: PodInfo, use: PodUse) -> float:
+    if use.first_used_at:
+        return use.first_used_at.timestamp()
+    return math.inf if pod.started is None else pod.started
 
 
 def _in_order(pods: list[PodInfo]) -> tuple[PodInfo, ...]:

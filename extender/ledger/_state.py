@@ -111,7 +111,7 @@ class Card:
 
     @property
     def pinned(self) -> tuple[PodInfo, ...]:
-        return tuple(charge.pod for charge in self.charges if charge.pod.request.gpus.pinned)
+        return tuple([charge.pod for charge in self.charges if charge.pod.request.gpus.pinned])
 
 
 @dataclass(frozen=True, slots=True)

@@ -47,7 +47,8 @@ class Notices:
             return
         if unsure := {key for key in unsure if not self._landed(key, state)}:
             self._unsure[node] = unsure
-        troubles = {(reason, card.uuid): card for card in state.cards for reason in _troubles(card, state)}
+        suspect = [card for card in state.cards if card.free < 0 or state.unheld]
+        troubles = {(reason, card.uuid): card for card in suspect for reason in _troubles(card, state)}
         for (reason, uuid), card in troubles.items():
             if (reason, uuid) in told:
                 continue
