@@ -6,30 +6,47 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
+from cluster.settings import Settings
+from extender.server import _scheduler_config
 from lab.control_plane import ControlPlane
 from lab.http import probe
 from lab.kube import Kube, Object
-from lab.sandbox import LOOPBACK, Process
+from lab.sandbox import LOOPBACK, Process, Sandbox
+from lab.tools import KUBERNETES_VERSION
 
 # The nodes of `lab.static` report once, and must not go stale for it.
 STATIC = {"placement": {"staleAfterSeconds": 24 * 3600}}
 
 
+Running = tuple[str, Process, float]
+
+
+def extender(plane: ControlPlane, settings: Object, *flags: str) -> AbstractContextManager[Running]:
+    return extender_for(plane.sandbox, plane.kubeconfig, settings, *flags)
+
+
 @contextmanager
-def extender(plane: ControlPlane, settings: Object, *flags: str) -> Iterator[tuple[str, Process, float]]:
+def extender_for(sandbox: Sandbox, kubeconfig: Path, settings: Object, *flags: str) -> Iterator[Running]:
     """Run `gpupack extender`, and yield its URL, its process, and the seconds that it took to be ready."""
-    port, config = plane.sandbox.free_port(), plane.sandbox.write("settings.json", json.dumps(settings))
+    port, config = sandbox.free_port(), sandbox.write("settings.json", json.dumps(settings))
     url, started = f"http://{LOOPBACK}:{port}", time.monotonic()
     command = [sys.executable, "-m", "gpupack", "extender", f"--port={port}", f"--config={config}"]
-    process = plane.sandbox.spawn("extender", [*command, f"--kubeconfig={plane.kubeconfig}", *flags])
+    process = sandbox.spawn("extender", [*command, f"--kubeconfig={kubeconfig}", *flags])
     try:
         process.wait_until(lambda: probe(f"{url}/readyz"), timeout=600)
         yield url, process, time.monotonic() - started
     finally:
         process.retire()
+
+
+def scheduler_configuration(url: str) -> Object:
+    """Return gpupack's configuration for the lab's kube-scheduler, alone and so with no election."""
+    major, minor, _ = map(int, KUBERNETES_VERSION.split("."))
+    configuration = _scheduler_config.scheduler_configuration(url, Settings(), version=(major, minor))
+    return configuration | {"leaderElection": {"leaderElect": False}}
 
 
 def create_all(kube: Kube, objects: Iterable[Object]) -> None:

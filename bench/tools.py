@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from random import Random
 from statistics import median
 from typing import Annotated
@@ -15,14 +16,29 @@ import typer
 
 from bench import rig
 from bench.speed import workload
-from bench.speed.scale import PODS_A_NODE, populate
 from lab.control_plane import ControlPlane
+from lab.hardware import NodeSpec
+from lab.kube import Kube
 from lab.wait import eventually
 
 _GPUPACK = [sys.executable, "-m", "gpupack"]
 _COMMANDS = ("top", "top -A -o json", "top --by workload", "doctor", "explain waiting-0")
 _SETTINGS = "placement: {staleAfterSeconds: 86400}"  # nothing renews the readings
 _WATCH_SECONDS = 30
+PODS_A_NODE = 10
+
+
+def populate(kube: Kube, nodes: list[NodeSpec]) -> None:
+    def add(node: NodeSpec) -> None:
+        rng = Random(node.name)
+        kube.create(node.manifest())
+        pods = [workload.pod(f"{node.name}-{n}", rng, nodeName=node.name) for n in range(PODS_A_NODE)]
+        listed = [(meta["name"], meta["uid"]) for meta in (kube.create(pod)["metadata"] for pod in pods)]
+        created = kube.create({"kind": "GpuNode", "metadata": {"name": node.name}})
+        kube.replace(created | {"status": workload.reading(node, listed, rng)}, subresource="status")
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(add, nodes))
 
 
 def cpu_seconds(command: list[str]) -> float:

@@ -16,7 +16,6 @@ from bench.agent import CARDS, PROCESSES, SCRAPE_SECONDS
 from bench.gpu import smi
 from bench.gpu.node import NAME, RealNode
 from cluster.settings import Settings
-from extender.server._scheduler_config import scheduler_configuration
 from lab import manifests
 from lab.control_plane import ControlPlane
 from lab.errors import LabError
@@ -143,9 +142,7 @@ def main() -> None:
         sys.exit("This needs an NVIDIA card with its driver and nvidia-smi, and root to make cgroups.")
     print("{}, driver {}".format(*smi.card("name", "driver_version")))
     with ControlPlane() as plane, RealNode(plane) as node, rig.extender(plane, {}) as (url, *_):
-        plane.start_scheduler(
-            scheduler_configuration(url, Settings()) | {"leaderElection": {"leaderElect": False}}
-        )
+        plane.start_scheduler(rig.scheduler_configuration(url))
         for part in (readings, cost, beside_a_stray, quarters):
             part(node)
             node.end_pods()

@@ -1,13 +1,12 @@
-"""Measures the extender's memory, start-up time and latency during a relist, on a large cluster.
+"""Measures the extender's memory, start-up time and latency during a relist, on `large_cluster.py`.
 
 The relist is the one that a standby makes when it wins the Lease: of every node, GpuNode and pod at once.
 """
 
 import http.client
-import socket
+import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
 import numpy as np
@@ -15,27 +14,13 @@ import orjson
 
 from bench import rig
 from bench.speed import workload
-from cluster.objects import timestamp
-from lab.control_plane import ControlPlane
-from lab.hardware import NodeSpec
-from lab.kube import Kube
+from bench.speed.large_cluster import PODS_A_NODE, LargeCluster
+from lab.http import fetch, probe
+from lab.sandbox import LOOPBACK, Sandbox
 
-NODES, PODS_A_NODE = 5000, 10
+NODES = 5000
 _QUIET_SECONDS = 5
 _PAUSE_SECONDS = 0.02
-
-
-def populate(kube: Kube, nodes: list[NodeSpec]) -> None:
-    def add(node: NodeSpec) -> None:
-        rng = Random(node.name)
-        kube.create(node.manifest())
-        pods = [workload.pod(f"{node.name}-{n}", rng, nodeName=node.name) for n in range(PODS_A_NODE)]
-        listed = [(meta["name"], meta["uid"]) for meta in (kube.create(pod)["metadata"] for pod in pods)]
-        created = kube.create({"kind": "GpuNode", "metadata": {"name": node.name}})
-        kube.replace(created | {"status": workload.reading(node, listed, rng)}, subresource="status")
-
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(add, nodes))
 
 
 def filter_times(url: str, names: list[str], more: Callable[[], bool]) -> str:
@@ -53,32 +38,40 @@ def filter_times(url: str, names: list[str], more: Callable[[], bool]) -> str:
     return f"p50 {p50:.1f}, p99 {p99:.1f}, max {most:.0f} ms over {len(times)} calls"
 
 
-def measure(plane: ControlPlane, names: list[str]) -> None:
-    with rig.extender(plane, rig.STATIC, "--lease=default/bench") as (url, process, seconds):
-        print(f"ready in {seconds:.1f} s ({rig.cpu_seconds(process.pid):.1f} s of its own CPU)", flush=True)
-        until = time.monotonic() + _QUIET_SECONDS
-        print("filter, quiet:", filter_times(url, names, lambda: time.monotonic() < until), flush=True)
-
-        renewed = timestamp(time.time()).replace("Z", ".000000Z")
-        spec = {"holderIdentity": socket.gethostname(), "leaseDurationSeconds": 3600, "renewTime": renewed}
-        started = time.monotonic()
-        plane.kube.create({"kind": "Lease", "metadata": {"name": "bench"}, "spec": spec})
-        leading: list[float] = []
-
-        def catching_up() -> bool:
-            """Return true until a second after the extender leads, to include any work that it put off."""
-            if not leading and "caught up" in process.logs():
-                leading.append(time.monotonic())
-            return not leading or time.monotonic() < leading[0] + 1
-
-        print("filter, during a relist:", filter_times(url, names, catching_up))
-        print(f"relisted in {leading[0] - started:.1f} s; peak memory {rig.peak_mib(process.pid):.0f} MiB")
-        plane.kube.delete("Lease", "bench")
-
-
 def main(size: float) -> None:
-    nodes = workload.nodes(round(NODES * size))
-    with ControlPlane() as plane:
-        print(f"creating {len(nodes)} nodes and {len(nodes) * PODS_A_NODE} pods", flush=True)
-        populate(plane.kube, nodes)
-        measure(plane, [node.name for node in nodes])
+    count = round(NODES * size)
+    names, pod_kib = [node.name for node in workload.nodes(count)], len(LargeCluster(1).pod(0)) / 1024
+    print(f"{count} nodes and {count * PODS_A_NODE} pods of {pod_kib:.1f} KiB", flush=True)
+    with Sandbox() as sandbox:
+        server = f"http://{LOOPBACK}:{(port := sandbox.free_port())}"
+        command = [sys.executable, "-m", LargeCluster.__module__, str(port), str(count)]
+        sandbox.spawn("stand-in", command).wait_until(lambda: probe(f"{server}/readyz"))
+        kubeconfig, lease = sandbox.write("kubeconfig", _kubeconfig(server)), "--lease=default/bench"
+        with rig.extender_for(sandbox, kubeconfig, workload.SETTINGS, lease) as (url, process, seconds):
+            print(f"ready in {seconds:.1f} s ({rig.cpu_seconds(process.pid):.1f} s of its CPU)", flush=True)
+            until = time.monotonic() + _QUIET_SECONDS
+            print("filter, quiet:", filter_times(url, names, lambda: time.monotonic() < until), flush=True)
+
+            started, leading = time.monotonic(), list[float]()
+            fetch(f"{server}/win-lease")
+
+            def catching_up() -> bool:
+                """Return true until 5 s after the extender leads, to include any work that it put off."""
+                if not leading and "caught up" in process.logs():
+                    leading.append(time.monotonic())
+                return not leading or time.monotonic() < leading[0] + _QUIET_SECONDS
+
+            print("filter, during a relist:", filter_times(url, names, catching_up))
+            print(
+                f"relisted in {leading[0] - started:.1f} s; peak memory {rig.peak_mib(process.pid):.0f} MiB"
+            )
+
+
+def _kubeconfig(server: str) -> bytes:
+    return orjson.dumps(
+        {
+            "clusters": [{"name": "large", "cluster": {"server": server}}],
+            "contexts": [{"name": "large", "context": {"cluster": "large"}}],
+            "current-context": "large",
+        }
+    )

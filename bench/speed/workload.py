@@ -4,13 +4,20 @@ import time
 from collections.abc import Sequence
 from random import Random
 
+from bench.rig import STATIC
 from cluster.objects import timestamp
 from lab import manifests
-from lab.hardware import L40S, NodeSpec
+from lab.hardware import GPU, L40S, NodeSpec
 from lab.kube import Object
 from lab.static import idle_status
 
 CARDS, REPLICAS = 4, 4
+
+# Everything that costs the extender time is on, but for pinning.
+SETTINGS: Object = STATIC | {
+    "evictions": {"preempt": True, "overSize": True, "idle": True, "defragment": True},
+    "autoscaler": {"placeholders": "cluster-autoscaler"},
+}
 
 # Twenty sizes, of which a few are common and most are rare. Four of the largest fit a card.
 _SIZES = [f"{mib}Mi" for mib in Random(0).sample(range(1024, 11_000, 512), 20)]
@@ -24,13 +31,26 @@ _PREFERENCE = {
 }
 
 
+def budget(memory: str) -> Object:
+    """Return a ResourceQuota of GPU memory for the namespace of the benchmarks' pods."""
+    metadata = {"name": "gpu-memory", "namespace": "default"}
+    return {
+        "kind": "ResourceQuota",
+        "metadata": metadata,
+        "spec": {"hard": {"requests.gpupack.io/memory": memory}},
+    }
+
+
+BUDGET = budget("1000Ti")
+
+
 def nodes(count: int) -> list[NodeSpec]:
     return [NodeSpec(f"gpu-node-{number:05}", L40S, CARDS, REPLICAS) for number in range(count)]
 
 
-def pod(name: str, rng: Random, *, choosy: bool = False, **spec: object) -> Object:
+def pod(name: str, rng: Random, *, choosy: bool = False, resource: str = GPU, **spec: object) -> Object:
     """Return a random pod; one in ten has no size. A `choosy` one has a preferred affinity."""
-    container = manifests.container("main")
+    container = manifests.container("main", resource=resource)
     container["resources"]["requests"] = {"cpu": rng.choice(["1", "2", "3"]), "memory": "8Gi"}
     made = manifests.pod(name, policy={} if rng.random() < 0.1 else {"memory": rng.choices(_SIZES, _ODDS)[0]})
     made["spec"] |= {"containers": [container], **spec, **({"affinity": _PREFERENCE} if choosy else {})}
