@@ -50,6 +50,10 @@ class FitCache:
         limits, size = self._limits(Shape.of(request)), size_of(request)
         return (node for node in nodes if size < limits[node].too_large)
 
+    def too_large(self, shape: Shape, node: str) -> float:
+        """Return the smallest size that a node refuses for pods of a shape."""
+        return self._limits(shape)[node].too_large
+
     def refill(self, nodes: Collection[str]) -> None:
         """Run the rules on these changed nodes for the latest shapes, so that the next call needn't.
 

@@ -22,10 +22,10 @@ def place_in_line(pod: PodInfo) -> tuple[int, float, str]:
 
 def kept_from(pod: PodInfo, ledger: Ledger) -> dict[str, Ahead]:
     """Return, by node, the pods whose room this pod may not take."""
-    ahead = defaultdict(list)
+    ahead, place = defaultdict(list), place_in_line(pod)
     for uid, room in ledger.kept.rooms.items():
         first = ledger.pending[uid]
-        behind = room.eviction or place_in_line(pod) > place_in_line(first)
+        behind = room.eviction or place > place_in_line(first)
         if uid != pod.uid and pod.priority <= room.up_to_priority and behind:
             ahead[room.node].append((first, room))
     return ahead

@@ -45,6 +45,9 @@ class Ledger:
         self.kept = KeptRooms()
         self.last_resort: set[str] = set()  # the UIDs of pending pods that have found no node
         self.observers: list[Callable[[str], object]] = []  # told the name of each node whose state changes
+        self.pending_observers: list[Callable[[str], object]] = []  # told the UID, as `pending` changes
+        self.peak_observers: list[Callable[[str], object]] = []  # told each workload whose peak changes
+        self.openings = 0  # how often kube-scheduler's own filters may have found new room on a GPU node
         self.departures = 0  # GPU pods that have ended, ever
         self.on_edit: Callable[[], object] = lambda: None  # told when `refresh` comes to have work to do
 
@@ -54,7 +57,7 @@ class Ledger:
         # By key, then node. A pod has several only if it is retried while an earlier bind's fate is unknown.
         self._reserved: dict[str, dict[str, PodInfo]] = {}
         self._retired: set[str] = set()  # holders that we have decided to delete
-        self._peaks = WorkloadPeaks()
+        self._peaks = WorkloadPeaks(lambda workload: _tell(self.peak_observers, workload))
 
         self._dirty: set[str] = set()  # nodes whose state is out of date
         self._uncounted: set[str] = set()  # nodes whose part of `tallies` is
@@ -85,6 +88,7 @@ class Ledger:
         if host.name not in self._hosts or self._facts[host.name].host != host:
             self._edit(host.name).put_host(host)
             self._hosts.add(host.name)
+            self.openings += bool(host.offers)
 
     def drop_host(self, name: str) -> None:
         self._hosts.discard(name)
@@ -298,6 +302,7 @@ class Ledger:
     def _put_pending(self, pod: PodInfo) -> None:
         was_unschedulable = pod.uid in self.pending and self.pending[pod.uid].unschedulable
         self.pending[pod.uid] = pod
+        _tell(self.pending_observers, pod.uid)
         self.kept.store(pod.uid, None if pod.leaving else pod.kept_room)
         if pod.unschedulable and not was_unschedulable:  # from then on, filter says
             self.last_resort.add(pod.uid)
@@ -309,6 +314,8 @@ class Ledger:
     def _take(self, key: str) -> list[PodInfo]:
         """Remove a pod from every index, and return its places. They still count on their nodes."""
         places = self._places_of(key)
+        if key in self.pending:
+            _tell(self.pending_observers, key)
         for index in (self.pending, self._reserved, self._bound):
             index.pop(key, None)
         self.expected.remove(key)
@@ -329,6 +336,7 @@ class Ledger:
         facts = self._edit(pod.node)
         facts.remove(pod)
         self._peaks.remove(pod)
+        self.openings += for_good and bool(facts.host.offers)
         if for_good and pod.request.gpus.resources:
             # Its replicas came free before or after the plugin placed the unreported pods. We can't tell.
             facts.uncertain = set(facts.pods)
@@ -352,5 +360,9 @@ class Ledger:
                 del self._facts[node]
             if self.states.pop(node, None) is None:
                 return
-        for observer in self.observers:
-            observer(node)
+        _tell(self.observers, node)
+
+
+def _tell(observers: Iterable[Callable[[str], object]], name: str) -> None:
+    for observer in observers:
+        observer(name)

@@ -1,7 +1,7 @@
 """Each workload's highest GPU memory use, which is the estimate for its pods that have no size."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from extender.ledger._pod import PodInfo
 
@@ -9,7 +9,8 @@ NodePeaks = dict[tuple[str, str], int]  # MiB, by workload and GPU model
 
 
 class WorkloadPeaks:
-    def __init__(self) -> None:
+    def __init__(self, on_change: Callable[[str], object]) -> None:
+        self._on_change = on_change  # told the workload
         self._on_node: dict[str, NodePeaks] = {}
         self._pods: dict[str, set[tuple[str, str]]] = defaultdict(set)  # by workload: pod keys and nodes
         self._peaks: dict[str, tuple[tuple[str, int], ...]] = {}  # by workload
@@ -43,6 +44,7 @@ class WorkloadPeaks:
             highest = self._highest(workload, nodes)
             if highest != self._peaks.pop(workload, ()):
                 affected |= nodes
+                self._on_change(workload)
             if highest:
                 self._peaks[workload] = highest
         return affected

@@ -6,16 +6,20 @@ nodes that have room for the pod.
 
 import math
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 
 from cluster._quota import Scopes
 from extender.fit._quota import QuotaCheck
+from extender.fit._room import Shape
 from extender.ledger._expected import Why
 from extender.ledger._ledger import Ledger
-from extender.ledger._pod import PodInfo, PodRequest
+from extender.ledger._pod import PodInfo
 
 _Left = dict[tuple[str, str], int]  # `QuotaCheck.left`
+_Kind = tuple[str, Scopes, Shape]  # pods of one kind need the more of the same budgets, the larger they are
 
 
 class Turn(Enum):
@@ -42,13 +46,27 @@ class QuotaRound:
     def __init__(self, ledger: Ledger, now: float) -> None:
         self._ledger, self._now = ledger, now
         self._promised = Counter(entry.pod.namespace for entry in ledger.expected.of(Why.RETRIED))
-        self._answers: dict[tuple[str, Scopes, PodRequest], tuple[_Left, float]] = {}
+        self._answers: dict[tuple[_Kind, float], tuple[_Left, float]] = {}  # by kind and size
+        self._smallest_held: dict[_Kind, float] = {}
 
-    def turn(self, pod: PodInfo, request: PodRequest, memo: QuotaMemo) -> Turn:
+    def standing(self, namespace: str) -> Hashable:
+        """Return a value that changes with whatever could change the turns of a namespace's pods."""
+        tally = frozenset(self._ledger.quota_tally(namespace, self._now).items())
+        return self._ledger.budgets.of(namespace), tally, self._promised[namespace], self._layouts
+
+    @cached_property
+    def _layouts(self) -> frozenset[str]:
+        return frozenset(self._ledger.tallies.layouts.values())
+
+    def turn(self, pod: PodInfo, shape: Shape, size: float, memo: QuotaMemo) -> Turn:
         """Return what to do with a pod in this round, and update its memo."""
-        if not memo.left and pod.namespace not in self._ledger.budgets.by_namespace:
+        if not (memo.left or memo.held) and pod.namespace not in self._ledger.budgets.by_namespace:
             return Turn.UNCHANGED
-        if (key := (pod.namespace, pod.scopes, request)) not in self._answers:
+        kind = pod.namespace, pod.scopes, shape
+        smallest_held = self._smallest_held.get(kind, math.inf)
+        if memo.held and size >= smallest_held:
+            return Turn.HELD
+        if (key := (kind, size)) not in self._answers:
             check = QuotaCheck(self._ledger, pod, self._now)
             self._answers[key] = check.left, check.pods_allowed()
         left, allowed = self._answers[key]
@@ -56,6 +74,7 @@ class QuotaRound:
         memo.left = left
         memo.held = not allowed or (eased and self._promised[pod.namespace] >= allowed)
         if memo.held:
+            self._smallest_held[kind] = min(size, smallest_held)
             return Turn.HELD
         self._promised[pod.namespace] += eased
         return Turn.RELEASED if eased else Turn.UNCHANGED

@@ -13,8 +13,23 @@ WEIGHT = 1
 # These would outvote us with preferences that nobody asked for: for empty nodes, and for cached images.
 _RIVAL_SCORES = ("NodeResourcesFit", "NodeResourcesBalancedAllocation", "ImageLocality")
 
+# It rewrites the status of every waiting pod when a node joins, one at a time, by default at 50 a second.
+_CLIENT_LIMITS = {"qps": 500, "burst": 1000}
 
-def scheduler_configuration(url: str, settings: Settings, kubeconfig: Path | None = None) -> Json:
+# A pod in back-off is tried only when no other pod is due, so a long one lets new pods pass a long queue.
+# It is longer than the five and a half minutes after which kube-scheduler tries a pod without any event.
+# Before 1.33 a pod would sit it out, and in 1.33 one whose bind has failed still would.
+_LONG_BACKOFF_SECONDS = 600
+_LONG_BACKOFF_SINCE = (1, 34)
+
+
+def scheduler_configuration(
+    url: str,
+    settings: Settings,
+    kubeconfig: Path | None = None,
+    version: tuple[int, int] = _LONG_BACKOFF_SINCE,
+) -> Json:
+    """Return the KubeSchedulerConfiguration for a kube-scheduler of this major and minor version or later."""
     configuration: Json = {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
@@ -23,6 +38,7 @@ def scheduler_configuration(url: str, settings: Settings, kubeconfig: Path | Non
             "resourceNamespace": settings.namespace,
             "resourceName": settings.scheduler_name,
         },
+        "clientConnection": {**_CLIENT_LIMITS},
         # Sampling comes before the extender, which might refuse a whole sample while other nodes have room.
         "percentageOfNodesToScore": 100,
         "profiles": [
@@ -52,5 +68,7 @@ def scheduler_configuration(url: str, settings: Settings, kubeconfig: Path | Non
         ],
     }
     if kubeconfig is not None:
-        configuration["clientConnection"] = {"kubeconfig": str(kubeconfig)}
+        configuration["clientConnection"]["kubeconfig"] = str(kubeconfig)
+    if version >= _LONG_BACKOFF_SINCE:
+        configuration["podMaxBackoffSeconds"] = _LONG_BACKOFF_SECONDS
     return configuration

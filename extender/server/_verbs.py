@@ -1,5 +1,6 @@
 """Decodes the scheduler's four calls, and encodes the answers."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -51,7 +52,7 @@ class Verbs:
     ) -> None:
         self._on_refusal = on_refusal
         self._ledger, self._mirror, self._clock = ledger, mirror, clock
-        self._chooser = NodeChooser(ledger, placer, retrier.waiters)
+        self._chooser, self._waiters = NodeChooser(ledger, placer, retrier.waiters), retrier.waiters
         self._binder, self._preemption = binder, preemption
 
     def routes(self) -> list[Route]:
@@ -70,6 +71,10 @@ class Verbs:
         elif attempt.pod.request.gpus:
             if unready := self._mirror.unready():
                 return {"Error": f"gpupack: {unready}"}
+            # The default scheduler's queue holds CPU pods too, and they must never wait for us.
+            has_own_queue = call.pod.spec.scheduler_name != "default-scheduler"
+            if has_own_queue and (pause := self._waiters.pause(attempt.pod.uid, self._clock())):
+                await asyncio.sleep(pause)
             passed, refused = self._chooser.filter(attempt, self._clock())
             if attempt.is_real and not passed:
                 self._on_refusal(attempt.pod, refused)

@@ -1,14 +1,20 @@
 """The pods that filter has refused, and which of them to retry now. No I/O: `_retry.py` does the writes.
 
 A pod is retried at most once for each time that it was refused, and only if it now passes the check on a
-node that refused it.
+node that refused it. A round looks only at what has changed, so its cost doesn't grow with the queue.
 """
 
+from bisect import bisect_left, insort
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
+from itertools import count
+from operator import attrgetter
 
 from extender.fit._cache import FitCache
 from extender.fit._check import Check
+from extender.fit._reasons import Reason
+from extender.fit._room import Shape, size_of
 from extender.ledger._expected import Expected, Why
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo, PodRequest
@@ -19,27 +25,51 @@ from extender.server._quota_queue import QuotaMemo, QuotaRound, Turn
 _RETRIED_AT_ONCE = 2
 _UNSEEN_SECONDS = 60.0  # how far the watch may be behind the scheduler
 
+# See `Waiters.pause`.
+_LONG_QUEUE = 100
+_PASS_SECONDS = 10.0  # kube-scheduler's default longest back-off, which a pod has after five attempts
+_UNPAUSED_ATTEMPTS = 5
+_LONGEST_PAUSE_SECONDS = 0.02
 
-@dataclass(slots=True)
+_SIZE, _IN_LINE, _BY_SIZE = attrgetter("size"), attrgetter("place"), attrgetter("size", "place")
+
+
+@dataclass(slots=True, eq=False)
 class Waiter:
     pod: PodInfo
-    request: PodRequest  # as it was refused; a workload's peak can change it
     nodes: frozenset[str]  # those that refused it
-    since: float
-    unseen: bool = False  # a round has passed it over, because the watch didn't show it yet
-    quota: QuotaMemo = field(default_factory=QuotaMemo)
+    since: float  # its last attempt
+    attempts: int
+    openings: int  # `Waiters._openings` at its last attempt
+    place: tuple[int, float, int]  # in the scheduler's order: by priority, then by age
+    quota: QuotaMemo
     adopted: bool = False  # an earlier extender refused it, so `nodes` are a guess
+    request: PodRequest = field(init=False)  # a workload's peak can change it, and with it the next two
+    shape: Shape = field(init=False)
+    size: float = field(init=False)
 
 
 class Waiters:
     def __init__(self, ledger: Ledger, cache: FitCache) -> None:
         self._ledger, self._cache = ledger, cache
         self._waiters: dict[str, Waiter] = {}  # by UID
-        self._changed: set[str] = set()  # nodes that may have more room than at the last round
+        self._by_shape: dict[Shape, list[Waiter]] = defaultdict(list)  # smallest first
+        self._by_namespace: dict[str, set[Waiter]] = defaultdict(set)
+        self._serials, self._retries = count(), 0
         self._last_nodes: frozenset[str] = frozenset()
+
+        # What the next round must look at.
+        self._changed: set[str] = set()  # nodes that may have more room
+        self._touched: set[Waiter] = set()  # new, changed, gone, or not shown by the watch yet
+        self._unseen: set[Waiter] = set()  # the last of those
+        self._workloads: set[str] = set()  # those whose peak has changed
+        self._budgets: dict[str, Hashable] = {}  # by namespace: `QuotaRound.standing` at the last round
+
         ledger.observers.append(self._changed.add)
         ledger.expected.observers.append(self._expectation_changed)
         ledger.kept.observers.append(self._changed.add)
+        ledger.pending_observers.append(self._pod_changed)
+        ledger.peak_observers.append(self._peak_changed)
 
     def __len__(self) -> int:
         return len(self._waiters.keys() & self._ledger.pending.keys())
@@ -49,16 +79,42 @@ class Waiters:
         if (given := frozenset(nodes)) != self._last_nodes:  # a queue of like pods shares one set
             self._last_nodes = given
         self._ledger.expected.remove(pod.key, Why.RETRIED)
-        request, quota = self._ledger.request_with_peaks(pod), QuotaMemo.of(self._ledger, pod, now)
-        self._waiters[pod.uid] = Waiter(pod, request, self._last_nodes, now, quota=quota)
+        earlier = self._waiters.get(pod.uid)
+        attempts = earlier.attempts + 1 if earlier else 1
+        place = earlier.place if earlier else (-pod.priority, pod.started or 0, next(self._serials))
+        quota = QuotaMemo.of(self._ledger, pod, now)
+        self._insert(Waiter(pod, self._last_nodes, now, attempts, self._openings, place, quota))
 
     def remove(self, pod: PodInfo) -> None:
-        self._waiters.pop(pod.uid, None)
+        if (waiter := self._waiters.pop(pod.uid, None)) is None:
+            return
+        alike, neighbours = self._by_shape[waiter.shape], self._by_namespace[pod.namespace]
+        del alike[bisect_left(alike, _BY_SIZE(waiter), key=_BY_SIZE)]
+        for each in (neighbours, self._touched, self._unseen):
+            each.discard(waiter)
+        if not alike:
+            del self._by_shape[waiter.shape]
+        if not neighbours:
+            del self._by_namespace[pod.namespace]
 
     def offered(self, uid: str) -> Collection[str] | None:
         """Return the nodes that passed kube-scheduler's own filters at a pod's last attempt, if known."""
         waiter = self._waiters.get(uid)
         return waiter.nodes if waiter and not waiter.adopted else None
+
+    def pause(self, uid: str, now: float) -> float:
+        """Return the seconds for which filter should put off a pod's attempt.
+
+        From 1.33 on, an idle kube-scheduler ignores back-offs, and so tries the whole queue again after any
+        event, even a CPU pod's start. The pauses spread that work over the time that a back-off would take.
+        Once room may have appeared for any pod, the whole queue gets one pass without them.
+        """
+        waiter = self._waiters.get(uid)
+        if waiter is None or len(self._waiters) < _LONG_QUEUE or waiter.attempts < _UNPAUSED_ATTEMPTS:
+            return 0
+        if waiter.openings != self._openings or now - waiter.since >= _PASS_SECONDS:
+            return 0
+        return min(_PASS_SECONDS / len(self._waiters), _LONGEST_PAUSE_SECONDS)
 
     def adopt(self, now: float) -> None:
         """Add the unschedulable pods that an earlier extender may have refused, on nodes unknown."""
@@ -74,70 +130,133 @@ class Waiters:
         The ledger may change between two nodes, so the caller can serve the scheduler meanwhile.
         """
         self._ledger.refresh(now)
-        queue = self._within_quota(self._queue(now), now)
-        changed = sorted(self._changed) if queue else []
+        self._review_budgets(self._take_in_changes(now), now)
+        changed = sorted(self._changed) if self._waiters else []
         self._changed.clear()
         for node in changed:
-            chosen = self._choose(queue, node, now)
+            chosen = self._choose(node, now)
             for waiter in chosen:
                 self.remove(waiter.pod)
                 self._ledger.expected.add(waiter.pod, node, Why.RETRIED, now)
+            self._retries += len(chosen)
             yield node, chosen
 
     def put_back(self, waiter: Waiter, node: str) -> None:
         """Have the next round choose a pod again, because its retry could not be written."""
-        self._waiters.setdefault(waiter.pod.uid, waiter)
+        if waiter.pod.uid not in self._waiters:
+            self._insert(waiter)
         self._changed.add(node)
+
+    @property
+    def _openings(self) -> int:
+        """Return a count that rises whenever some waiting pod may have come to fit."""
+        return self._ledger.openings + self._retries
+
+    def _insert(self, waiter: Waiter) -> None:
+        """File a waiter under its present request, in place of any entry for the same pod."""
+        self.remove(waiter.pod)
+        waiter.request = request = self._ledger.request_with_peaks(waiter.pod)
+        alike = self._by_shape[shape := Shape.of(request)]
+        waiter.shape, waiter.size = alike[0].shape if alike else shape, size_of(request)  # one shared object
+        self._waiters[waiter.pod.uid] = waiter
+        insort(alike, waiter, key=_BY_SIZE)
+        self._by_namespace[waiter.pod.namespace].add(waiter)
+        self._touched.add(waiter)
 
     def _expectation_changed(self, entry: Expected) -> None:
         if entry.why is Why.NOMINATED:  # room that was kept may be free again
             self._changed.add(entry.node)
 
-    def _queue(self, now: float) -> list[Waiter]:
-        """Return the waiters that are still pending, in the scheduler's order: by priority, then by age."""
-        queue = []
-        for uid, waiter in list(self._waiters.items()):
+    def _pod_changed(self, uid: str) -> None:
+        if (waiter := self._waiters.get(uid)) is not None:
+            self._touched.add(waiter)
+
+    def _peak_changed(self, workload: str) -> None:
+        if self._waiters:
+            self._workloads.add(workload)
+
+    def _take_in_changes(self, now: float) -> list[Waiter]:
+        """Bring the touched waiters up to date, and return those that are pending."""
+        if self._workloads:
+            self._touched.update(w for w in self._waiters.values() if w.pod.workload in self._workloads)
+            self._workloads.clear()
+        pending = []
+        for waiter in self._touched | self._unseen:
+            uid = waiter.pod.uid
             if (pod := self._ledger.pending.get(uid)) is None:
-                waiter.unseen = True
+                self._unseen.add(waiter)
                 if self._ledger.bound(uid) or now - waiter.since > _UNSEEN_SECONDS:
-                    del self._waiters[uid]
+                    self.remove(waiter.pod)
                 continue
-            if (request := self._ledger.request_with_peaks(waiter.pod)) != waiter.request or waiter.unseen:
-                waiter.request, waiter.unseen = request, False
-                self._changed |= waiter.nodes
             waiter.pod = pod
-            queue.append(waiter)
-        return sorted(queue, key=lambda waiter: (-waiter.pod.priority, waiter.pod.started or 0))
+            if self._ledger.request_with_peaks(pod) != waiter.request or waiter in self._unseen:
+                self._insert(waiter)
+                self._changed |= waiter.nodes
+            pending.append(waiter)
+        self._touched.clear()
+        return pending
 
-    def _within_quota(self, queue: list[Waiter], now: float) -> list[Waiter]:
-        """Return the waiters that no budget holds back. If one has eased, their nodes count as changed."""
-        quotas = QuotaRound(self._ledger, now)
-        turns = [(waiter, quotas.turn(waiter.pod, waiter.request, waiter.quota)) for waiter in queue]
-        self._changed.update(*{waiter.nodes for waiter, turn in turns if turn is Turn.RELEASED})
-        return [waiter for waiter, turn in turns if turn is not Turn.HELD]
+    def _review_budgets(self, touched: list[Waiter], now: float) -> None:
+        """Note which waiters a budget holds back. If one has eased, their nodes count as changed."""
+        quotas, before, due = QuotaRound(self._ledger, now), self._budgets, set(touched)
+        budgeted = self._by_namespace.keys() & self._ledger.budgets.by_namespace.keys()
+        self._budgets = {namespace: quotas.standing(namespace) for namespace in budgeted}
+        for namespace in budgeted | before.keys():
+            if self._budgets.get(namespace) != before.get(namespace):
+                due.update(self._by_namespace.get(namespace, ()))
+        released = [
+            waiter
+            for waiter in sorted(due - self._unseen, key=_IN_LINE)
+            if quotas.turn(waiter.pod, waiter.shape, waiter.size, waiter.quota) is Turn.RELEASED
+        ]
+        self._changed.update(*{waiter.nodes for waiter in released})
+        for namespace in budgeted.intersection(waiter.pod.namespace for waiter in released):
+            self._budgets[namespace] = ()  # they may find no node, and then it is the next ones' turn
 
-    def _choose(self, queue: list[Waiter], node: str, now: float) -> list[Waiter]:
-        self._ledger.refresh(now)
-        places = _RETRIED_AT_ONCE - sum(each.node == node for each in self._ledger.expected.of(Why.RETRIED))
+    def _choose(self, node: str, now: float) -> list[Waiter]:
+        ledger = self._ledger
+        ledger.refresh(now)
+        places = _RETRIED_AT_ONCE - sum(each.node == node for each in ledger.expected.of(Why.RETRIED))
         chosen: list[Waiter] = []
-        hopeful: dict[PodRequest, bool] = {}  # by the cached rules alone, which spares most pods a Check
-        refused: set[Hashable] = set()
-        for waiter in queue:
-            if node not in waiter.nodes or self._waiters.get(waiter.pod.uid) is not waiter:
-                continue
-            if waiter.request not in hopeful:
-                hopeful[waiter.request] = not self._cache.refusals(waiter.request, [node])
-            if not hopeful[waiter.request]:
-                continue
-            # The cluster rules refuse a pod if they refused an older one like it, unless it has room kept.
-            pod = waiter.pod
-            has_room = pod.nominated_node or pod.uid in self._ledger.kept.rooms
-            kind = pod.uid if has_room else (waiter.request, pod.priority, pod.namespace, pod.scopes)
-            if kind in refused or not Check(self._ledger, pod, now, cache=self._cache).passes(node):
-                refused.add(kind)
-            elif len(chosen) >= places:
-                self._changed.add(node)
-                break
-            else:
+        line = self._hopeful(node)
+        while line:
+            waiter = line.pop()
+            reason = Check(ledger, waiter.pod, now, cache=self._cache).refusals([node]).get(node)
+            if reason is None:
+                if len(chosen) >= places:
+                    self._changed.add(node)
+                    break
                 chosen.append(waiter)
+            elif reason in (Reason.KEPT, Reason.KEPT_IN_LINE):
+                line = self._not_kept_out(line, waiter)
         return chosen
+
+    def _not_kept_out(self, behind: list[Waiter], refused: Waiter) -> list[Waiter]:
+        """Return the waiters that may yet take a room that is kept from one ahead of them.
+
+        Those are the ones that ask for less or for something else, or have a claim of their own.
+        """
+        rooms, shape, size, request = self._ledger.kept.rooms, refused.shape, refused.size, refused.request
+        if refused.pod.nominated_node or refused.pod.uid in rooms:
+            return behind
+        return [
+            waiter
+            for waiter in behind
+            if waiter.size < size
+            or waiter.shape is not shape
+            or waiter.request.cpu < request.cpu
+            or waiter.request.ram_mib < request.ram_mib
+            or waiter.pod.nominated_node
+            or waiter.pod.uid in rooms
+        ]
+
+    def _hopeful(self, node: str) -> list[Waiter]:
+        """Return the waiters that a node refused and that its node rules now let in, last in line first."""
+        pending = self._ledger.pending
+        found = [
+            waiter
+            for shape, alike in self._by_shape.items()
+            for waiter in alike[: bisect_left(alike, self._cache.too_large(shape, node), key=_SIZE)]
+            if node in waiter.nodes and not waiter.quota.held and waiter.pod.uid in pending
+        ]
+        return sorted(found, key=_IN_LINE, reverse=True)

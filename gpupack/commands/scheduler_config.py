@@ -1,5 +1,6 @@
 """`gpupack scheduler-config`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -23,6 +24,13 @@ def scheduler_config(
         Path | None,
         Option(metavar="DIR", help="For https: where the scheduler finds ca.crt, tls.crt and tls.key."),
     ] = None,
+    scheduler_version: Annotated[
+        str,
+        Option(
+            metavar="VERSION",
+            help="The oldest kube-scheduler that will read it. From 1.34, new pods can pass a long queue.",
+        ),
+    ] = "1.30",
 ) -> None:
     """Print the KubeSchedulerConfiguration for a second kube-scheduler that calls the extender."""
     try:
@@ -32,7 +40,10 @@ def scheduler_config(
         valid = False
     if not valid:
         raise GpupackError(f"--url takes an address such as http://127.0.0.1:8888, not {url!r}")
-    configuration = scheduler_configuration(url, Settings.load(config), kubeconfig)
+    if not (match := re.match(r"v?([0-9]{1,3})\.([0-9]{1,3})(?![0-9])", scheduler_version.strip())):
+        raise GpupackError(f"--scheduler-version takes a version such as 1.34, not {scheduler_version!r}")
+    version = int(match[1]), int(match[2])
+    configuration = scheduler_configuration(url, Settings.load(config), kubeconfig, version)
     if url.lower().startswith("https"):
         # Always with a CA: without one, the scheduler silently skips verification.
         folder = tls_dir or Path("/etc/gpupack/extender-client")

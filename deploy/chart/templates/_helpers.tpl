@@ -163,3 +163,8 @@ spec:
   policyName: gpupack-{{ index . 1 }}
   validationActions: [Deny]
 {{- end }}
+
+{{/* kube-scheduler's major and minor version: from its tag if that has one, else the cluster's. */}}
+{{- define "gpupack.schedulerMinor" -}}
+{{ regexFind "^v?1\\.[0-9]+" (toString .Values.scheduler.image.tag) | default (regexFind "[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version) }}
+{{- end }}

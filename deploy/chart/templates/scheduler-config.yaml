@@ -13,6 +13,10 @@ data:
       leaderElect: true
       resourceNamespace: {{ .Release.Namespace | quote }}
       resourceName: {{ $name | quote }}
+    clientConnection: {qps: 500, burst: 1000}
+    {{- if semverCompare ">=1.34" (include "gpupack.schedulerMinor" .) }}
+    podMaxBackoffSeconds: 600
+    {{- end }}
     percentageOfNodesToScore: 100
     profiles:
       - schedulerName: {{ $name | quote }}

@@ -9,8 +9,7 @@
 {{- /* Vendors add suffixes that no upstream image has: v1.33.4-eks-e386d34, v1.33.4+k3s1. */}}
 {{- $version := regexFind "[0-9]+\\.[0-9]+\\.[0-9]+" (printf "%s.0" .Capabilities.KubeVersion.Version) }}
 {{- /* Only /readyz waits for kube-scheduler's caches, and 1.30 lacks it. */}}
-{{- $minor := regexFind "^v?1\\.[0-9]+" (toString $scheduler.image.tag) | default $version }}
-{{- $readiness := semverCompare ">=1.31" $minor | ternary "/readyz" "/healthz" }}
+{{- $readiness := semverCompare ">=1.31" (include "gpupack.schedulerMinor" .) | ternary "/readyz" "/healthz" }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

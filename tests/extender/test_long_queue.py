@@ -1,0 +1,138 @@
+"""What keeps a long queue cheap: kube-scheduler's configuration, filter's pauses and the retrier's rounds."""
+
+from dataclasses import replace
+from random import Random
+
+import pytest
+import yaml
+
+from cluster.errors import GpupackError
+from extender.fit._check import Check
+from extender.ledger._kept import KeptRoom
+from extender.server import _waiters
+from gpupack.commands.scheduler_config import scheduler_config
+from tests.chart.rendered import documents, file_in, template
+from tests.extender.builders import Books, device, gpu_pod
+
+
+def printed(capsys, *version):
+    scheduler_config("http://127.0.0.1:8888", None, None, None, *version)
+    return yaml.safe_load(capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(
+    ("version", "is_long"),
+    [((), False), (("1.33",), False), (("1.34",), True), (("v1.35.2-eks-1",), True), (("2.0",), True)],
+)
+def test_the_back_off_is_long_only_where_a_pod_need_not_sit_it_out(capsys, version, is_long):
+    configuration = printed(capsys, *version)
+    assert ("podMaxBackoffSeconds" in configuration) == is_long
+    assert configuration["clientConnection"]["qps"] > 50
+
+
+def test_a_scheduler_version_that_is_none_is_refused(capsys):
+    with pytest.raises(GpupackError, match=r"such as 1\.34, not 'latest'"):
+        printed(capsys, "latest")
+
+
+def queue_up(books, sizes, attempts=1):
+    pods = [gpu_pod(f"p{number}", memory=f"{mib}Mi") for number, mib in enumerate(sizes)]
+    for pod in pods:
+        books.ledger.put_pod(pod)
+    for pod in pods * attempts:
+        assert books.filter(pod)[0] == []
+    return pods
+
+
+def full_node(waiting=100, attempts=5):
+    books = Books().node(device("A", stray=15000))
+    books.run("cpu", 0)
+    return books, queue_up(books, range(10_000, 10_000 + waiting), attempts)
+
+
+def paused(books, pod):
+    return books.waiters.pause(pod.uid, books.now) > 0
+
+
+def test_only_a_long_queue_that_is_tried_again_and_again_is_slowed():
+    for waiting, attempts, expected in ((100, 5, True), (99, 5, False), (100, 4, False)):
+        books, pods = full_node(waiting, attempts)
+        assert paused(books, pods[0]) == expected
+        assert not paused(books, gpu_pod("new"))
+
+
+def test_a_pod_that_has_sat_out_its_back_off_is_not_slowed():
+    books, pods = full_node()
+    books.now += 10
+    assert not paused(books, pods[0])
+
+
+def test_the_queue_stays_slowed_as_cpu_pods_and_cpu_nodes_come():
+    books, pods = full_node()
+    books.node(name="cpu-node").run("here", 0)
+    books.run("there", 0, node="cpu-node")
+    books.ledger.drop_pod("there")
+    assert books.retried() == []
+    assert paused(books, pods[0])
+
+
+@pytest.mark.parametrize(
+    "make_room",
+    [
+        lambda books: books.ledger.drop_pod("cpu"),
+        lambda books: books.node(device("B"), name="new"),
+        lambda books: books.node(device("A", stray=15000), labels={"relabelled": "true"}),
+        lambda books: (books.report(device("A")), books.retried(), books.report(device("A", stray=15000))),
+    ],
+    ids=["a pod ends", "a node joins", "a node changes", "a pod is retried"],
+)
+def test_the_queue_gets_one_quick_pass_when_room_may_have_appeared(make_room):
+    books, pods = full_node(102)
+    make_room(books)
+    assert not paused(books, pods[-1])
+    assert books.filter(pods[-1])[0] == []
+    assert paused(books, pods[-1])
+
+
+@pytest.fixture
+def checks(monkeypatch):
+    """The names of the pods that the retrier has checked."""
+    checked = []
+
+    def counted(ledger, pod, now, **options):
+        checked.append(pod.name)
+        return Check(ledger, pod, now, **options)
+
+    monkeypatch.setattr(_waiters, "Check", counted)
+    return checked
+
+
+def test_a_change_checks_only_the_pods_that_are_small_enough(checks):
+    books = Books().node(device("A", stray=15000))
+    queue_up(books, [19_000, 8000, 18_000, 17_000])
+    books.report(device("A", stray=10_000))
+    assert books.retried() == ["p1"]
+    assert checks == ["p1"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_with_room_kept_the_first_pods_that_pass_are_retried_and_few_are_checked(checks, seed):
+    rng, books = Random(seed), Books().node(device("A", stray=19_999))
+    pods = queue_up(books, [rng.randrange(1000, 12_000) for _ in range(200)])
+    first = replace(gpu_pod("first", memory=f"{rng.randrange(14_000, 19_000)}Mi"), priority=9)
+    books.ledger.put_pod(first)
+    books.ledger.kept.decide("first", KeptRoom(node="n", cards=("A",), up_to_priority=0))
+    books.run("in-the-way", memory="7000Mi")
+    books.report(device("A"))
+    passing = [pod.name for pod in pods if books.refusal(pod) is None]
+    assert books.retried() == passing[:2]
+    assert len(checks) < 20
+
+
+@pytest.mark.parametrize(
+    ("cluster", "tag", "is_long"),
+    [("v1.33.9", "", False), ("v1.34.0-gke.1", "", True), ("v1.35.1", "v1.33.4", False)],
+)
+def test_the_chart_goes_by_the_version_of_its_own_kube_scheduler(cluster, tag, is_long):
+    done = template(f"--kube-version={cluster}", values={"scheduler": {"image": {"tag": tag}}})
+    assert ("podMaxBackoffSeconds" in file_in(documents(done.stdout), "gpupack-scheduler")) == is_long
