@@ -21,6 +21,7 @@ from extender.autoscale._planner import Pause, PlaceholderPlanner, Plan
 from extender.autoscale._scale_down import is_needed
 from extender.autoscale._shortage import Offered
 from extender.fit._cache import FitCache
+from extender.ledger._expected import Why
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo
 
@@ -29,7 +30,7 @@ log = logging.getLogger(__name__)
 _REVIEW_SECONDS = 1
 _AFTER_ERROR_SECONDS = 10
 _SCALE_DOWN_SECONDS = 3  # between two passes over the nodes
-_REST = 9  # seconds of rest for each second of that work
+_REST, _REST_WHILE_BINDING = 9, 99  # seconds of rest for each second of that work
 
 _NO_SCALE_DOWN = {
     "cluster-autoscaler": "cluster-autoscaler.kubernetes.io/scale-down-disabled",
@@ -128,7 +129,8 @@ class AutoscaleWriter:
         spent = time.process_time() - started
         if annotations.get(key) != value or is_ours != bool(value):
             await self._patch_node(name, {"annotations": {key: value, names.NEEDED: value}})
-        await asyncio.sleep(_REST * spent)
+        is_binding = self._ledger.expected.of(Why.CHOSEN) or any(self._ledger.reservations())
+        await asyncio.sleep((_REST_WHILE_BINDING if is_binding else _REST) * spent)
 
     async def _patch_node(self, name: str, metadata: Json) -> None:
         await self._write("PATCH", Node.path(name), {"metadata": metadata})

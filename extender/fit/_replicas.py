@@ -43,12 +43,12 @@ def replica_room(shape: Shape, wanted: ResourceCount, node: NodeState, settings:
 
     policy = pool.plugin.allocation_policy(settings.placement.allocation_policy)
     most = max_replicas_per_card(pool.cards, policy, wanted.count + pool.incoming, pool.uncertain)
-    most = [
-        _most_beside_pinned(card, wanted, pool) or got for card, got in zip(pool.cards, most, strict=True)
-    ]
+    for index, card in enumerate(pool.cards):
+        if beside_pinned := _most_beside_pinned(card, wanted, pool):
+            most[index] = beside_pinned
+            if pool.most_places_taken(card) + wanted.count > card.replicas:  # the plugin counts no pinned pod
+                limits.append(Limit(Reason.PINNED_PODS_FILL))
     rooms = [_room(shape, wanted, card, got) for card, got in zip(pool.cards, most, strict=True) if got]
-    if any(_over_pod_limit(card, wanted, pool) for card in pool.cards):
-        limits.append(Limit(Reason.PINNED_PODS_FILL))
     limits += limits_on_any(shape, rooms, _passed_over(shape, wanted, pool, rooms))
     distinct = (
         wanted.widest == 1
@@ -62,15 +62,9 @@ def _most_beside_pinned(card: Card, wanted: ResourceCount, pool: Pool) -> int:
 
     The plugin's choice is not predicted for such a card: a pod that ends meanwhile changes it.
     """
-    if not (card.shared and card.offered and card.pinned):
+    if not (card.pinned and card.shared and card.offered):
         return 0
     return max(min(wanted.count + pool.incoming, card.replicas - card.fewest_in_use), 0)
-
-
-def _over_pod_limit(card: Card, wanted: ResourceCount, pool: Pool) -> bool:
-    """Return whether the pod could take a card over its replica count. The plugin counts no pinned pod."""
-    beside_pinned = _most_beside_pinned(card, wanted, pool) > 0
-    return beside_pinned and pool.most_places_taken(card) + wanted.count > card.replicas
 
 
 def mps_limit(wanted: ResourceCount, card: Card, pool: Pool) -> int:
@@ -122,5 +116,6 @@ def _left_by_unsized(request: PodRequest, count: int, card: Card, got: int) -> i
 
 def _heaviest(in_turn: Sequence[float], got: int, uncertain: Sequence[float], slots: int) -> int:
     """Return the most MiB in `slots` replicas: up to `got` of `in_turn`, and any that are `uncertain`."""
-    loads = sorted([*sorted(in_turn, reverse=True)[:got], *uncertain], reverse=True)
-    return int(sum(loads[:slots]) + 1e-6)  # shares round down, but not for a float's last bit
+    if uncertain or len(in_turn) > min(got, slots):
+        in_turn = sorted([*sorted(in_turn, reverse=True)[:got], *uncertain], reverse=True)[:slots]
+    return int(sum(in_turn) + 1e-6)  # shares round down, but not for a float's last bit

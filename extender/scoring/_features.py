@@ -126,25 +126,26 @@ def card_groups(
     for pool in node.pools.values():
         policy = pool.plugin.allocation_policy(rule)
         cards = _project(node, pool, assumed, policy)
-        empty_cards = sum(not each.pods for each in cards)
+        empty_cards = [each.pods for each in cards].count(0)
         grouped = _grouped_for_pinning if host.pins and pool.shared else _grouped
         for first, accepts, peers, behind in grouped(cards, policy):
             card, free = first.card, _share(first.free)
             shared = card.replicas > 1
             if card.replicas == 1 and not first.in_use and free >= _NEARLY_EMPTY:
                 free = WHOLE_CARD
+            level = first, *peers
             group = CardGroup(
                 node=number,
                 card_class=number_of(CardClass.of(card, pool, host)),
                 accepts=accepts,
                 free=free,
                 free_replicas=min(card.replicas - first.pods, WHOLE_CARD) if shared else WHOLE_CARD,
-                load=min(max(0, *(each.load for each in (first, *peers))), _MAX_LOAD),
+                load=min(max(0, *[each.load for each in level]), _MAX_LOAD),
                 peers=len(peers),
                 peers_free=_share(peers[0].free) if peers and shared else WHOLE_CARD,
                 behind=len(behind),
                 behind_free=_share(min(each.free for each in behind)) if behind else WHOLE_CARD,
-                is_empty=int(not any(each.pods for each in (first, *peers))),
+                is_empty=int(not any(each.pods for each in level)),
                 empty_cards=empty_cards,
                 free_cpu=free_cpu if host.cpu else UNLIMITED,
                 free_ram_mib=free_ram_mib if host.ram_mib else UNLIMITED,
@@ -203,6 +204,8 @@ def _project(
 ) -> list[_ProjectedCard]:
     """Return the pool's cards, with each unreported and assumed pod added to its likeliest card."""
     cards = [_ProjectedCard.of(card) for card in pool.cards if card.offered]
+    if not (pool.unreported or assumed):
+        return cards
 
     def allocate(request: PodRequest) -> None:
         got: set[int] = set()

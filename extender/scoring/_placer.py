@@ -176,7 +176,8 @@ class Placer:
             self._changed.add(entry.node)
 
     def _named(self, numbers: Ints, among: Container[str]) -> Iterator[str]:
-        return filter(among.__contains__, map(self._table.names.__getitem__, numbers.tolist()))
+        # A memoryview yields plain integers one by one, and most callers take only the first.
+        return filter(among.__contains__, map(self._table.names.__getitem__, numbers.data))
 
     def _order(self, request: PodRequest) -> tuple[Ints, Floats]:
         """Return the nodes' numbers, cheapest first, and their costs by number. The last result is cached."""
