@@ -151,7 +151,7 @@ class Agent:
         report = self._observer.observe(sample, resources, owners, node, time.time())
         self.report = report = replace(report, paused=bool(work))
         if self._plugin:
-            self._plugin.update(report, resources)
+            self._plugin.update(report, resources, cards_listed=bool(report.devices or self._status.devices))
         self._status = self._status_of(report, sample, node)
         self._notices.tell(report, self._status)
         if current or not node.metadata.uid:  # a deleted Node's GpuNode goes with it, and must stay gone

@@ -55,7 +55,7 @@ class DevicePlugin:
         self._healthy = self._watched = False
         self._keep_healthy_until = 0.0
         self._health_changed = asyncio.Event()
-        self._stock_error = self._register_error = ""
+        self._offer_error = self._register_error = ""
 
     @property
     def offering(self) -> bool:
@@ -63,23 +63,30 @@ class DevicePlugin:
 
     @property
     def warning(self) -> str:
-        """Why the resource isn't offered although the stock plugin offers cards, or ""."""
-        why = self._stock_error or (self._register_error if self._healthy else "")
+        """Return why the resource isn't offered although the stock plugin offers cards, or ""."""
+        why = self._offer_error or (self._register_error if self._healthy else "")
         return why and f"This node offers no {names.PLUGIN_GPU}, so it takes no pinned pod: {why}"
 
-    def update(self, report: Report, resources: PodResources) -> None:
-        """Take a round's readings, and tell the kubelet if the stock plugin has come or gone."""
+    def update(self, report: Report, resources: PodResources, *, cards_listed: bool) -> None:
+        """Take a round's readings, and tell the kubelet if the stock plugin has come or gone.
+
+        `cards_listed` says that the GpuNode lists the cards. Until then the extender can pin no pod here, and
+        an offer would only make the webhook pin pods that the stock plugin could have served.
+        """
         self._allocator.update(report)
         if not resources.error:  # a kubelet that has stalled would fail its backlog on finding us unhealthy
             self._offered = resources.offered or {}
-        healthy, self._stock_error = False, ""
+        healthy, self._offer_error = False, ""
         for resource in stock.card_resources(self._offered, self._allocator.ids, self._patterns):
+            if not cards_listed:
+                self._offer_error = "NVML has yet to list its cards"
+                break
             try:
                 stock.find_socket(self._folder, resource)
             except stock.StockUnavailable as error:
-                self._stock_error = str(error)
+                self._offer_error = str(error)
             else:
-                healthy, self._stock_error = True, ""
+                healthy, self._offer_error = True, ""
                 break
         if healthy != self._healthy and (healthy or time.monotonic() >= self._keep_healthy_until):
             self._healthy = healthy
