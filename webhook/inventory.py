@@ -39,6 +39,7 @@ class Offer:
     memory_mib: int | None = None
     replicas: int = 1
     mps_known: bool = False  # the agent has seen whether MPS is on
+    unreadable: bool = False  # the agent can't read NVML just now, so this is as last known
 
     def may_hold(self, policy: Policy) -> bool:
         """Return whether one device could hold the policy's size. If unknown: yes for a card, no for MIG."""
@@ -56,7 +57,7 @@ class Supply:
     devices: int  # cards or slices, not replicas
     withdrawn: bool  # the node offers no GPU just now, as after a reboot, and is expected to offer this again
     agent_listed: bool  # the node lists gpupack.io/gpu, perhaps at 0
-    agent_ready: bool  # ... and above 0
+    agent_ready: bool  # ... and above 0, and the agent can tell which card a new holder gets
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +103,7 @@ def measured_offers(report: GpuNode) -> frozenset[Offer]:
             device.memory_mib,
             max(device.replicas, 1),
             mps_known=reported is not None and reported.mps is not None,
+            unreadable=bool(report.status.error),
         )
         for device in report.status.devices
     )
@@ -156,7 +158,8 @@ def _supplies(facts: NodeFacts, measured: frozenset[Offer]) -> Iterable[Supply]:
     for offer in _best_known(facts.offers or _withdrawn_offers(facts, measured), measured):
         devices = facts.capacity.get(offer.resource, 0) // offer.replicas
         listed = names.PLUGIN_GPU in facts.capacity
-        yield Supply(offer, max(devices, 1), not facts.offers, listed, facts.agent_ready)
+        ready = facts.agent_ready and not (offer.unreadable and offer.sharing == "none")
+        yield Supply(replace(offer, unreadable=False), max(devices, 1), not facts.offers, listed, ready)
 
 
 def _withdrawn_offers(facts: NodeFacts, measured: frozenset[Offer]) -> frozenset[Offer]:

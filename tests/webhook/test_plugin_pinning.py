@@ -2,12 +2,17 @@
 
 from dataclasses import replace
 
+import jsonpatch
 import pytest
 
+from cluster.gpunode import Device, GpuNode, GpuNodeStatus
+from cluster.objects import Node
 from lab.hardware import A100, T4, NodeSpec
 from lab.manifests import container, pod
-from tests.webhook.samples import GPU, PINNED, admitted, limits_of, node, policy_of, warnings
+from tests.webhook.samples import GPU, PINNED, admitted, context, limits_of, node, policy_of, warnings
 from webhook.context import Refusal
+from webhook.inventory import Inventory, NodeFacts, measured_offers
+from webhook.pod import admit_pod
 
 SLICED, UNSHARED = NodeSpec("sliced", cards=4, replicas=4), NodeSpec("unshared", cards=4)
 SHARED, WHOLE = node(SLICED, agent=512), node(UNSHARED, agent=512)
@@ -96,6 +101,22 @@ def test_a_pod_that_pinning_would_strand_stays_with_the_device_plugin(manifest, 
     result = pinned(manifest, nodes)
     assert limits_of(result) == limits
     assert "requested-resource" not in policy_of(result)
+
+
+@pytest.mark.parametrize(
+    ("host", "replicas", "error", "resource"),
+    [
+        (WHOLE, 1, "", PINNED),
+        (WHOLE, 1, "NVML does not answer", GPU),
+        (SHARED, 4, "NVML does not answer", PINNED),
+    ],
+)
+def test_while_nvml_fails_a_pod_is_pinned_only_where_it_needs_no_holder(host, replicas, error, resource):
+    card = Device(uuid="A", resource=GPU, replicas=replicas, memory_mib=20000)
+    report = GpuNode(status=GpuNodeStatus(error=error, devices=[card]))
+    nodes = Inventory([(NodeFacts.of(Node.model_validate(host), (GPU,)), measured_offers(report))])
+    patch = admit_pod(SIZED, replace(context(pinning="plugin"), inventory=nodes))
+    assert limits_of(jsonpatch.apply_patch(SIZED, patch.operations)) == {resource: "1"}
 
 
 @pytest.mark.parametrize("down", [node(UNSHARED, agent=0), node(SLICED, agent=0, withdrawn=True)])
