@@ -36,6 +36,7 @@ class GpuRequest:
     pinned: bool = False  # gpupack chooses its cards: it requests the marker, or gpupack.io/gpu
     agent_cards: int = 0  # the most of gpupack.io/gpu that any one container requests
     replaces: str = ""  # the resource that gpupack.io/gpu stands for; "" for any
+    agent_containers: int = 1  # the most containers that have those cards at one time
 
     def __bool__(self) -> bool:
         return self.pinned or bool(self.resources)
@@ -87,7 +88,8 @@ def gpu_request(spec: PodSpec, patterns: tuple[str, ...]) -> GpuRequest:
         max(to_count(amount(c, names.PLUGIN_GPU)) for c in containers) if names.PLUGIN_GPU in listed else 0
     )
     marked = names.MARKER in listed and _effective(spec, names.MARKER, to_count) > 0
-    return GpuRequest(tuple(resources), marked or cards > 0, max(cards, 0))
+    together = _effective(spec, names.PLUGIN_GPU, lambda text: to_count(text) > 0) if cards > 0 else 1
+    return GpuRequest(tuple(resources), marked or cards > 0, max(cards, 0), agent_containers=together)
 
 
 def host_request(spec: PodSpec) -> tuple[int, int]:
@@ -116,7 +118,6 @@ def _effective(spec: PodSpec, resource: str, read: Callable[[str], int]) -> int:
 
     Init containers run in turn, each beside the sidecars before it. Then all the rest run together.
     """
-
     running = peak = 0
     for container in spec.init_containers:
         if container.restart_policy == "Always":

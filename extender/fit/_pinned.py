@@ -119,11 +119,8 @@ def _shared_card(shape: Shape, card: Card) -> CardRoom:
     if card.memory is None:
         return CardRoom(card, 0)
     free, of_share = free_for(shape.unsized, card)
-    own = (
-        []
-        if shape.unit
-        else replica_loads(shape.unsized, 1, card.model, card.memory, card.replicas, of_share)
-    )
+    shares = 0 if shape.unit else shape.gpus.agent_containers  # with no size, one for each container
+    own = replica_loads(shape.unsized, shares, card.model, card.memory, card.replicas, of_share)
     return CardRoom(card, free.mib - int(sum([*own, *_unreported_loads(card, free)]) + 1e-6))
 
 

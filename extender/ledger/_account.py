@@ -274,7 +274,8 @@ class _PoolBuilder:
             mib, basis = peak + math.ceil(peak * self.rules.peak_margin), "peak"
         else:
             known = self.request_with_peaks(pod).expected(model, memory)
-            mib = memory * min(held.replicas or 1, shares) // shares if known is None else known
+            own_shares = min(held.replicas or pod.request.gpus.agent_containers, shares)
+            mib = memory * own_shares // shares if known is None else known
             basis = "share" if known is None else "workload's peak"
             if peak > mib:
                 mib, basis = peak, "peak"

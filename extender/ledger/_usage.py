@@ -60,7 +60,9 @@ def most_reserved(request: PodRequest, replicas: int, cards: Sequence[Card]) -> 
             return request.policy.size_on(card.memory or 0) or card.memory or 0
         if card.replicas == 1:
             return card.memory or 0
-        return replica_loads(request, 1, card.model, card.memory, card.replicas)[0]
+        return sum(
+            replica_loads(request, request.gpus.agent_containers, card.model, card.memory, card.replicas)
+        )
 
     # A size counts once on each card, however many of its replicas the pod has.
     return int(max(map(on, cards)) * (min(replicas, len(cards)) if request.policy.sized else replicas))

@@ -10,6 +10,7 @@ from extender.fit._reasons import Reason
 from extender.holders._planner import HolderPlanner
 from extender.server._booking import pin
 from extender.server._rationale import rationale
+from lab.manifests import container
 from tests.extender.builders import Books, device, gpu_pod, pinned, use
 
 MPS = {"gpu.sharing-strategy": "mps"}
@@ -59,6 +60,15 @@ def test_an_unsized_pod_counts_as_one_replicas_share():
     books = shared()
     books.book(served("p"))
     assert books.free() == [15000, 20000]
+
+
+@pytest.mark.parametrize("resource", [GPU, PLUGIN_GPU])
+def test_an_unsized_pod_counts_a_share_for_each_container_that_runs_at_once_pinned_or_not(resource):
+    init, sidecar = container("init", 1, resource), container("sidecar", 1, resource, restartPolicy="Always")
+    spec = {"initContainers": [init, sidecar]}
+    books = shared("A", replicas=5, labels=MPS)
+    assert books.count_booked(gpu_pod(f"p{n}", resource=resource, spec=spec) for n in range(5)) == 2
+    assert (books.free(), books.reserved_by("default")) == ([4000], 16000)
 
 
 def test_a_pod_of_several_gpus_gets_different_cards_each_with_its_size():
