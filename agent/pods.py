@@ -9,6 +9,7 @@ from pydantic import Field
 
 from agent.sources import Allocation
 from cluster import names
+from cluster._pod_marks import booked_cards, own_role
 from cluster.objects import ContainerStatus, Pod, PodStatus
 from cluster.policy import Policy
 from cluster.quantity import to_count
@@ -27,7 +28,7 @@ class NodePodStatus(PodStatus):
 
     @property
     def admitted(self) -> bool:
-        """Whether the kubelet has admitted the pod, and so has allocated its devices."""
+        """Return whether the kubelet has admitted the pod, and so has allocated its devices."""
         return self.start_time is not None or self.phase != "Pending"
 
 
@@ -52,12 +53,6 @@ def plugin_containers(pod: NodePod) -> tuple[GpuContainer, ...]:
         for container, long_running in containers
         if (count := to_count(amount(container, names.PLUGIN_GPU))) > 0
     )
-
-
-def booked_cards(pod: NodePod) -> tuple[str, ...]:
-    """Return the UUIDs that bind wrote on a pinned pod, without any CDI prefix."""
-    written = pod.metadata.annotations.get(names.CARDS, "").split(",")
-    return tuple(dict.fromkeys(filter(None, (card.rpartition("=")[2].strip() for card in written))))
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,8 +95,8 @@ class PodInfo:
             node_uid=meta.annotations.get(_MIRROR, meta.uid),
             policy=Policy.parse(meta.annotations, lenient=True),
             requested=sum(each.count for each in request.resources),
-            pinned_to=booked_cards(pod) if request.pinned or served else (),
-            holder=meta.namespace == settings.namespace and names.HOLDER_LABEL in meta.labels,
+            pinned_to=booked_cards(meta.annotations) if request.pinned or served else (),
+            holder=own_role(meta.namespace, meta.labels, settings) == "holder",
             admitted=status.admitted,
             containers={
                 each.container_id.rpartition("/")[2]: each.name for each in statuses if each.container_id

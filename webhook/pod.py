@@ -7,6 +7,7 @@ pods get copied. So no step is skipped because of an annotation, and every step 
 from dataclasses import replace
 
 from cluster import names
+from cluster._pod_marks import own_role
 from cluster.objects import Json, Metadata
 from cluster.policy import FRACTION, Policy
 from cluster.quantity import parse_quantity
@@ -26,8 +27,7 @@ def admit_pod(raw: Json, context: Context) -> Patch:
     """Return the patch for a new pod. Raises `Refusal` or `PolicyError`."""
     patch, pod, settings = Patch(raw), read(Template, raw), context.settings
     annotations = pod.metadata.annotations
-    is_own = names.HOLDER_LABEL in pod.metadata.labels or names.PLACEHOLDER_LABEL in pod.metadata.labels
-    if is_own and context.namespace == settings.namespace:
+    if own_role(context.namespace, pod.metadata.labels, settings):
         return patch
 
     _strip_own_annotations(patch)

@@ -9,8 +9,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from agent.pods import GpuContainer, NodePod, booked_cards, plugin_containers
+from agent.pods import GpuContainer, NodePod, plugin_containers
 from cluster import names
+from cluster._pod_marks import booked_cards
 from cluster.errors import GpupackError
 from cluster.policy import Policy
 
@@ -53,10 +54,8 @@ class BoundPod:
             statuses = (*status.init_container_statuses, *status.container_statuses)
             running = {each.name for each in statuses if each.state.running is not None}
             containers = tuple(each for each in containers if each.long_running and each.name not in running)
-        policy = Policy.parse(meta.annotations, lenient=True)
-        return cls(
-            meta.namespace, meta.name, meta.uid, containers, booked_cards(pod), policy, status.admitted
-        )
+        cards, policy = booked_cards(meta.annotations), Policy.parse(meta.annotations, lenient=True)
+        return cls(meta.namespace, meta.name, meta.uid, containers, cards, policy, status.admitted)
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from cluster import names
+from cluster._pod_marks import booked_cards, own_role
 from cluster._quota import Scopes, scopes_of
 from cluster.objects import Pod
 from cluster.policy import Policy, PolicyError
@@ -73,7 +74,7 @@ class PodInfo:
     @classmethod
     def of(cls, pod: Pod, settings: Settings) -> Self:
         meta, request = pod.metadata, _request(pod, settings)
-        card = meta.annotations.get(names.CARDS, "") if request.gpus.pinned and pod.spec.node_name else ""
+        cards = booked_cards(meta.annotations) if request.gpus.pinned and pod.spec.node_name else ()
         started = pod.status.start_time or meta.creation_timestamp
         scheduled = pod.status.condition("PodScheduled")
         placeholder = is_placeholder(pod, settings)
@@ -87,7 +88,7 @@ class PodInfo:
             request=request,
             node=sys.intern(pod.spec.node_name),
             workload=_workload(pod) if request.gpus and not request.policy.sized else "",
-            card=card.removeprefix(names.CDI_PREFIX),
+            card=",".join(cards),
             is_holder=is_holder(pod, settings),
             is_placeholder=placeholder,
             leaving=meta.deletion_timestamp is not None,
@@ -120,11 +121,11 @@ def is_checked(request: PodRequest) -> bool:
 
 
 def is_placeholder(pod: Pod, settings: Settings) -> bool:
-    return names.PLACEHOLDER_LABEL in pod.metadata.labels and pod.metadata.namespace == settings.namespace
+    return own_role(pod.metadata.namespace, pod.metadata.labels, settings) == "placeholder"
 
 
 def is_holder(pod: Pod, settings: Settings) -> bool:
-    return names.HOLDER_LABEL in pod.metadata.labels and pod.metadata.namespace == settings.namespace
+    return own_role(pod.metadata.namespace, pod.metadata.labels, settings) == "holder"
 
 
 def refused_by_plugin(pod: Pod) -> bool:
