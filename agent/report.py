@@ -61,7 +61,7 @@ class DeviceReport:
 
     @property
     def stray_bytes(self) -> int | None:
-        """The bytes in use outside any pod, or None if unknown."""
+        """Return the bytes in use outside any pod, or None if unknown."""
         used_by_pods = (pod.used_bytes for pod in self.pods)
         return stray_memory(self.gpu.used_bytes, used_by_pods, unmatched=self.unmatched)
 

@@ -32,7 +32,7 @@ class Use:
 @dataclass(slots=True)
 class DeviceUse:
     gpu: Gpu
-    processes_unknown: bool  # its processes can't be listed or can't be traced, so no pod's figures are known
+    processes_unknown: bool  # its processes can't be listed or can't be traced, so use by pod is unknown
     pods: dict[str, Use] = field(default_factory=dict)  # by UID
 
     def of(self, info: PodInfo) -> Use:
@@ -42,7 +42,7 @@ class DeviceUse:
 
     @property
     def may_have_unlisted_pod(self) -> bool:
-        """Whether a pod may have a process here that NVML doesn't list."""
+        """Return whether a pod may have a process here that NVML doesn't list."""
         gpu = self.gpu
         if self.processes_unknown or not gpu.partial:
             return self.processes_unknown

@@ -1,4 +1,4 @@
-"""Every reason for which filter refuses a node.
+"""Every reason for which filter refuses a node. `__init__.py` says which module decides what.
 
 The scheduler counts equal sentences together ("0/9 nodes are available: 7 node(s) had ..."), so they hold
 no figures; `gpupack explain` has those. It also takes them for format strings, so they hold no percent sign.
@@ -10,6 +10,7 @@ from enum import Enum
 class Reason(Enum):
     """A sentence, and whether it is hopeless: whether it would still be true with pods evicted."""
 
+    # Evicting pods could lift these. Those that say "might" hold for some card that the pod could be given.
     NO_MEMORY = "node(s) had too little free GPU memory", False
     NO_MEMORY_ON_SOME = "node(s) might give the pod a card with too little free GPU memory", False
     KEPT = "node(s) had GPU memory kept for a pod that has preempted others", False
@@ -21,6 +22,7 @@ class Reason(Enum):
     PINNED_PODS_FILL = "node(s) might give the pod a card that has as many pods as replicas", False
     HOLDER_LOST = "node(s) had a pinned GPU that has lost its holder pod", False
 
+    # Hopeless, so kube-scheduler preempts nothing on such a node.
     NO_GPU = "node(s) didn't offer the GPU resource", True
     WRONG_MODEL = "node(s) didn't have a GPU model that the pod accepts", True
     WRONG_SHARING = "node(s) didn't share GPUs in a way that the pod accepts", True

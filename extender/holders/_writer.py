@@ -97,6 +97,7 @@ class HolderWriter:
         try:
             await self._api.create(Pod.path(namespace=self._settings.namespace), pod)
         except ApiError as error:
+            # The API server gives a missing class no cause of its own, so only its message tells.
             if "no PriorityClass" not in str(error) or not pod["spec"].pop("priorityClassName", None):
                 raise
             log.warning("creating a holder that other schedulers can preempt: %s", error)

@@ -54,7 +54,7 @@ class SimulatedCluster:
 
     @property
     def capacity(self) -> int:
-        """The cluster's GPUs, in thousandths."""
+        """Return the cluster's GPUs, in thousandths."""
         return CARD * int(self.cards.sum())
 
     def has_room(self, shape: Shape) -> Mask:

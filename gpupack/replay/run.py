@@ -59,7 +59,7 @@ class Outcome:
 
     @property
     def steady(self) -> float:
-        """The mean percent allocated over the last round of churn."""
+        """Return the mean percent allocated over the last round of churn."""
         return float(self.allocated[-len(self.pods) // _CHURN_ROUNDS :].mean())
 
     @property
@@ -68,7 +68,7 @@ class Outcome:
 
     @property
     def refused_early(self) -> int:
-        """The number of multi-GPU pods that fitted nowhere while the load was still under 90%."""
+        """Return the number of multi-GPU pods that fitted nowhere while the load was still under 90%."""
         each = zip(self.pods, self.placements, self.load, strict=True)
         return sum(1 for pod, placed, load in each if not placed and pod.shape.cards > 1 and load <= _EARLY)
 

@@ -34,7 +34,7 @@ class Shape(NamedTuple):
 
     @property
     def gpu(self) -> int:
-        """The thousandths of a card that the pod takes in all."""
+        """Return the thousandths of a card that the pod takes in all."""
         return self.cards * self.share
 
     @property
