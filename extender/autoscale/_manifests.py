@@ -23,10 +23,8 @@ def placeholders(plan: Plan, ledger: Ledger) -> dict[str, tuple[Json, Wish]]:
         # Karpenter's instance types list cards. Cluster Autoscaler copies a live node, which lists replicas.
         count = need.cards * (1 if settings.autoscaler.placeholders == "karpenter" else need.replicas)
         gpus = {need.group.resource: str(count)}
-        cpu, ram_mib = (
-            sum(pod.request.cpu for pod in wish.pods),
-            sum(pod.request.ram_mib for pod in wish.pods),
-        )
+        pods = wish.pods if wish.share else wish.pods[:1]  # how many an unknown card holds is unknown
+        cpu, ram_mib = sum(pod.request.cpu for pod in pods), sum(pod.request.ram_mib for pod in pods)
         resources = {"requests": {"cpu": f"{cpu}m", "memory": f"{ram_mib}Mi", **gpus}, "limits": gpus}
 
         digest = hashlib.sha256(json.dumps([spec, resources], sort_keys=True).encode()).hexdigest()[:10]

@@ -20,7 +20,7 @@ def is_needed(ledger: Ledger, cache: FitCache, node: str, now: float) -> bool:
     """Return whether some of a node's GPU pods would find no place if the node were removed."""
     ledger.refresh(now)
     largest_first = sorted(ledger.usage_on(node), key=lambda each: -each[1].reserved_mib)
-    pods = [pod for pod, _ in largest_first if not (pod.leaving or _goes_with_its_node(pod))]
+    pods = [pod for pod, _ in largest_first if not (pod.leaving or pod.traits.tied_to_node)]
     emptied = NO_CHANGE.without(pod.key for pod in pods)
     moved: dict[str, list[PodInfo]] = defaultdict(list)  # by their new node
 
@@ -44,9 +44,3 @@ def is_needed(ledger: Ledger, cache: FitCache, node: str, now: float) -> bool:
             return True
         moved[found].append(pod)
     return False
-
-
-def _goes_with_its_node(pod: PodInfo) -> bool:
-    """Return whether it is a DaemonSet's pod, which selects its node by a field."""
-    terms = pod.traits.parsed_constraints.required_terms
-    return not pod.traits.controller and any(term.match_fields for term in terms)

@@ -41,19 +41,24 @@ class Budgets:
         if not budgets:
             self._by_namespace.pop(namespace, None)
 
-    def allow(self, pods: Iterable[PodInfo]) -> bool:
-        """Return whether all these pods may be evicted together. The API refuses a pod under two budgets."""
+    def allow(self, pods: Iterable[PodInfo], besides: Iterable[PodInfo] = ()) -> bool:
+        """Return whether all these pods may be evicted together, once those `besides` have been deleted.
+
+        The API refuses a pod under two budgets.
+        """
         if not self._by_namespace:
             return True
-        spent: Counter[str] = Counter()
-        for pod in pods:
-            covering = [
-                budget
-                for budget in self._by_namespace.get(pod.namespace, {}).values()
-                if budget.spec.selector is not None and selects(budget.spec.selector, pod.traits.labels)
-            ]
+        spent = Counter(budget.metadata.key for pod in besides for budget in self._covering(pod))
+        for covering in map(self._covering, pods):
             for budget in covering:
                 spent[budget.metadata.key] += 1
                 if len(covering) > 1 or spent[budget.metadata.key] > budget.status.disruptions_allowed:
                     return False
         return True
+
+    def _covering(self, pod: PodInfo) -> list[DisruptionBudget]:
+        return [
+            budget
+            for budget in self._by_namespace.get(pod.namespace, {}).values()
+            if budget.spec.selector is not None and selects(budget.spec.selector, pod.traits.labels)
+        ]

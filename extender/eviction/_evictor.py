@@ -85,18 +85,17 @@ class Evictor:
         while True:
             self._planning_seconds = 0
             if self._leadership.active:
-                await self._review()
+                try:
+                    await self._review()
+                except Exception:  # binding matters more than this, and must go on
+                    log.exception("can't review the waiting pods")
+                    self._planning_seconds = 1
             else:
                 self._ledger.kept.forget_decisions()
             await asyncio.sleep(max(_REVIEW_SECONDS, _REST_PER_SECOND * self._planning_seconds))
 
     async def _review(self) -> None:
-        try:
-            plans = await self._in_slices(self._line.review(self._clock()))
-        except Exception:  # binding matters more than this, and must go on
-            log.exception("can't review the waiting pods")
-            plans, self._planning_seconds = [], 1
-        for plan in plans:
+        for plan in await self._in_slices(self._line.review(self._clock())):
             if self._may_evict():
                 await self._carry_out(plan)
         unstored, now = self._ledger.kept.unstored(), self._clock()

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import ClassVar
 
 from cluster.settings import Settings
 from extender.eviction._moves import Vacancies
 from extender.eviction._plan import Plan, Purpose, Scene
+from extender.fit._quota import QuotaCheck, promised_places
 from extender.ledger._pod import PodInfo
 from extender.ledger._state import Card, Charge
 from extender.ledger._what_if import WhatIf
@@ -23,6 +25,12 @@ class Goal:
 
     def __init__(self, scene: Scene, pod: PodInfo) -> None:
         self.scene, self.pod = scene, pod
+
+    @cached_property
+    def quota(self) -> QuotaCheck:
+        """Return the check of the pod's quotas, less what pods that have evicted others will take."""
+        ledger = self.scene.ledger
+        return QuotaCheck(ledger, self.pod, self.scene.now, promised=promised_places(ledger, self.pod))
 
     def level(self, pod: PodInfo) -> float | None:
         """Return None if a running pod must stay. Else pods of a lower level go first."""
@@ -44,8 +52,9 @@ class Goal:
         """Return a key that is least for the pod to take, among several that would each be enough."""
         return -(charge.pod.started or 0)
 
-    def allows(self, victims: Sequence[PodInfo]) -> bool:
-        within_budgets = self.purpose is Purpose.WAIT or self.scene.budgets.allow(victims)
+    def allows(self, victims: Sequence[PodInfo], besides: Sequence[PodInfo] = ()) -> bool:
+        """Return whether these pods may all go, `besides` those that kube-scheduler is about to delete."""
+        within_budgets = self.purpose is Purpose.WAIT or self.scene.budgets.allow(victims, besides)
         return within_budgets and len(victims) <= self.most_victims
 
     def cost(self, victims: Sequence[PodInfo]) -> Cost:
@@ -78,7 +87,14 @@ class WaitAmongEquals(Wait):
     """Waits for pods that run to completion, of up to its own priority."""
 
     def level(self, pod: PodInfo) -> float | None:
-        return 0 if pod.traits.finite and pod.priority <= self.pod.priority else None
+        will_end = pod.traits.finite and pod.traits.controller not in self._lacking_workers
+        return 0 if will_end and pod.priority <= self.pod.priority else None
+
+    @cached_property
+    def _lacking_workers(self) -> set[str]:
+        """Return the controllers whose running pods may not end until a pending one has started."""
+        pending = (pod.traits for pod in self.scene.ledger.pending.values())
+        return {traits.controller for traits in pending if traits.needs_peers}
 
 
 class Preempt(Goal):
@@ -119,7 +135,8 @@ class Defragment(Goal):
 
     def level(self, pod: PodInfo) -> float | None:
         traits = pod.traits
-        return 0 if traits.controller and not traits.opaque and pod.priority <= self.pod.priority else None
+        is_movable = traits.controller and not (traits.tied_to_node or traits.opaque)
+        return 0 if is_movable and pod.priority <= self.pod.priority else None
 
     def quick_level(self, charge: Charge) -> float | None:
         return self.level(charge.pod) if charge.mib <= self._vacancies.largest else None

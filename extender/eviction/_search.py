@@ -10,7 +10,6 @@ from extender.eviction._goals import Cost, Goal
 from extender.eviction._plan import Plan, Purpose, Scene, Steps
 from extender.eviction._victims import NodePlanner
 from extender.fit._check import Check
-from extender.fit._quota import QuotaCheck
 from extender.ledger._pod import PodInfo, PodRequest
 from extender.ledger._state import NodeState
 
@@ -108,8 +107,7 @@ def _is_within_quota(goal: Goal, node: str) -> bool:
     """Return whether the pod's namespace has the budget now. If not, it has no place in line."""
     ledger = goal.scene.ledger
     ledger.refresh(goal.scene.now)
-    quota = QuotaCheck(ledger, goal.pod, goal.scene.now)
-    return ledger.has_host(node) and not (quota and quota.refusal(node))
+    return ledger.has_host(node) and not (goal.quota and goal.quota.refusal(node))
 
 
 def _lacks_a_resource(pod: PodInfo, state: NodeState) -> bool:

@@ -28,6 +28,7 @@ class NodePlanner:
         self._request = goal.scene.ledger.request_with_peaks(goal.pod)
         self._pods = [pod for pod in goal.scene.ledger.pods(state.name) if not pod.is_holder]
         self._going = {pod.uid for pod in self._pods if goal.scene.is_going(pod)}.union(gone)
+        self._preempted = [pod for pod in self._pods if pod.uid in gone and not goal.scene.is_going(pod)]
         self._levels = {
             pod.uid: level
             for pod in self._pods
@@ -52,7 +53,7 @@ class NodePlanner:
             largest_last = sorted(others.values(), key=lambda pod: (pod.request.cpu, pod.request.ram_mib))
             while largest_last and not self._has_cpu_and_ram(victims):
                 victims.append(largest_last.pop())
-        return victims if self._has_cpu_and_ram(victims) and self._goal.allows(victims) else None
+        return victims if self._has_cpu_and_ram(victims) and self._allows(victims) else None
 
     def plan(self) -> Steps[Plan | None]:
         """Return the proved plan, in which every victim is needed, or None."""
@@ -76,7 +77,7 @@ class NodePlanner:
     def prove(self, victims: Sequence[PodInfo]) -> Plan | None:
         """Return the plan with these victims, if they may go and the pod would then pass the check."""
         goal = self._goal
-        if not (all(pod.uid in self._levels for pod in victims) and goal.allows(victims)):
+        if not (all(pod.uid in self._levels for pod in victims) and self._allows(victims)):
             return None
         if (cards := self._cards_without(victims)) is None:
             return None
@@ -95,11 +96,14 @@ class NodePlanner:
             yield self._within_budgets([charge.pod for charge in card.charges])
         yield self._within_budgets(self._pods)
 
+    def _allows(self, victims: Sequence[PodInfo]) -> bool:
+        return self._goal.allows(victims, self._preempted)
+
     def _within_budgets(self, pods: Sequence[PodInfo]) -> list[PodInfo]:
         chosen: list[PodInfo] = []
         may_go = (pod for pod in pods if pod.uid in self._levels)
         for pod in sorted(may_go, key=self._most_important_first, reverse=True):
-            if self._goal.allows([*chosen, pod]):
+            if self._allows([*chosen, pod]):
                 chosen.append(pod)
         return chosen
 
@@ -149,7 +153,7 @@ class NodePlanner:
             enough_alone = [charge for charge in among if charge.mib >= short]
             best = min(enough_alone, key=goal.preference) if enough_alone else max(among, key=lambda c: c.mib)
             movable = [charge for charge in movable if charge is not best]
-            if goal.allows([charge.pod for charge in (*chosen, best)]):
+            if self._allows([charge.pod for charge in (*chosen, best)]):
                 chosen.append(best)
                 short -= best.mib
         if short > 0:

@@ -5,13 +5,14 @@ and is checked here only where pinned pods hide part of the count from it.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from cluster import names
 from cluster._quota import Budget
 from cluster.policy import MEMORY
 from cluster.request import Delivery
+from extender.fit._nominees import nominated_ahead_of, nominees
 from extender.fit._question import NodeTest, Question
 from extender.fit._reasons import Reason
 from extender.ledger._ledger import Ledger
@@ -49,12 +50,28 @@ class Shortfall:
 
 
 class QuotaCheck:
-    """One pod against the budgets that cover it. It is falsy if there are none."""
+    """One pod against the budgets that cover it. It is falsy if there are none.
 
-    def __init__(self, ledger: Ledger, pod: PodInfo, now: float, what_if: WhatIf = NO_CHANGE) -> None:
+    The `promised` pods, each with a node, count as if they were reserved there.
+    """
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        pod: PodInfo,
+        now: float,
+        what_if: WhatIf = NO_CHANGE,
+        promised: Iterable[tuple[PodInfo, str]] = (),
+    ) -> None:
         self._ledger, self._pod = ledger, pod
         self._used = list(_use_of_budgets(ledger, pod, now, what_if))
         self._reasons: dict[str, Reason | None] = {}  # by layout
+        for other, node in promised if self._used else ():
+            needs = self._needs_on(ledger.states[node], other)
+            self._used = [
+                (budget, amount + needs.get(budget.resource, 0) * budget.covers(other.scopes))
+                for budget, amount in self._used
+            ]
 
     def __bool__(self) -> bool:
         return bool(self._used)
@@ -113,9 +130,9 @@ class QuotaCheck:
         counts |= {gpus.replaces: gpus.agent_cards} if gpus.replaces else {}
         return [counts | {MEMORY: (size or 1) * max(gpus.pinned_cards, 1)}]
 
-    def _needs_on(self, node: NodeState) -> _Needs:
-        """Return the most that the pod could count once it is reserved on a node."""
-        request = self._ledger.request_with_peaks(self._pod)
+    def _needs_on(self, node: NodeState, other: PodInfo | None = None) -> _Needs:
+        """Return the most that the pod, or another, could count once it is reserved on a node."""
+        request = self._ledger.request_with_peaks(other or self._pod)
         gpus, pools = request.gpus, node.pools
         needs = {wanted.resource: wanted.count for wanted in gpus.resources}
         choices = [(count, pools[name].cards if name in pools else ()) for name, count in needs.items()]
@@ -133,6 +150,24 @@ class QuotaCheck:
 def stays_within_quota(question: Question) -> NodeTest | None:
     check = QuotaCheck(question.ledger, question.pod, question.now, question.what_if)
     return check.refusal if check else None
+
+
+def promised_places(
+    ledger: Ledger, pod: PodInfo, just_nominated: Iterable[PodInfo] = ()
+) -> Iterator[tuple[PodInfo, str]]:
+    """Yield the other pods of a pod's namespace for which pods are being evicted, each with its node.
+
+    They count against no budget until they are bound. Without this, each of a long queue would evict pods
+    for the same last share of the budget.
+    """
+    ahead = nominated_ahead_of(pod, [*nominees(ledger), *just_nominated])
+    places = {other.uid: (other, node) for node, others in ahead.items() for other in others}
+    rooms = ledger.kept.rooms.items()
+    places |= {uid: (ledger.pending[uid], room.node) for uid, room in rooms if room.eviction}
+    for other, node in places.values():
+        is_rival = other.namespace == pod.namespace and other.uid != pod.uid
+        if is_rival and node in ledger.states and not ledger.reserved_on(other.key):
+            yield other, node
 
 
 def _use_of_budgets(

@@ -19,6 +19,8 @@ _KARPENTER = "karpenter.sh/do-not-disrupt"  # "true", or a duration from the pod
 _AUTOSCALER = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 _DESCHEDULER = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
 
+_JOB_INDEX = "batch.kubernetes.io/job-completion-index"
+
 _TIED_TO_THE_NODE = ("DaemonSet", "Node")  # controllers whose replacement would come back to the same one
 _COUNTED = ("cpu", "memory", "ephemeral-storage", names.MARKER, names.PLUGIN_GPU)
 _CONSTRAINTS = {"node_selector": True, "tolerations": True, "affinity": {"node_affinity"}}
@@ -29,7 +31,9 @@ _NO_SPEC = SchedulingSpec()
 class PodTraits:
     may_preempt: bool = True  # its preemptionPolicy is not Never
     finite: bool = False  # it runs to completion: its restartPolicy is not Always
-    controller: str = ""  # the UID of the controller that would replace it, on any node
+    controller: str = ""  # the UID of the controller that would replace it
+    tied_to_node: bool = False  # its replacement would come back to the same node
+    needs_peers: bool = False  # it may be one of a distributed job's workers, which end only together
     undisturbed_seconds: float = 0  # from its start, by the do-not-disrupt annotations; often infinite
     constraints: str = "{}"  # its selector, node affinity and tolerations, as JSON that like pods share
     opaque: bool = False  # only kube-scheduler can tell which nodes suit it, as with a volume
@@ -39,12 +43,14 @@ class PodTraits:
     def of(cls, pod: Pod, settings: Settings) -> Self:
         """Return a pod's traits. Those from its spec need a `SchedulingSpec`, or have their defaults."""
         spec = pod.spec if isinstance(pod.spec, SchedulingSpec) else _NO_SPEC
-        owner = pod.metadata.controller
+        owner, annotations = pod.metadata.controller, pod.metadata.annotations
         return cls(
             may_preempt=spec.preemption_policy != "Never",
             finite=spec.restart_policy != "Always",
-            controller=owner.uid if owner and owner.kind not in _TIED_TO_THE_NODE else "",
-            undisturbed_seconds=_undisturbed_seconds(pod.metadata.annotations),
+            controller=owner.uid if owner else "",
+            tied_to_node=owner is not None and owner.kind in _TIED_TO_THE_NODE,
+            needs_peers=owner is not None and (owner.kind != "Job" or _JOB_INDEX in annotations),
+            undisturbed_seconds=_undisturbed_seconds(annotations),
             constraints=_constraints(spec),
             opaque=spec.needs_other_filters or _requests_other_resources(pod, settings),
             labels=pod.metadata.labels,

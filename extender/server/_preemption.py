@@ -5,7 +5,7 @@ With `evictions.preempt`, it adds the victims that the memory needs instead.
 
 import contextlib
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from cluster.api import Api, ApiError
 from cluster.objects import Pod
@@ -13,6 +13,7 @@ from extender._interfaces import Clock
 from extender.eviction._evictor import Evictor
 from extender.fit._check import Check
 from extender.fit._nominees import nominated_ahead_of, nominees
+from extender.fit._quota import QuotaCheck, promised_places
 from extender.ledger._expected import Why
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo
@@ -25,7 +26,7 @@ Victims = Mapping[str, Collection[str]]  # pod UIDs, by node
 
 
 def nodes_worth_preempting(
-    ledger: Ledger, pod: PodInfo, victims: Victims, now: float, just_nominated: Iterable[PodInfo] = ()
+    ledger: Ledger, pod: PodInfo, victims: Victims, now: float, just_nominated: Sequence[PodInfo] = ()
 ) -> set[str]:
     """Return the nodes that a pod would fit without their victims, beside the pods that got there first."""
     ledger.refresh(now)
@@ -33,12 +34,16 @@ def nodes_worth_preempting(
     for chosen in ledger.expected.of(Why.CHOSEN):
         if chosen.pod.uid != pod.uid:
             rivals.setdefault(chosen.node, []).append(chosen.pod)
+    promised = list(promised_places(ledger, pod, just_nominated))
 
     def helps(node: str) -> bool:
         if any(each.is_holder and each.uid in victims[node] for each in ledger.pods(node)):
             return False  # its card would come free with pinned pods still on it
-        what_if = NO_CHANGE.without(victims[node]).with_pods(rivals.get(node, ()), node)
-        return Check(ledger, pod, now, what_if=what_if).passes(node)
+        emptied = NO_CHANGE.without(victims[node])
+        if not Check(ledger, pod, now, what_if=emptied.with_pods(rivals.get(node, ()), node)).passes(node):
+            return False
+        quota = QuotaCheck(ledger, pod, now, emptied, promised) if promised else None
+        return not (quota and quota.refusal(node))
 
     return set(filter(helps, victims))
 

@@ -1,14 +1,18 @@
 """Room is kept for the pod that is first in line. No cluster."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 
+from cluster._scheduling import SchedulingPod
 from extender.fit._reasons import Reason
 from extender.ledger._kept import KeptRoom
+from extender.ledger._traits import PodTraits
 from tests.eviction.builders import Site, pod
+from tests.extender.builders import SETTINGS
 
 JOB = {"finite": True}
+INDEX = "batch.kubernetes.io/job-completion-index"
 
 
 def full_card(site=None, **more):
@@ -204,3 +208,35 @@ def test_a_stored_room_that_the_pod_has_no_right_to_is_dropped():
 @pytest.mark.parametrize("text", ["n", "{}", "[]", '{"node": "n", "cards": 1, "upToPriority": 0}'])
 def test_an_annotation_that_cannot_be_read_keeps_nothing(text):
     assert KeptRoom.parse(text) is None
+
+
+def test_a_stored_room_goes_once_keeping_is_turned_off():
+    site = full_card(Site(placement={"max_kept_rooms": 0}).add())
+    room = KeptRoom(node="n", cards=("A",), up_to_priority=99)
+    site.ledger.put_pod(replace(pod("urgent", 16, priority=100), kept_room=room))
+    site.review()
+    assert site.rooms() == {}
+
+
+@pytest.mark.parametrize(
+    ("kind", "annotations", "kept"),
+    [("PyTorchJob", {}, False), ("Job", {INDEX: "0"}, False), ("Job", {}, True)],
+    ids=["operator", "indexed job", "plain job"],
+)
+def test_an_equal_keeps_no_room_from_a_worker_without_which_its_peers_may_never_end(kind, annotations, kept):
+    owner = {"uid": "train", "kind": kind, "controller": True}
+    metadata = {"ownerReferences": [owner], "annotations": annotations}
+    manifest = SchedulingPod.model_validate({"metadata": metadata, "spec": {"restartPolicy": "OnFailure"}})
+    worker = asdict(PodTraits.of(manifest, SETTINGS))
+    site = full_card(traits=worker)
+    site.wait("large", 16, age=1000)
+    site.review()
+    site.end("small-0")
+    again = site.wait("again", 4, traits=worker)
+    site.filter(again)
+    site.review()
+    assert site.retried() == ([] if kept else ["again"])
+    site.start("again", 4, traits=worker)
+    site.review()
+    site.review()
+    assert set(site.rooms()) == {"large"}

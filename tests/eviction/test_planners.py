@@ -1,7 +1,7 @@
 """Whom each of the four settings evicts, and when none does. No cluster."""
 
 import math
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 
@@ -14,6 +14,7 @@ from extender.fit._reasons import Reason
 from extender.ledger._kept import KeptRoom
 from extender.ledger._pod import PodInfo
 from extender.ledger._traits import PodTraits
+from extender.server._preemption import nodes_worth_preempting
 from tests.eviction.builders import Site, budget
 from tests.extender.builders import SETTINGS, use
 from tests.extender.test_quota import within
@@ -24,6 +25,11 @@ both = pytest.mark.parametrize("pinned", [False, True], ids=["replicas", "pinned
 
 def owned(name, **more):
     return {"traits": {"controller": name, **more}}
+
+
+def of_a_daemon_set():
+    metadata = {"ownerReferences": [{"uid": "daemons", "kind": "DaemonSet", "controller": True}]}
+    return {"traits": asdict(PodTraits.of(SchedulingPod.model_validate({"metadata": metadata}), SETTINGS))}
 
 
 # preempt
@@ -142,6 +148,28 @@ def test_a_pod_that_is_over_its_namespaces_budget_keeps_no_room_and_evicts_nobod
     assert site.evict() == ["own"]
 
 
+def three_urgent_pods_under_a_quota_for_two(**first):
+    site = within(Site(preempt=True), "32000Mi")
+    for card in "ABC":
+        site.add(f"node-{card}", card).start(f"low-{card}", 10, on=card, namespace="other")
+    site.wait("first", 16, priority=10, **first)
+    return site, site.wait("second", 16, priority=10), site.wait("third", 16, priority=10)
+
+
+def test_only_as_many_pods_cause_evictions_as_their_namespaces_quota_has_room_for():
+    site, *_ = three_urgent_pods_under_a_quota_for_two()
+    assert [len(site.evict()) for _ in range(8)] == [1, 1, 0, 0, 0, 0, 0, 0]
+    assert set(site.rooms()) == {"first", "second"}
+
+
+def test_the_scheduler_may_not_preempt_for_a_pod_whose_quota_is_promised_to_nominated_ones():
+    site, second, third = three_urgent_pods_under_a_quota_for_two(status={"nominatedNodeName": "node-A"})
+    victims = {"node-C": ["low-C"]}
+    assert nodes_worth_preempting(site.ledger, third, victims, site.now) == {"node-C"}
+    nominated = [replace(second, nominated_node="node-B")]
+    assert nodes_worth_preempting(site.ledger, third, victims, site.now, nominated) == set()
+
+
 def test_a_budget_is_counted_over_all_victims_and_others_are_chosen():
     site = Site(preempt=True).add()
     site.line.budgets.put(budget(1, app="web"))
@@ -228,6 +256,17 @@ def test_the_preempt_verb_adds_only_what_the_schedulers_victims_leave_short():
     assert [pod.name for pod in finish(add_victims(goal, {"n": []})).victims] == ["large"]
 
 
+@pytest.mark.parametrize(("allowed", "added"), [(1, None), (2, ["large"])])
+def test_the_schedulers_victims_count_against_the_budget_of_those_that_the_verb_adds(allowed, added):
+    site = Site(preempt=True).add(replicas=2)
+    site.line.budgets.put(budget(allowed, app="web"))
+    for name, size in [("tiny", 1), ("large", 12)]:
+        site.start(name, size, traits={"labels": {"app": "web"}})
+    goal = Preempt(site.line.scene(site.now), site.wait("urgent", 16, priority=10))
+    plan = finish(add_victims(goal, {"n": ["tiny"]}))
+    assert (plan and [pod.name for pod in plan.victims]) == added
+
+
 # overSize
 
 
@@ -285,13 +324,14 @@ def test_a_runaways_replacement_goes_where_its_real_use_fits_if_anywhere(pinned)
     assert site.filter(third, ["n", "m"]) == (["n", "m"], {})
 
 
-def test_a_runaways_replacement_is_left_alone_for_the_cool_down():
+@pytest.mark.parametrize("owner", [owned("notebook"), of_a_daemon_set()], ids=["deployment", "daemon set"])
+def test_a_runaways_replacement_is_left_alone_for_the_cool_down(owner):
     site = Site(over_size=True).add()
     site.start("neighbour", 8)
-    site.start("first", 4, used=19, **owned("notebook"))
+    site.start("first", 4, used=19, **owner)
     assert site.evict() == ["first"]
     site.end("first")
-    site.start("second", 4, used=19, age=-10, **owned("notebook"))
+    site.start("second", 4, used=19, age=-10, **owner)
     assert (site.evict(after=290), site.evict(after=10)) == ([], ["second"])
 
 
@@ -371,12 +411,13 @@ def test_two_pods_are_not_promised_the_same_place():
     "first",
     [
         owned(""),
+        of_a_daemon_set(),
         owned("one", undisturbed_seconds=math.inf),
         owned("one", opaque=True),
         {"priority": 1},
         {"spec": {"nodeSelector": {"only": "here"}}},
     ],
-    ids=["no controller", "opted out", "volume", "higher priority", "selector"],
+    ids=["no controller", "daemon set", "opted out", "volume", "higher priority", "selector"],
 )
 def test_a_pod_without_a_sure_place_or_that_has_opted_out_is_not_moved(first):
     assert fragmented(**first).evict() == []

@@ -241,3 +241,10 @@ def test_a_node_is_needed_while_its_pods_would_not_all_fit_elsewhere():
     assert cluster.add("empty").needed() == []
     cluster.pod("tied", 10, node="b", nodeSelector={HOSTNAME: "b"})
     assert cluster.needed() == ["b"]
+
+
+def test_the_placeholder_for_a_pool_at_zero_asks_for_no_more_cpu_than_its_first_pod():
+    cluster = Cluster(pinning="plugin")
+    for number in range(50):
+        cluster.pod(f"p{number}", 4000, resource=PLUGIN_GPU, cpu="4")
+    assert [spec["containers"][0]["resources"]["requests"]["cpu"] for spec in cluster.specs()] == ["4000m"]
