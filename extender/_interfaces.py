@@ -1,12 +1,15 @@
 """What the writers in `holders/` and beside it need from `server/`, which they may not import."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Protocol
 
 from cluster.objects import Pod
 
 Clock = Callable[[], float]  # returns seconds since the epoch
+
+# Returns the nodes that kube-scheduler passed to filter at a pod's last attempt, by UID. None if unknown.
+Offered = Callable[[str], Collection[str] | None]
 
 
 class Leader(Protocol):

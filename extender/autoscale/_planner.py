@@ -7,8 +7,10 @@ chance to take the waiting pods. The autoscaler itself allows for the nodes that
 from dataclasses import dataclass, field
 
 from cluster.matching import is_condition
-from extender.autoscale._shortage import Group, Offered, Shortage, Wish
+from extender._interfaces import Offered
+from extender.autoscale._shortage import Group, Shortage, Wish
 from extender.fit._cache import FitCache
+from extender.fit._kept import place_in_line
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo, is_checked
 from extender.ledger._state import NodeState
@@ -76,7 +78,7 @@ class PlaceholderPlanner:
             self._waiting_since = {pod.uid: pod.started or now for pod in pods}
         self._waiting_since = since = {pod.uid: self._waiting_since.get(pod.uid, now) for pod in pods}
         due = (pod for pod in pods if now - since[pod.uid] >= self._rules.delay_seconds)
-        return sorted(due, key=lambda pod: (-pod.priority, pod.started or 0, pod.uid))
+        return sorted(due, key=place_in_line)
 
     def _note_progress(self, now: float) -> None:
         for uid in self._served.keys() - self._ledger.pending.keys():

@@ -1,10 +1,11 @@
 """Finds the pods that only a new node would let run, and packs them onto the cards to ask for. Pure."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from cluster import names
+from extender._interfaces import Offered
 from extender.autoscale._empty_node import EmptyNode
 from extender.fit._cache import FitCache
 from extender.fit._check import Check
@@ -17,8 +18,6 @@ HOSTNAME = "kubernetes.io/hostname"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 
 _USABLE = 0.8  # of a node's CPU and RAM. DaemonSets take some.
-
-Offered = Callable[[str], Collection[str] | None]  # `Waiters.offered`
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +56,8 @@ class Shortage:
         self._ledger, self._cache, self._offered, self._now = ledger, cache, offered, now
         self._reachable: dict[str, list[str]] = {}  # by constraints
         self._empty: dict[object, EmptyNode] = {}  # by kind of node
+        self._twins: dict[str, EmptyNode] = {}  # the same, by node
+        self._seem_free: dict[object, list[str]] = {}  # by what an autoscaler sees of a pod
         self._needs: dict[object, Need | None] = {}  # by all that a pod's need depends on
 
     def wishes(self, pods: Iterable[PodInfo], paused: Collection[Group]) -> list[Wish]:
@@ -89,14 +90,14 @@ class Shortage:
             self._needs[key] = self._need_of_new_node(pod, nodes)
         return self._needs[key]
 
-    def _need_of_new_node(self, pod: PodInfo, offered: Collection[str] | None) -> Need | None:
+    def _need_of_new_node(self, pod: PodInfo, offered: frozenset[str] | None) -> Need | None:
         """Return what the pod would take of a new node, or None if it needs none, or none would help."""
         quota = QuotaCheck(self._ledger, pod, self._now)
         if not (allowed := quota.pods_allowed()) or _is_tied_to_a_node(pod):
             return None
-        reachable = self._reachable_by(pod)
-        if not self._waits_unseen(pod, reachable if offered is None else offered):
+        if not self._waits_unseen(pod, offered):
             return None
+        reachable = self._reachable_by(pod)
         affordable = [node for node in reachable if not (quota and quota.refusal(node))]
         kinds = dict.fromkeys(map(self._empty_like, affordable))
         if not (holding := [(node, pool) for node in kinds if (pool := node.pool_for(pod))]):
@@ -122,10 +123,14 @@ class Shortage:
         )
         return Need(group, min(count, len(pool.cards)), card.replicas, max(shares), 1 / allowed)
 
-    def _waits_unseen(self, pod: PodInfo, nodes: Collection[str]) -> bool:
-        """Return whether the pod fits none of these nodes, for a reason that an autoscaler doesn't see."""
-        states = self._ledger.states
-        seem_free = [node for node in nodes if node in states and _seems_to_fit(pod, states[node])]
+    def _waits_unseen(self, pod: PodInfo, offered: frozenset[str] | None) -> bool:
+        """Return whether the pod fits no node, for a reason that an autoscaler doesn't see."""
+        states, request = self._ledger.states, pod.request
+        key = request.gpus, request.cpu, request.ram_mib, pod.traits.constraints, offered
+        if key not in self._seem_free:
+            nodes = self._reachable_by(pod) if offered is None else offered
+            self._seem_free[key] = [n for n in nodes if n in states and _seems_to_fit(pod, states[n])]
+        seem_free = self._seem_free[key]
         if not (seem_free or pod.request.gpus.pinned):  # it sees no resource that a pinned pod requests
             return False
         return not any(Check(self._ledger, pod, self._now, cache=self._cache).passing(seem_free))
@@ -137,12 +142,14 @@ class Shortage:
         return self._reachable[key]
 
     def _empty_like(self, node: str) -> EmptyNode:
+        if node in self._twins:
+            return self._twins[node]
         state = self._ledger.states[node]
         cards = tuple((c.model, c.memory, c.replicas, c.sharing) for c in state.cards)
         kind = tuple(state.pools), cards, state.host.cpu, state.host.node.metadata.labels.get(INSTANCE_TYPE)
         if kind not in self._empty:
             self._empty[kind] = EmptyNode(state, self._ledger.settings, self._now)
-        return self._empty[kind]
+        return self._twins.setdefault(node, self._empty[kind])
 
 
 def _seems_to_fit(pod: PodInfo, node: NodeState) -> bool:

@@ -14,12 +14,11 @@ from cluster.objects import Json, Node, Pod
 from cluster.serve import together
 from cluster.watch import Store
 from extender import metrics
-from extender._interfaces import Clock, Leader, Watches
+from extender._interfaces import Clock, Leader, Offered, Watches
 from extender._own_pods import chart_owner, owned_by
 from extender.autoscale._manifests import placeholders
 from extender.autoscale._planner import Pause, PlaceholderPlanner, Plan
 from extender.autoscale._scale_down import is_needed
-from extender.autoscale._shortage import Offered
 from extender.fit._cache import FitCache
 from extender.ledger._expected import Why
 from extender.ledger._ledger import Ledger
@@ -30,7 +29,10 @@ log = logging.getLogger(__name__)
 _REVIEW_SECONDS = 1
 _AFTER_ERROR_SECONDS = 10
 _SCALE_DOWN_SECONDS = 3  # between two passes over the nodes
-_REST, _REST_WHILE_BINDING = 9, 99  # seconds of rest for each second of that work
+_REST, _REST_WHILE_BINDING = (
+    9,
+    99,
+)  # seconds of rest for each second of planning, so that it takes at most a tenth of a core
 
 _NO_SCALE_DOWN = {
     "cluster-autoscaler": "cluster-autoscaler.kubernetes.io/scale-down-disabled",
@@ -72,7 +74,11 @@ class AutoscaleWriter:
                 continue
             planner = planner or PlaceholderPlanner(self._ledger, self._cache, self._offered)
             try:
-                await self._apply(Plan([], []) if self._mode == "none" else planner.review(self._clock()))
+                started = time.thread_time()
+                plan = Plan([], []) if self._mode == "none" else planner.review(self._clock())
+                spent = time.thread_time() - started
+                await self._apply(plan)
+                await asyncio.sleep(_REST * spent)
             except Exception as error:  # placing pods matters more than asking for nodes
                 log.warning("keeping placeholders: %s", error, exc_info=not isinstance(error, ApiError))
                 metrics.PLACEHOLDER_FAILURES.inc()

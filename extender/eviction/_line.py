@@ -8,11 +8,12 @@ import heapq
 import math
 from collections.abc import Hashable
 
+from extender._interfaces import Offered
 from extender.eviction._budgets import Budgets
 from extender.eviction._goals import Goal, Preempt, Wait, evictions_on
 from extender.eviction._over_size import plan_over_size
 from extender.eviction._pace import Pace
-from extender.eviction._plan import Offered, Plan, Scene, Steps
+from extender.eviction._plan import Plan, Scene, Steps
 from extender.eviction._rooms import Rooms
 from extender.eviction._search import fits_now, planner_on, search
 from extender.fit._cache import FitCache

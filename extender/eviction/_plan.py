@@ -1,10 +1,11 @@
 """What the planners are given, and what they return."""
 
-from collections.abc import Callable, Collection, Container, Generator
+from collections.abc import Callable, Container, Generator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TypeVar
 
+from extender._interfaces import Offered
 from extender.eviction._budgets import Budgets
 from extender.fit._cache import FitCache
 from extender.ledger._ledger import Ledger
@@ -16,9 +17,6 @@ T = TypeVar("T")
 # Work that yields every millisecond or so, for its caller to answer the scheduler. The ledger may change
 # at each yield, so a plan is proved again before it is carried out.
 Steps = Generator[None, None, T]
-
-# Returns the nodes that kube-scheduler passed to filter at a pod's last attempt, by UID. None if unknown.
-Offered = Callable[[str], Collection[str] | None]
 
 
 def finish(steps: Steps[T]) -> T:

@@ -45,7 +45,7 @@ def nodes_worth_preempting(
         quota = QuotaCheck(ledger, pod, now, emptied, promised) if promised else None
         return not (quota and quota.refusal(node))
 
-    return set(filter(helps, victims))
+    return {node for node in victims if ledger.has_host(node) and helps(node)}
 
 
 class Preemption:

@@ -170,6 +170,12 @@ def test_the_scheduler_may_not_preempt_for_a_pod_whose_quota_is_promised_to_nomi
     assert nodes_worth_preempting(site.ledger, third, victims, site.now, nominated) == set()
 
 
+def test_a_nomination_to_a_deleted_node_counts_against_no_quota():
+    site, second, _ = three_urgent_pods_under_a_quota_for_two(status={"nominatedNodeName": "gone"})
+    victims = {"gone": ["x"], "node-C": ["low-C"]}
+    assert nodes_worth_preempting(site.ledger, second, victims, site.now) == {"node-C"}
+
+
 def test_a_budget_is_counted_over_all_victims_and_others_are_chosen():
     site = Site(preempt=True).add()
     site.line.budgets.put(budget(1, app="web"))
