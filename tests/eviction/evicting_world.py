@@ -39,7 +39,9 @@ class Evicting:
             controller=pod.name if rng.random() < 0.7 else "",
             labels=GUARDED if rng.random() < 0.3 else {},
         )
-        policy = replace(pod.request.policy, idle_timeout=5 if rng.random() < 0.3 else None)
+        policy = replace(pod.request.policy, idle_timeout=5 if rng.random() < 0.5 else None)
+        if rng.random() < 0.4:
+            self.idle_since[pod.key] = self.now
         return replace(pod, traits=traits, started=self.now, request=replace(pod.request, policy=policy))
 
     def schedule(self):
@@ -82,7 +84,8 @@ class Evicting:
                 if victim.key not in self.pods:
                     break  # the API server says 404
                 self.evict(plan, victim)
-                if victim is not plan.victims[-1] and self.rng.random() < 0.3:
+                # After the last eviction too: the victims have yet to end, and the room to be taken.
+                if self.rng.random() < (0.15 if victim is plan.victims[-1] else 0.7):
                     self.seen["failovers"] += 1
                     self.restart()
                     return []
