@@ -8,7 +8,7 @@ from extender.eviction._budgets import DisruptionBudget
 from extender.eviction._line import Line
 from extender.eviction._plan import finish
 from extender.fit._reasons import Reason
-from tests.extender.builders import Books, at, device, gpu_pod, use
+from tests.extender.builders import SimCluster, at, device, gpu_pod, use
 
 GI = 1000  # cards have 20 of these
 
@@ -36,7 +36,7 @@ def budget(allowed, name="budget", **labels):
     )
 
 
-class Site(Books):
+class Site(SimCluster):
     """Nodes whose reports follow their pods. With `pinned`, pods are pinned through the agent's plugin."""
 
     def __init__(self, *, pinned=False, placement=None, **evictions):

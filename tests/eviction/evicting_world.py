@@ -29,7 +29,7 @@ class Evicting:
         rules = type(self.settings.evictions)(**self.evictions)
         self.settings = self.settings.model_copy(update={"evictions": rules})
         super().restart()
-        self.line = Line(self.ledger, self.books.placer.fit_cache, self.waiters.offered)
+        self.line = Line(self.ledger, self.sim.placer.fit_cache, self.waiters.offered)
 
     def new_pod(self, node):
         rng, pod = self.rng, super().new_pod(node)
@@ -149,7 +149,7 @@ class Evicting:
         for machine in self.machines.values():
             machine.snapshots.clear()
         self.now += self.settings.placement.stale_after_seconds + 1
-        self.books.now = self.now
+        self.sim.now = self.now
         assert finish(self.line.review(self.now)) == [], "an eviction on stale readings"
         self.settle()
 

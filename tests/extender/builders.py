@@ -78,7 +78,7 @@ def device(uuid="A", *pods, memory=20000, replicas=4, stray=0, **more):
     return Device(uuid=uuid, replicas=replicas, memory_mib=memory, pods=list(pods), **(fields | more))
 
 
-class Books:
+class SimCluster:
     """A ledger, with a clock that stands still until it is moved."""
 
     def __init__(self, settings=SETTINGS):

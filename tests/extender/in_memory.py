@@ -20,7 +20,7 @@ from extender.ledger._pod import PodInfo, refused_by_plugin
 from lab import admission, manifests, readings
 from lab.hardware import GPU
 from lab.node import SimulatedNode
-from tests.extender.builders import Books
+from tests.extender.builders import SimCluster
 from webhook.context import Context
 from webhook.inventory import Inventory, NodeFacts, measured_offers
 from webhook.pod import admit_pod
@@ -80,8 +80,8 @@ class InMemoryCluster:
 
     def __init__(self, *specs, settings=None, seed=0, released=False):
         self.settings, self.released = settings or Settings(), released
-        self.books = Books(self.settings)
-        self.books.now = time.time()
+        self.sim = SimCluster(self.settings)
+        self.sim.now = time.time()
         self.machines = {spec.name: Machine(spec, self.settings, seed) for spec in specs}
         self.sync()
 
@@ -90,20 +90,20 @@ class InMemoryCluster:
 
     def sync(self, seconds=1):
         """Let time pass, and tell the extender of every Node and report."""
-        self.books.now += seconds
+        self.sim.now += seconds
         for name, machine in self.machines.items():
-            self.books.ledger.put_host(Host.of(Node.model_validate(machine.manifest), self.settings))
+            self.sim.ledger.put_host(Host.of(Node.model_validate(machine.manifest), self.settings))
             if machine.has_agent:
-                machine.report(self.books.now)
+                machine.report(self.sim.now)
                 if self.released:
                     machine.status = GpuNodeStatus.model_validate(
                         machine.status.model_dump(exclude=_NEW_KEYS)
                     )
-                self.books.ledger.put_report(name, machine.status)
+                self.sim.ledger.put_report(name, machine.status)
 
     def forget_agent(self, name):
         """Make a node as if it had never had an agent."""
-        ledger, machine = self.books.ledger, self.machines[name]
+        ledger, machine = self.sim.ledger, self.machines[name]
         machine.has_agent, machine.status = False, None
         ledger.drop_host(name)
         ledger.drop_report(name)
@@ -130,13 +130,13 @@ class InMemoryCluster:
         context = Context(self.settings, "default", inventory=self.inventory(), scheduler="running")
         pod = self._stored(admit_pod(pod, context).result)
         info = PodInfo.of(Pod.model_validate(pod), self.settings)
-        passed, refused = self.books.filter(
+        passed, refused = self.sim.filter(
             info, [n for n, each in self.machines.items() if each.has_free(pod)]
         )
         if not passed:
             return set(refused.values())
-        node = next(self.books.placer.rank(self.books.ledger.request_with_peaks(info), passed), passed[0])
-        booking = self.books.book(info, node)
+        node = next(self.sim.placer.rank(self.sim.ledger.request_with_peaks(info), passed), passed[0])
+        booking = self.sim.book(info, node)
         assert not isinstance(booking, Reason), booking
         if info.request.gpus.pinned:
             pod["metadata"]["annotations"][names.CARDS] = booking.pod.card
@@ -144,11 +144,11 @@ class InMemoryCluster:
 
     def bind(self, pod, node):
         """Have a node's kubelet admit a pod, with no check. Return whether it runs."""
-        pod, machine, ledger = self._stored(pod), self.machines[node], self.books.ledger
+        pod, machine, ledger = self._stored(pod), self.machines[node], self.sim.ledger
         pod["spec"]["nodeName"] = node
         machine.node.observe(pod)
         simulated = machine.node.advance(time.time())[-1]
-        pod["status"] = simulated.status() | {"startTime": timestamp(self.books.now)}
+        pod["status"] = simulated.status() | {"startTime": timestamp(self.sim.now)}
         stored = Pod.model_validate(pod)
         info = PodInfo.of(stored, self.settings)
         machine.cache.put(NodePod.model_validate(pod))
@@ -163,11 +163,11 @@ class InMemoryCluster:
             for pod in (each for each in machine.node.pods() if each.name == name):
                 machine.node.forget(name)
                 machine.cache.put(NodePod.model_validate(pod.manifest | {"status": {"phase": "Succeeded"}}))
-        self.books.ledger.drop_pod(name)
+        self.sim.ledger.drop_pod(name)
         self.sync()
 
     def cards(self, node):
-        return list(self.books.state(node).cards)
+        return list(self.sim.state(node).cards)
 
     def overbooked(self):
         """Return the devices whose pods' sizes exceed their memory, by the simulation's own account."""
@@ -179,7 +179,7 @@ class InMemoryCluster:
         ]
 
     def _stored(self, pod):
-        meta = {"uid": pod["metadata"]["name"], "creationTimestamp": timestamp(self.books.now)}
+        meta = {"uid": pod["metadata"]["name"], "creationTimestamp": timestamp(self.sim.now)}
         return pod | {"metadata": pod["metadata"] | meta, "status": {"phase": "Pending"}}
 
 

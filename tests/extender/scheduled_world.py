@@ -23,7 +23,7 @@ class ScheduledWorld(World):
     def restart(self):
         super().restart()
         self.chosen = []  # pods with the node that the scheduler chose, and has yet to bind them to
-        self.waiters, self.chooser = self.books.waiters, self.books.chooser
+        self.waiters, self.chooser = self.sim.waiters, self.sim.chooser
         for pod in self.queue.values():
             self.ledger.put_pod(replace(pod, unschedulable=pod.key in self.parked))
         self.ledger.refresh(self.now)
@@ -63,7 +63,7 @@ class ScheduledWorld(World):
         if not self.chosen:
             return
         pod, node = self.chosen.pop(self.rng.randrange(len(self.chosen)))
-        if pod.key in self.queue and isinstance(booking := self.books.book(pod, node), Booking):
+        if pod.key in self.queue and isinstance(booking := self.sim.book(pod, node), Booking):
             self.binds += (*booking.new_holders, booking.pod)
             del self.queue[pod.key]
 

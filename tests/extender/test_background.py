@@ -10,31 +10,31 @@ from cluster.objects import Lease
 from extender.holders._planner import HolderPlanner
 from extender.ledger._pod import PodInfo
 from extender.server._leadership import Leadership
-from tests.extender.builders import NOW, SETTINGS, Books, at, device, pinned, use
+from tests.extender.builders import NOW, SETTINGS, SimCluster, at, device, pinned, use
 
 
 def test_a_holder_with_pods_outlasts_the_device_plugins_absence():
     holder = replace(PodInfo.holder("holder", "n", SETTINGS), uid="holder")
-    books = Books().node(device("A", use("holder"), replicas=1), device("B", replicas=1))
-    books.ledger.put_pod(holder)
-    books.ledger.put_pod(pinned("p", 0.3, node="n", card="A"))
-    planner = HolderPlanner(books.ledger)
-    books.node(offers={GPU: 0})
+    sim = SimCluster().node(device("A", use("holder"), replicas=1), device("B", replicas=1))
+    sim.ledger.put_pod(holder)
+    sim.ledger.put_pod(pinned("p", 0.3, node="n", card="A"))
+    planner = HolderPlanner(sim.ledger)
+    sim.node(offers={GPU: 0})
     assert not any(planner.review(NOW + seconds).delete for seconds in (0, 60))
 
-    books.ledger.drop_pod("p")
+    sim.ledger.drop_pod("p")
     planner.review(NOW + 61)
     assert [each.name for each in planner.review(NOW + 90).delete] == ["holder"]
 
 
 def test_a_holders_failure_is_not_held_against_a_node_that_comes_back_much_later():
-    books = Books().node(device("A", replicas=1))
-    planner = HolderPlanner(books.ledger)
+    sim = SimCluster().node(device("A", replicas=1))
+    planner = HolderPlanner(sim.ledger)
     planner.failed("n", NOW)
-    books.ledger.drop_host("n")
+    sim.ledger.drop_host("n")
     for seconds in (0, 3600):
         planner.review(NOW + seconds)
-    assert not books.node(device("A", replicas=1)).state().holder_failed
+    assert not sim.node(device("A", replicas=1)).state().holder_failed
 
 
 def test_a_lease_that_comes_back_is_a_new_term_even_without_an_acquire_time():

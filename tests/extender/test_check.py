@@ -18,7 +18,7 @@ from gpupack.survey.install import Install
 from gpupack.survey.objects import Node, Pod
 from gpupack.survey.survey import Survey
 from lab import manifests
-from tests.extender.builders import NOW, SETTINGS, Books, at, device, gpu_pod, use
+from tests.extender.builders import NOW, SETTINGS, SimCluster, at, device, gpu_pod, use
 
 TRIAL = Reason.HOLDER_FAILED  # any reason that this node would not otherwise give
 
@@ -37,10 +37,10 @@ def as_cluster_rule(monkeypatch):
     monkeypatch.setattr(_check, "CLUSTER_RULES", (*_check.CLUSTER_RULES, at_most_8_gib))
 
 
-def explained(books, pod):
+def explained(sim, pod):
     status = {"capacity": {GPU: "4"}, "allocatable": {GPU: "4"}}
     nodes = {"n": Node.model_validate({"metadata": {"name": "n"}, "status": status})}
-    reports = {"n": books.reports["n"]}
+    reports = {"n": sim.reports["n"]}
     (prospect,) = prospects(pod, Survey(Install(SETTINGS), NOW, nodes, [pod], reports))
     return prospect.reason
 
@@ -58,43 +58,43 @@ def explained(books, pod):
 )
 def test_a_rule_added_in_one_place_binds_all_five_callers(monkeypatch, add_rule, cached, size, allowed):
     add_rule(monkeypatch)
-    books = Books().node(device("A"))
+    sim = SimCluster().node(device("A"))
     manifest = manifests.pod("p", policy=size)
     manifest["metadata"] |= {"uid": "p", "creationTimestamp": at(NOW)}
     pod = PodInfo.of(Pod.model_validate(manifest), SETTINGS)
-    books.ledger.put_pod(pod)
+    sim.ledger.put_pod(pod)
     for small in ({"memory": "1Mi"}, {"fraction": "0.01"}) if cached else ():
-        assert books.chooser.filter(Attempt(gpu_pod("small", **small), ["n"], is_real=False), NOW)[0]
+        assert sim.chooser.filter(Attempt(gpu_pod("small", **small), ["n"], is_real=False), NOW)[0]
 
-    assert bool(nodes_worth_preempting(books.ledger, pod, {"n": ["cpu-pod"]}, NOW)) is allowed
-    assert explained(books, Pod.model_validate(manifest)) == ("" if allowed else TRIAL.text)
-    books.waiters.add(pod, ["n"], NOW)
-    assert books.retried() == (["p"] if allowed else [])
-    assert books.filter(pod) == ((["n"], {}) if allowed else ([], {"n": TRIAL}))
-    assert (books.book(pod) is not TRIAL) is allowed
+    assert bool(nodes_worth_preempting(sim.ledger, pod, {"n": ["cpu-pod"]}, NOW)) is allowed
+    assert explained(sim, Pod.model_validate(manifest)) == ("" if allowed else TRIAL.text)
+    sim.waiters.add(pod, ["n"], NOW)
+    assert sim.retried() == (["p"] if allowed else [])
+    assert sim.filter(pod) == ((["n"], {}) if allowed else ([], {"n": TRIAL}))
+    assert (sim.book(pod) is not TRIAL) is allowed
 
 
 def test_bind_keeps_a_nominated_pods_memory_from_a_pod_that_passed_filter_earlier():
-    books, late = Books().node(device("A")), gpu_pod("late", memory="10Gi")
-    assert books.filter(late)[0] == ["n"]
-    books.ledger.put_pod(replace(gpu_pod("urgent", memory="15Gi"), priority=9, nominated_node="n"))
-    assert books.book(late) is Reason.KEPT
+    sim, late = SimCluster().node(device("A")), gpu_pod("late", memory="10Gi")
+    assert sim.filter(late)[0] == ["n"]
+    sim.ledger.put_pod(replace(gpu_pod("urgent", memory="15Gi"), priority=9, nominated_node="n"))
+    assert sim.book(late) is Reason.KEPT
 
 
 def test_a_what_if_moves_a_pod_between_nodes_with_its_cpu_and_ram():
-    books = Books().node(device("A", use("big", 9000))).node(device("B"), name="m")
+    sim = SimCluster().node(device("A", use("big", 9000))).node(device("B"), name="m")
     big = gpu_pod("big", node="n", memory="15Gi")
     big = replace(big, request=replace(big.request, cpu=6000, ram_mib=20480))
     cpu_pod = replace(
         gpu_pod("cpu", 0, node="n"), request=replace(big.request, gpus=gpu_pod("c", 0).request.gpus)
     )
-    books.ledger.put_pod(big)
-    books.ledger.put_pod(cpu_pod)
+    sim.ledger.put_pod(big)
+    sim.ledger.put_pod(cpu_pod)
     move = NO_CHANGE.without(["big", "cpu"]).with_pods([big], "m")
 
-    check = Check(books.ledger, gpu_pod("p", memory="10Gi"), NOW, what_if=move, cache=books.placer.fit_cache)
+    check = Check(sim.ledger, gpu_pod("p", memory="10Gi"), NOW, what_if=move, cache=sim.placer.fit_cache)
 
     assert check.refusals(["n", "m"]) == {"m": Reason.NO_MEMORY}
-    states = (books.ledger.state_if(move, node, NOW) for node in "nm")
+    states = (sim.ledger.state_if(move, node, NOW) for node in "nm")
     assert [(state.free_cpu, state.free_ram_mib) for state in states] == [(0, 0), (-6000, -20480)]
-    assert (books.state().free_cpu, books.free(), books.free("m")) == (-12000, [4640], [20000])
+    assert (sim.state().free_cpu, sim.free(), sim.free("m")) == (-12000, [4640], [20000])

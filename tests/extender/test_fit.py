@@ -9,7 +9,7 @@ from extender.fit._reasons import Reason
 from extender.ledger._what_if import NO_CHANGE
 from extender.server._booking import pin
 from lab.manifests import container
-from tests.extender.builders import Books, device, gpu_pod, pinned, use
+from tests.extender.builders import SimCluster, device, gpu_pod, pinned, use
 
 PACKED = Settings(placement=Placement(allocation_policy="packed"))
 MPS = {"gpu.sharing-strategy": "mps"}
@@ -18,22 +18,22 @@ SLICE = "nvidia.com/mig-2g.10gb"
 
 def one_card_full(settings=None, pods_on_the_other=1):
     others = [f"small-{n}" for n in range(pods_on_the_other)]
-    books = Books(settings or Settings()).node(device("A", use("big")), device("B", *map(use, others)))
-    books.run("big", memory="19000Mi")
+    sim = SimCluster(settings or Settings()).node(device("A", use("big")), device("B", *map(use, others)))
+    sim.run("big", memory="19000Mi")
     for name in others:
-        books.run(name, memory="1000Mi")
-    return books
+        sim.run(name, memory="1000Mi")
+    return sim
 
 
 def test_twenty_three_pods_of_2000_mib_fit_46068():
-    books = Books().node(device("A", memory=46068, replicas=24))
-    assert books.count_booked(gpu_pod(f"p{n}", memory="2000Mi") for n in range(24)) == 23
+    sim = SimCluster().node(device("A", memory=46068, replicas=24))
+    assert sim.count_booked(gpu_pod(f"p{n}", memory="2000Mi") for n in range(24)) == 23
 
 
 @pytest.mark.parametrize("policy", [{"fraction": "0.25"}, {}])
 def test_four_quarters_fit_an_odd_card_beside_an_mps_server(policy):
-    books = Books().node(device("A", memory=22503, stray=28), labels=MPS)
-    assert books.count_booked(gpu_pod(f"p{n}", **policy) for n in range(5)) == 4
+    sim = SimCluster().node(device("A", memory=22503, stray=28), labels=MPS)
+    assert sim.count_booked(gpu_pod(f"p{n}", **policy) for n in range(5)) == 4
 
 
 def test_a_tie_with_a_full_card_refuses_a_sized_pod():
@@ -51,67 +51,72 @@ def test_under_packed_the_fullest_card_is_the_one_that_counts(others, fits):
 
 
 def test_unreported_pods_spread_over_the_cards_as_the_plugin_spreads_them():
-    books = Books().node(device("A"), device("B"))
-    assert books.count_booked(gpu_pod(f"p{n}", memory="12000Mi") for n in range(3)) == 2
+    sim = SimCluster().node(device("A"), device("B"))
+    assert sim.count_booked(gpu_pod(f"p{n}", memory="12000Mi") for n in range(3)) == 2
 
 
 def test_a_pod_waits_if_overtaking_an_unreported_one_would_push_that_onto_a_full_card():
-    books = one_card_full(pods_on_the_other=0)
-    books.book(gpu_pod("first", memory="9000Mi"))
-    assert books.refusal(gpu_pod("second", memory="500Mi")) is Reason.NO_MEMORY_ON_SOME
-    books.report(device("A", use("big")), device("B", use("first")))
-    assert books.refusal(gpu_pod("second", memory="500Mi")) is None
+    sim = one_card_full(pods_on_the_other=0)
+    sim.book(gpu_pod("first", memory="9000Mi"))
+    assert sim.refusal(gpu_pod("second", memory="500Mi")) is Reason.NO_MEMORY_ON_SOME
+    sim.report(device("A", use("big")), device("B", use("first")))
+    assert sim.refusal(gpu_pod("second", memory="500Mi")) is None
 
 
 def test_a_terminating_pods_replica_may_come_free_first():
-    books = Books().node(device("A", use("big"), use("old")), device("B", use("small")))
-    books.run("big", memory="18000Mi")
-    books.run("small", memory="1000Mi")
-    books.run("old", memory="1000Mi")
-    assert books.refusal(gpu_pod("p", memory="4000Mi")) is None
-    books.run("old", memory="1000Mi", leaving=True)
-    assert books.refusal(gpu_pod("p", memory="4000Mi")) is Reason.NO_MEMORY_ON_SOME
+    sim = SimCluster().node(device("A", use("big"), use("old")), device("B", use("small")))
+    sim.run("big", memory="18000Mi")
+    sim.run("small", memory="1000Mi")
+    sim.run("old", memory="1000Mi")
+    assert sim.refusal(gpu_pod("p", memory="4000Mi")) is None
+    sim.run("old", memory="1000Mi", leaving=True)
+    assert sim.refusal(gpu_pod("p", memory="4000Mi")) is Reason.NO_MEMORY_ON_SOME
 
 
 def test_an_unsized_pod_may_take_every_replica_of_several_odd_cards():
-    assert Books().node(device("A", memory=22503), device("B", memory=22503)).refusal(gpu_pod("p", 8)) is None
+    assert (
+        SimCluster().node(device("A", memory=22503), device("B", memory=22503)).refusal(gpu_pod("p", 8))
+        is None
+    )
 
 
 def test_an_unsized_pod_needs_its_share_of_a_shared_card_but_nothing_of_a_whole_one():
-    assert Books().node(device("A", stray=16000)).refusal(gpu_pod("p")) is Reason.NO_MEMORY
-    assert Books().node(device("A", stray=16000, replicas=1)).refusal(gpu_pod("p")) is None
+    assert SimCluster().node(device("A", stray=16000)).refusal(gpu_pod("p")) is Reason.NO_MEMORY
+    assert SimCluster().node(device("A", stray=16000, replicas=1)).refusal(gpu_pod("p")) is None
 
 
 def test_a_sized_pod_must_fit_every_free_whole_card():
-    books = Books().node(device("A", replicas=1), device("B", replicas=1, stray=12000))
-    assert books.refusal(gpu_pod("p", memory="7000Mi")) is None
-    assert books.refusal(gpu_pod("p", memory="9000Mi")) is Reason.NO_MEMORY_ON_SOME
+    sim = SimCluster().node(device("A", replicas=1), device("B", replicas=1, stray=12000))
+    assert sim.refusal(gpu_pod("p", memory="7000Mi")) is None
+    assert sim.refusal(gpu_pod("p", memory="9000Mi")) is Reason.NO_MEMORY_ON_SOME
 
 
 def test_a_whole_card_that_is_being_vacated_is_not_taken_for_a_full_one():
-    books = Books().node(device("A", use("old", 19000), replicas=1), device("B", replicas=1))
-    books.run("old", leaving=True)
-    assert books.refusal(gpu_pod("p", memory="9000Mi")) is None
+    sim = SimCluster().node(device("A", use("old", 19000), replicas=1), device("B", replicas=1))
+    sim.run("old", leaving=True)
+    assert sim.refusal(gpu_pod("p", memory="9000Mi")) is None
 
 
 def test_under_mps_a_size_above_one_replicas_part_is_hopeless():
-    books = Books().node(device("A", memory=22500, replicas=2), labels=MPS)
-    assert books.refusal(gpu_pod("p", memory="11000Mi")) is None
-    assert books.refusal(gpu_pod("p", memory="12Gi")) is Reason.OVER_MPS_LIMIT
+    sim = SimCluster().node(device("A", memory=22500, replicas=2), labels=MPS)
+    assert sim.refusal(gpu_pod("p", memory="11000Mi")) is None
+    assert sim.refusal(gpu_pod("p", memory="12Gi")) is Reason.OVER_MPS_LIMIT
 
 
 def test_several_replicas_in_one_container_stay_off_mps_unless_allowed():
     two_containers = {"containers": [container("a"), container("b")]}
-    books = Books().node(device("A"), labels=MPS)
-    assert books.refusal(gpu_pod("p", 2)) is Reason.SEVERAL_ON_MPS
-    assert books.refusal(gpu_pod("p", spec=two_containers)) is None
-    allowed = Books(Settings(placement=Placement(several_replicas_on_mps=True))).node(device("A"), labels=MPS)
+    sim = SimCluster().node(device("A"), labels=MPS)
+    assert sim.refusal(gpu_pod("p", 2)) is Reason.SEVERAL_ON_MPS
+    assert sim.refusal(gpu_pod("p", spec=two_containers)) is None
+    allowed = SimCluster(Settings(placement=Placement(several_replicas_on_mps=True))).node(
+        device("A"), labels=MPS
+    )
     assert allowed.refusal(gpu_pod("p", 2)) is None
 
 
 def test_an_option_says_whether_replicas_are_distinct_cards():
-    assert not Books().node(device("A")).verdict(gpu_pod("p", 2))[0].distinct
-    assert Books().node(device("A"), device("B")).verdict(gpu_pod("p", 2))[0].distinct
+    assert not SimCluster().node(device("A")).verdict(gpu_pod("p", 2))[0].distinct
+    assert SimCluster().node(device("A"), device("B")).verdict(gpu_pod("p", 2))[0].distinct
 
 
 @pytest.mark.parametrize(
@@ -130,24 +135,24 @@ def test_an_option_says_whether_replicas_are_distinct_cards():
     ],
 )
 def test_policy_against_a_time_sliced_l4(policy, reason):
-    books = Books().node(device("A", utilization=100), labels={"mig.strategy": "single"})
-    assert books.refusal(gpu_pod("p", **policy)) is reason
+    sim = SimCluster().node(device("A", utilization=100), labels={"mig.strategy": "single"})
+    assert sim.refusal(gpu_pod("p", **policy)) is reason
 
 
 def test_a_node_of_two_models_is_refused_only_while_the_wrong_one_is_free():
     cards = device("A", replicas=1), device("B", replicas=1, model="Tesla T4")
-    books = Books().node(*cards)
-    assert books.refusal(gpu_pod("p", models="L4")) is Reason.WRONG_MODEL_ON_SOME
-    books.run("other")
-    books.report(cards[0], device("B", use("other"), replicas=1, model="Tesla T4"))
-    assert books.refusal(gpu_pod("p", models="L4")) is None
+    sim = SimCluster().node(*cards)
+    assert sim.refusal(gpu_pod("p", models="L4")) is Reason.WRONG_MODEL_ON_SOME
+    sim.run("other")
+    sim.report(cards[0], device("B", use("other"), replicas=1, model="Tesla T4"))
+    assert sim.refusal(gpu_pod("p", models="L4")) is None
 
 
 @pytest.mark.parametrize("resource", [GPU, SLICE, SLICE + ".shared"])
 def test_a_size_is_checked_against_the_slice(resource):
-    books = Books().node(device("MIG-1", parent="GPU-1", memory=9984, replicas=1, resource=resource))
-    assert books.refusal(gpu_pod("p", resource=resource, memory="9Gi", sharing="mig")) is None
-    assert books.refusal(gpu_pod("p", resource=resource, memory="10Gi")) is Reason.TOO_SMALL
+    sim = SimCluster().node(device("MIG-1", parent="GPU-1", memory=9984, replicas=1, resource=resource))
+    assert sim.refusal(gpu_pod("p", resource=resource, memory="9Gi", sharing="mig")) is None
+    assert sim.refusal(gpu_pod("p", resource=resource, memory="10Gi")) is Reason.TOO_SMALL
 
 
 @pytest.mark.parametrize(
@@ -159,7 +164,7 @@ def test_a_size_is_checked_against_the_slice(resource):
     ],
 )
 def test_a_node_takes_no_pod_during_maintenance(labels, reason):
-    assert Books().node(device("A"), labels=labels).refusal(gpu_pod("p")) is reason
+    assert SimCluster().node(device("A"), labels=labels).refusal(gpu_pod("p")) is reason
 
 
 @pytest.mark.parametrize(
@@ -170,20 +175,23 @@ def test_an_unhealthy_card_keeps_pods_away_until_the_plugin_withdraws_all_of_it(
     replicas, allocatable, reason
 ):
     cards = device("A", replicas=replicas, healthy=False), device("B", replicas=replicas)
-    assert Books().node(*cards, allocatable={GPU: allocatable}).refusal(gpu_pod("p")) is reason
+    assert SimCluster().node(*cards, allocatable={GPU: allocatable}).refusal(gpu_pod("p")) is reason
 
 
 def test_unknown_memory_takes_unsized_pods_only():
-    for books in (Books().node(device("A", memory=None, used_mib=None)), Books().node(offers={GPU: 4})):
-        assert books.refusal(gpu_pod("p")) is None
-        assert books.refusal(gpu_pod("p", memory="1Gi")) is Reason.MEMORY_UNKNOWN
+    for sim in (
+        SimCluster().node(device("A", memory=None, used_mib=None)),
+        SimCluster().node(offers={GPU: 4}),
+    ):
+        assert sim.refusal(gpu_pod("p")) is None
+        assert sim.refusal(gpu_pod("p", memory="1Gi")) is Reason.MEMORY_UNKNOWN
 
 
 def test_eviction_is_judged_by_the_node_without_its_victims():
-    books = Books().node(device("A", use("low", 6000), replicas=2, stray=6064))
-    books.run("low", memory="6000Mi")
-    (card,) = books.ledger.state_if(NO_CHANGE.without(["low"]), "n", books.now).cards
-    assert (card.free, card.taken, books.free()) == (14000, 0, [8000])
+    sim = SimCluster().node(device("A", use("low", 6000), replicas=2, stray=6064))
+    sim.run("low", memory="6000Mi")
+    (card,) = sim.ledger.state_if(NO_CHANGE.without(["low"]), "n", sim.now).cards
+    assert (card.free, card.taken, sim.free()) == (14000, 0, [8000])
 
 
 @pytest.mark.parametrize("reason", Reason)
@@ -194,21 +202,21 @@ def test_a_reason_survives_the_schedulers_formatting(reason):
 
 @pytest.mark.parametrize("reported", [True, False])
 def test_a_holder_with_no_pods_is_used_before_another_is_started(reported):
-    books = Books().node(device("A", replicas=1), device("B", replicas=1))
-    holder = books.book(pinned("first", 0.3)).new_holder
+    sim = SimCluster().node(device("A", replicas=1), device("B", replicas=1))
+    holder = sim.book(pinned("first", 0.3)).new_holder
     if reported:
         line = PodUse(namespace=holder.namespace, name=holder.name, replicas=1)
-        books.report(device("A", line, replicas=1), device("B", replicas=1))
-    books.ledger.release("first", "n")
+        sim.report(device("A", line, replicas=1), device("B", replicas=1))
+    sim.ledger.release("first", "n")
 
-    booking = books.book(pinned("second", 0.3))
+    booking = sim.book(pinned("second", 0.3))
 
     assert (booking.new_holder, booking.pod.awaited_holder) == (None, holder.name)
 
 
 def test_a_pod_stops_waiting_for_its_holder_when_the_node_is_deleted():
-    books = Books().node(device("A", replicas=1))
-    waiting = books.book(pinned("p", 0.3)).pod
-    assert pin(books.ledger, waiting, books.now) is None
-    books.ledger.drop_host("n")
-    assert pin(books.ledger, waiting, books.now) is Reason.UNKNOWN_NODE
+    sim = SimCluster().node(device("A", replicas=1))
+    waiting = sim.book(pinned("p", 0.3)).pod
+    assert pin(sim.ledger, waiting, sim.now) is None
+    sim.ledger.drop_host("n")
+    assert pin(sim.ledger, waiting, sim.now) is Reason.UNKNOWN_NODE

@@ -12,7 +12,7 @@ from extender.ledger._kept import KeptRoom
 from extender.server import _waiters
 from gpupack.commands.scheduler_config import scheduler_config
 from tests.chart.rendered import documents, file_in, template
-from tests.extender.builders import Books, device, gpu_pod
+from tests.extender.builders import SimCluster, device, gpu_pod
 
 
 def printed(capsys, *version):
@@ -35,63 +35,63 @@ def test_a_scheduler_version_that_is_none_is_refused(capsys):
         printed(capsys, "latest")
 
 
-def queue_up(books, sizes, attempts=1):
+def queue_up(sim, sizes, attempts=1):
     pods = [gpu_pod(f"p{number}", memory=f"{mib}Mi") for number, mib in enumerate(sizes)]
     for pod in pods:
-        books.ledger.put_pod(pod)
+        sim.ledger.put_pod(pod)
     for pod in pods * attempts:
-        assert books.filter(pod)[0] == []
+        assert sim.filter(pod)[0] == []
     return pods
 
 
 def full_node(waiting=100, attempts=5):
-    books = Books().node(device("A", stray=15000))
-    books.run("cpu", 0)
-    return books, queue_up(books, range(10_000, 10_000 + waiting), attempts)
+    sim = SimCluster().node(device("A", stray=15000))
+    sim.run("cpu", 0)
+    return sim, queue_up(sim, range(10_000, 10_000 + waiting), attempts)
 
 
-def paused(books, pod):
-    return books.waiters.pause(pod.uid, books.now) > 0
+def paused(sim, pod):
+    return sim.waiters.pause(pod.uid, sim.now) > 0
 
 
 def test_only_a_long_queue_that_is_tried_again_and_again_is_slowed():
     for waiting, attempts, expected in ((100, 5, True), (99, 5, False), (100, 4, False)):
-        books, pods = full_node(waiting, attempts)
-        assert paused(books, pods[0]) == expected
-        assert not paused(books, gpu_pod("new"))
+        sim, pods = full_node(waiting, attempts)
+        assert paused(sim, pods[0]) == expected
+        assert not paused(sim, gpu_pod("new"))
 
 
 def test_a_pod_that_has_sat_out_its_back_off_is_not_slowed():
-    books, pods = full_node()
-    books.now += 10
-    assert not paused(books, pods[0])
+    sim, pods = full_node()
+    sim.now += 10
+    assert not paused(sim, pods[0])
 
 
 def test_the_queue_stays_slowed_as_cpu_pods_and_cpu_nodes_come():
-    books, pods = full_node()
-    books.node(name="cpu-node").run("here", 0)
-    books.run("there", 0, node="cpu-node")
-    books.ledger.drop_pod("there")
-    assert books.retried() == []
-    assert paused(books, pods[0])
+    sim, pods = full_node()
+    sim.node(name="cpu-node").run("here", 0)
+    sim.run("there", 0, node="cpu-node")
+    sim.ledger.drop_pod("there")
+    assert sim.retried() == []
+    assert paused(sim, pods[0])
 
 
 @pytest.mark.parametrize(
     "make_room",
     [
-        lambda books: books.ledger.drop_pod("cpu"),
-        lambda books: books.node(device("B"), name="new"),
-        lambda books: books.node(device("A", stray=15000), labels={"relabelled": "true"}),
-        lambda books: (books.report(device("A")), books.retried(), books.report(device("A", stray=15000))),
+        lambda sim: sim.ledger.drop_pod("cpu"),
+        lambda sim: sim.node(device("B"), name="new"),
+        lambda sim: sim.node(device("A", stray=15000), labels={"relabelled": "true"}),
+        lambda sim: (sim.report(device("A")), sim.retried(), sim.report(device("A", stray=15000))),
     ],
     ids=["a pod ends", "a node joins", "a node changes", "a pod is retried"],
 )
 def test_the_queue_gets_one_quick_pass_when_room_may_have_appeared(make_room):
-    books, pods = full_node(102)
-    make_room(books)
-    assert not paused(books, pods[-1])
-    assert books.filter(pods[-1])[0] == []
-    assert paused(books, pods[-1])
+    sim, pods = full_node(102)
+    make_room(sim)
+    assert not paused(sim, pods[-1])
+    assert sim.filter(pods[-1])[0] == []
+    assert paused(sim, pods[-1])
 
 
 @pytest.fixture
@@ -108,24 +108,24 @@ def checks(monkeypatch):
 
 
 def test_a_change_checks_only_the_pods_that_are_small_enough(checks):
-    books = Books().node(device("A", stray=15000))
-    queue_up(books, [19_000, 8000, 18_000, 17_000])
-    books.report(device("A", stray=10_000))
-    assert books.retried() == ["p1"]
+    sim = SimCluster().node(device("A", stray=15000))
+    queue_up(sim, [19_000, 8000, 18_000, 17_000])
+    sim.report(device("A", stray=10_000))
+    assert sim.retried() == ["p1"]
     assert checks == ["p1"]
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_with_room_kept_the_first_pods_that_pass_are_retried_and_few_are_checked(checks, seed):
-    rng, books = Random(seed), Books().node(device("A", stray=19_999))
-    pods = queue_up(books, [rng.randrange(1000, 12_000) for _ in range(200)])
+    rng, sim = Random(seed), SimCluster().node(device("A", stray=19_999))
+    pods = queue_up(sim, [rng.randrange(1000, 12_000) for _ in range(200)])
     first = replace(gpu_pod("first", memory=f"{rng.randrange(14_000, 19_000)}Mi"), priority=9)
-    books.ledger.put_pod(first)
-    books.ledger.kept.decide("first", KeptRoom(node="n", cards=("A",), up_to_priority=0))
-    books.run("in-the-way", memory="7000Mi")
-    books.report(device("A"))
-    passing = [pod.name for pod in pods if books.refusal(pod) is None]
-    assert books.retried() == passing[:2]
+    sim.ledger.put_pod(first)
+    sim.ledger.kept.decide("first", KeptRoom(node="n", cards=("A",), up_to_priority=0))
+    sim.run("in-the-way", memory="7000Mi")
+    sim.report(device("A"))
+    passing = [pod.name for pod in pods if sim.refusal(pod) is None]
+    assert sim.retried() == passing[:2]
     assert len(checks) < 20
 
 

@@ -46,7 +46,7 @@ def test_pods_that_the_plugin_has_stopped_counting_keep_their_cards(before, afte
     resource = change(cluster, **after)
 
     assert sorted(card.free for card in cluster.cards("n")) == [6116, 6116, 6116, 22500]
-    assert cluster.books.reserved_by("default") == 3 * 16384
+    assert cluster.sim.reserved_by("default") == 3 * 16384
     assert cluster.create("large", memory="16Gi", resource=resource) == ON_SOME
     assert cluster.create("small", memory="4Gi", resource=resource) == "n"
 
@@ -110,7 +110,7 @@ def test_an_unsized_pod_keeps_the_whole_card_that_it_was_given(released):
     cluster.create("whole", uses_mib=500)
     change(cluster, replicas=4)
     cluster.sync(3600)
-    assert cluster.books.free("n") == [0]
+    assert cluster.sim.free("n") == [0]
     assert cluster.create("sized", memory="1Gi") == {Reason.NO_MEMORY}
 
 
@@ -120,7 +120,7 @@ def test_an_unsized_pod_needs_half_of_a_card_that_only_looks_unused(released, si
     cluster = InMemoryCluster(NodeSpec("n", replicas=2, renamed=True), released=released)
     cluster.create("old", memory=f"{size}Mi", resource=SHARED)
     change(cluster, replicas=1)
-    assert cluster.books.reserved_by("default") == size
+    assert cluster.sim.reserved_by("default") == size
     assert cluster.create("unsized") == outcome
 
 
@@ -152,7 +152,7 @@ def test_a_name_with_only_its_capacity_left_has_no_cards(before, after, pools, a
         cluster.forget_agent("n")
     cluster["n"].hold_capacity = True
     change(cluster, **after)
-    state = cluster.books.state("n")
+    state = cluster.sim.state("n")
     assert {name: len(pool.cards) for name, pool in state.pools.items()} == pools
     assert state.host.offers.keys() == pools.keys()
 
@@ -189,6 +189,6 @@ def test_a_restarted_extender_believes_the_smaller_of_old_readings_and_labels():
     old = cluster.machines["n"].status
     restarted = InMemoryCluster(NodeSpec("n", T4), settings=Settings())
     restarted.forget_agent("n")
-    restarted.books.ledger.put_report("n", old)
+    restarted.sim.ledger.put_report("n", old)
     restarted.sync(600)
     assert restarted.create("large", memory="30Gi") == {Reason.TOO_SMALL}

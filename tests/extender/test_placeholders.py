@@ -18,13 +18,13 @@ from extender.fit._reasons import Reason
 from extender.ledger._host import Host
 from extender.ledger._pod import PodInfo
 from lab import manifests
-from tests.extender.builders import Books, at, device
+from tests.extender.builders import SimCluster, at, device
 from tests.extender.test_quota import within
 
 UNSCHEDULABLE = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
 
 
-class Cluster(Books):
+class Cluster(SimCluster):
     def __init__(self, mode="karpenter", pinning="none", **rules):
         super().__init__(Settings(pinning=pinning, autoscaler={"placeholders": mode, **rules}))
         self.fail_over()

@@ -57,7 +57,7 @@ class TestTheChoiceOfCard:
     def test_the_score_expects_the_same_card_as_the_check(self, plugin, free, peers):
         cluster = InMemoryCluster(two_cards(plugin=plugin))
         cluster.create("first", memory="16Gi")
-        [(group, _)] = card_groups(cluster.books.state("n"), 0, (), "distributed", lambda _: 0)
+        [(group, _)] = card_groups(cluster.sim.state("n"), 0, (), "distributed", lambda _: 0)
         assert (group.free, group.peers) == (free, peers)
 
 
@@ -204,7 +204,7 @@ class TestDra:
 
     def test_only_kube_schedulers_word_makes_a_node_without_the_resource_pass(self):
         cluster = InMemoryCluster(NodeSpec("cpu", cards=0))
-        assert cluster.books.refusal(gpu_pod("p", resource=GPU), "cpu") is Reason.NO_GPU
+        assert cluster.sim.refusal(gpu_pod("p", resource=GPU), "cpu") is Reason.NO_GPU
 
 
 class TestUnsizedPods:

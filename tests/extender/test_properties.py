@@ -9,7 +9,7 @@ import pytest
 from extender.fit._plugin_choice import max_replicas_per_card
 from extender.ledger._dump import dump
 from lab.plugin import candidates
-from tests.extender.builders import Books, device, use
+from tests.extender.builders import SimCluster, device, use
 from tests.extender.pinning_world import PinningWorld
 from tests.extender.scheduled_world import ScheduledWorld
 from tests.extender.world import World
@@ -78,9 +78,9 @@ def test_when_a_departure_does_defeat_the_prediction_the_ledger_shows_it():
 def test_reach_is_exactly_the_most_that_the_plugin_could_give_each_card(rule):
     for counts, wanted in itertools.product(itertools.product(range(4), repeat=3), range(1, 6)):
         pods = {card: [f"{card}{n}" for n in range(count)] for card, count in zip("ABC", counts, strict=True)}
-        books = Books().node(*(device(card, *map(use, names), replicas=3) for card, names in pods.items()))
+        sim = SimCluster().node(*(device(card, *map(use, names), replicas=3) for card, names in pods.items()))
         for name in itertools.chain(*pods.values()):
-            books.run(name)
+            sim.run(name)
 
         outcomes = {counts}
         for _ in range(min(wanted, 9 - sum(counts))):
@@ -90,7 +90,7 @@ def test_reach_is_exactly_the_most_that_the_plugin_could_give_each_card(rule):
                 for picked in candidates(dict(enumerate(outcome)), 3, rule)
             }
         most = [max(outcome[index] for outcome in outcomes) - counts[index] for index in range(3)]
-        assert max_replicas_per_card(list(books.state().cards), rule, wanted, 0) == most
+        assert max_replicas_per_card(list(sim.state().cards), rule, wanted, 0) == most
 
 
 def _held(world):

@@ -25,22 +25,22 @@ class Budgeted:
         self.limits = {"red": (1500, 3), "blue": (800, 9)}  # MiB and count
         super().__init__(rng)
 
-    def fill(self, books):
-        self.put_quotas(books)
-        super().fill(books)
-        book = books.book
-        books.book = lambda pod, node: self.checked(book(pod, node))
+    def fill(self, sim):
+        self.put_quotas(sim)
+        super().fill(sim)
+        book = sim.book
+        sim.book = lambda pod, node: self.checked(book(pod, node))
 
-    def put_quotas(self, books):
+    def put_quotas(self, sim):
         for team, (mib, count) in self.limits.items():
-            books.ledger.budgets.put(quota({LIMITS: f"{mib}Mi", COUNT: str(count)}, namespace=team))
+            sim.ledger.budgets.put(quota({LIMITS: f"{mib}Mi", COUNT: str(count)}, namespace=team))
 
     def change_quota(self):
         self.limits[self.rng.choice(TEAMS[:2])] = (
             self.rng.choice([300, 1000, 2500]),
             self.rng.choice([2, 4, 9]),
         )
-        self.put_quotas(self.books)
+        self.put_quotas(self.sim)
 
     def new_pod(self, node):
         return replace(super().new_pod(node), namespace=self.rng.choice(TEAMS))

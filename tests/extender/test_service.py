@@ -49,7 +49,7 @@ class Service:
 @pytest.fixture
 def nodes(kube):
     add_static_nodes(kube, NODES)
-    kube.create(manifests.pod("tenant", nodeName="full", policy={"memory": "20Gi"}))
+    kube.create(manifests.pod("running", nodeName="full", policy={"memory": "20Gi"}))
     return [kube.get("Node", spec.name) for spec in NODES]
 
 
@@ -75,7 +75,7 @@ def test_the_verbs_answer_in_the_form_that_they_were_asked_in(service, kube, nod
         assert all(type(score) is int and 0 <= score <= 10 for score in scores.values())
         assert scores["l4"] > scores["full"]
 
-    gpu_pod = kube.get("Pod", "tenant")
+    gpu_pod = kube.get("Pod", "running")
     uids = {"Pods": [{"UID": gpu_pod["metadata"]["uid"]}], "NumPDBViolations": 1}
     victims = {"Pods": [gpu_pod], "NumPDBViolations": 1}
     for form in (

@@ -6,18 +6,18 @@ from types import SimpleNamespace
 from prometheus_client.parser import text_string_to_metric_families
 
 from extender.server._usage_metrics import usage_metrics
-from tests.extender.builders import NOW, Books, device, use
+from tests.extender.builders import NOW, SimCluster, device, use
 from tests.extender.test_quota import within
 
 
 def test_a_pod_without_a_reading_has_a_reservation_and_no_use():
-    books = within(Books().node(device("A", use("running", 1000))), "40Gi")
-    books.run("running", memory="4Gi")
-    books.run("starting")
-    books.state()
+    sim = within(SimCluster().node(device("A", use("running", 1000))), "40Gi")
+    sim.run("running", memory="4Gi")
+    sim.run("starting")
+    sim.state()
     mirror = SimpleNamespace(synced=asyncio.Event())
     mirror.synced.set()
-    page = asyncio.run(usage_metrics(books.ledger, mirror, lambda: NOW)).decode()
+    page = asyncio.run(usage_metrics(sim.ledger, mirror, lambda: NOW)).decode()
     assert {
         (sample.name.removeprefix("gpupack_extender_"), sample.labels.get("pod")): sample.value / 2**20
         for family in text_string_to_metric_families(page)

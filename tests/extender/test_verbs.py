@@ -9,142 +9,140 @@ from extender.ledger._expected import BIND_SECONDS, Why
 from extender.ledger._pod import PodInfo
 from extender.server._choice import Attempt
 from extender.server._preemption import nodes_worth_preempting
-from tests.extender.builders import NOW, SETTINGS, Books, device, gpu_pod, use
+from tests.extender.builders import NOW, SETTINGS, SimCluster, device, gpu_pod, use
 
 
-def refused(books, name, **fields):
+def refused(sim, name, **fields):
     """Return a pending pod of 10Gi that filter has refused on the node n."""
     pod = replace(gpu_pod(name, memory="10Gi"), **fields)
-    books.ledger.put_pod(pod)
-    assert books.filter(pod)[0] == []
+    sim.ledger.put_pod(pod)
+    assert sim.filter(pod)[0] == []
     return pod
 
 
 def test_filter_gives_each_refused_node_its_reason():
-    books = Books().node(device("A"), name="free").node(device("B", stray=15000), name="full")
-    assert books.filter(gpu_pod("p", memory="10Gi"), ["free", "full", "new"]) == (
+    sim = SimCluster().node(device("A"), name="free").node(device("B", stray=15000), name="full")
+    assert sim.filter(gpu_pod("p", memory="10Gi"), ["free", "full", "new"]) == (
         ["free"],
         {"full": Reason.NO_MEMORY, "new": Reason.UNKNOWN_NODE},
     )
 
 
 def test_filter_does_not_keep_a_pod_off_a_node_with_its_own_reservation():
-    books, pod = Books().node(device("A")), gpu_pod("p", memory="15Gi")
-    books.book(pod)
-    assert books.filter(pod) == (["n"], {})
+    sim, pod = SimCluster().node(device("A")), gpu_pod("p", memory="15Gi")
+    sim.book(pod)
+    assert sim.filter(pod) == (["n"], {})
 
 
 def test_among_many_nodes_filter_passes_only_the_best_that_is_not_kept_for_another_pod():
-    books = Books(Settings(placement=Placement(short_list_above=2)))
+    sim = SimCluster(Settings(placement=Placement(short_list_above=2)))
     for name in "abc":
-        books.node(device(name), name=name)
-    books.ledger.put_pod(replace(gpu_pod("urgent", memory="15Gi"), priority=9, nominated_node="a"))
+        sim.node(device(name), name=name)
+    sim.ledger.put_pod(replace(gpu_pod("urgent", memory="15Gi"), priority=9, nominated_node="a"))
     pod = gpu_pod("p", memory="10Gi")
-    assert books.filter(pod, list("abc")) == (["b"], {})
-    assert books.chooser.filter(Attempt(pod, list("abc"), has_preferences=True), NOW)[0] == ["b", "c"]
+    assert sim.filter(pod, list("abc")) == (["b"], {})
+    assert sim.chooser.filter(Attempt(pod, list("abc"), has_preferences=True), NOW)[0] == ["b", "c"]
 
 
 def test_prioritize_allows_for_a_pod_that_is_chosen_but_not_yet_bound():
-    books = Books().node(device("A"), name="a").node(device("B"), name="b")
+    sim = SimCluster().node(device("A"), name="a").node(device("B"), name="b")
 
     def best(name, now):
-        scores = books.chooser.prioritize(Attempt(gpu_pod(name, memory="15Gi"), ["a", "b"]), now)
+        scores = sim.chooser.prioritize(Attempt(gpu_pod(name, memory="15Gi"), ["a", "b"]), now)
         return max(scores, key=scores.get)
 
     assert [best("first", NOW), best("second", NOW), best("third", NOW + BIND_SECONDS + 1)] == ["a", "b", "a"]
 
 
 def test_a_hand_made_call_changes_nothing():
-    books = Books().node(device("A", stray=15000))
+    sim = SimCluster().node(device("A", stray=15000))
     counted = metrics.REFUSALS.labels("no_memory")._value.get
     before = counted()
     for size in ("1Gi", "10Gi"):
         attempt = Attempt(gpu_pod(size, memory=size), ["n"], is_real=False)
-        books.ledger.put_pod(attempt.pod)
-        books.chooser.filter(attempt, NOW)
-        books.chooser.prioritize(attempt, NOW)
-    assert (len(books.placer.demand), len(books.waiters), counted()) == (0, 0, before)
-    assert not books.ledger.expected.of(Why.CHOSEN)
+        sim.ledger.put_pod(attempt.pod)
+        sim.chooser.filter(attempt, NOW)
+        sim.chooser.prioritize(attempt, NOW)
+    assert (len(sim.placer.demand), len(sim.waiters), counted()) == (0, 0, before)
+    assert not sim.ledger.expected.of(Why.CHOSEN)
 
 
 def test_a_pod_is_retried_once_when_room_appears():
-    books = Books().node(device("A", stray=15000))
-    refused(books, "p")
-    books.report(device("A", stray=14000))
-    assert books.retried() == []
-    books.report(device("A"))
-    assert books.retried() == ["p"]
-    books.report(device("A", stray=100))
-    assert books.retried() == []
+    sim = SimCluster().node(device("A", stray=15000))
+    refused(sim, "p")
+    sim.report(device("A", stray=14000))
+    assert sim.retried() == []
+    sim.report(device("A"))
+    assert sim.retried() == ["p"]
+    sim.report(device("A", stray=100))
+    assert sim.retried() == []
 
 
 def test_pods_are_retried_two_at_a_time_by_priority_and_then_age():
-    books = Books().node(device("A", stray=15000))
+    sim = SimCluster().node(device("A", stray=15000))
     for name, priority, started in (("new", 0, 3), ("old", 0, 1), ("urgent", 5, 9), ("middle", 0, 2)):
-        refused(books, name, priority=priority, started=started)
-    books.report(device("A"))
-    assert (books.retried(), books.retried()) == (["urgent", "old"], [])
-    books.now += 4
-    assert books.retried() == ["middle", "new"]
+        refused(sim, name, priority=priority, started=started)
+    sim.report(device("A"))
+    assert (sim.retried(), sim.retried()) == (["urgent", "old"], [])
+    sim.now += 4
+    assert sim.retried() == ["middle", "new"]
 
 
 def test_a_pod_is_retried_though_room_appeared_before_the_watch_showed_it():
-    books, pod = Books().node(device("A", stray=15000)), gpu_pod("p", memory="10Gi")
-    books.filter(pod)
-    books.report(device("A"))
-    assert books.retried() == []
-    books.ledger.put_pod(pod)
-    assert books.retried() == ["p"]
+    sim, pod = SimCluster().node(device("A", stray=15000)), gpu_pod("p", memory="10Gi")
+    sim.filter(pod)
+    sim.report(device("A"))
+    assert sim.retried() == []
+    sim.ledger.put_pod(pod)
+    assert sim.retried() == ["p"]
 
 
 def test_a_pod_is_retried_when_the_nominated_pod_ahead_of_it_is_deleted():
-    books = Books().node(device("A"))
-    books.ledger.put_pod(replace(gpu_pod("urgent", memory="15Gi"), priority=9, nominated_node="n"))
-    refused(books, "p")
-    assert books.retried() == []
-    books.ledger.drop_pod("urgent")
-    assert books.retried() == ["p"]
+    sim = SimCluster().node(device("A"))
+    sim.ledger.put_pod(replace(gpu_pod("urgent", memory="15Gi"), priority=9, nominated_node="n"))
+    refused(sim, "p")
+    assert sim.retried() == []
+    sim.ledger.drop_pod("urgent")
+    assert sim.retried() == ["p"]
 
 
 def test_a_new_leader_retries_only_the_pods_that_our_scheduler_could_not_place():
-    books = Books().node(device("A"))
+    sim = SimCluster().node(device("A"))
     condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "any words"}
     for name, scheduler, conditions in (
         ("ours", SETTINGS.scheduler_name, [condition]),
         ("untried", SETTINGS.scheduler_name, []),
         ("theirs", "volcano", [condition]),
     ):
-        books.ledger.put_pod(
+        sim.ledger.put_pod(
             gpu_pod(name, spec={"schedulerName": scheduler}, status={"conditions": conditions})
         )
-    books.state()
-    books.waiters.adopt(NOW)
-    assert books.retried() == ["ours"]
+    sim.state()
+    sim.waiters.adopt(NOW)
+    assert sim.retried() == ["ours"]
 
 
 def test_preemption_is_allowed_only_where_the_victims_free_enough_memory():
-    books = Books().node(device("A", use("small"), use("large")))
-    books.run("small", memory="2Gi")
-    books.run("large", memory="12Gi")
+    sim = SimCluster().node(device("A", use("small"), use("large")))
+    sim.run("small", memory="2Gi")
+    sim.run("large", memory="12Gi")
     pod = gpu_pod("urgent", memory="10Gi")
-    assert nodes_worth_preempting(books.ledger, pod, {"n": ["small"], "gone": ["x"]}, NOW) == set()
-    assert nodes_worth_preempting(books.ledger, pod, {"n": ["large"]}, NOW) == {"n"}
+    assert nodes_worth_preempting(sim.ledger, pod, {"n": ["small"], "gone": ["x"]}, NOW) == set()
+    assert nodes_worth_preempting(sim.ledger, pod, {"n": ["large"]}, NOW) == {"n"}
 
 
 def test_preemption_is_vetoed_where_a_pod_on_its_way_will_take_the_memory():
-    books = Books().node(device("A", use("victim")))
-    books.run("victim", memory="5Gi")
+    sim = SimCluster().node(device("A", use("victim")))
+    sim.run("victim", memory="5Gi")
     pod, rival = gpu_pod("urgent", memory="10Gi"), gpu_pod("rival", memory="12Gi")
     nominated = replace(rival, nominated_node="n")
-    assert not nodes_worth_preempting(books.ledger, pod, {"n": ["victim"]}, NOW, [nominated])
-    assert nodes_worth_preempting(
-        books.ledger, pod, {"n": ["victim"]}, NOW, [replace(nominated, priority=-1)]
-    )
-    books.filter(rival)
-    assert not nodes_worth_preempting(books.ledger, pod, {"n": ["victim"]}, NOW)
+    assert not nodes_worth_preempting(sim.ledger, pod, {"n": ["victim"]}, NOW, [nominated])
+    assert nodes_worth_preempting(sim.ledger, pod, {"n": ["victim"]}, NOW, [replace(nominated, priority=-1)])
+    sim.filter(rival)
+    assert not nodes_worth_preempting(sim.ledger, pod, {"n": ["victim"]}, NOW)
 
 
 def test_a_holder_is_never_a_victim():
-    books = Books().node(device("A", use("holder"), replicas=1))
-    books.ledger.put_pod(replace(PodInfo.holder("holder", "n", SETTINGS), uid="holder"))
-    assert nodes_worth_preempting(books.ledger, gpu_pod("urgent"), {"n": ["holder"]}, NOW) == set()
+    sim = SimCluster().node(device("A", use("holder"), replicas=1))
+    sim.ledger.put_pod(replace(PodInfo.holder("holder", "n", SETTINGS), uid="holder"))
+    assert nodes_worth_preempting(sim.ledger, gpu_pod("urgent"), {"n": ["holder"]}, NOW) == set()

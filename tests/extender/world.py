@@ -17,7 +17,7 @@ from extender.ledger._dump import dump
 from extender.ledger._pod import PodInfo
 from extender.server._booking import Booking, pin
 from lab.plugin import candidates, choose
-from tests.extender.builders import NOW, Books, at, device, gpu_pod, pinned, use
+from tests.extender.builders import NOW, SimCluster, at, device, gpu_pod, pinned, use
 
 MEMORY = 1000
 PROBE = gpu_pod("probe", memory="1Mi")
@@ -77,33 +77,33 @@ class World:
 
     def step(self):
         self.now += 0.2
-        self.books.now = self.now
+        self.sim.now = self.now
         getattr(self, self.rng.choices(list(self.PACE), self.pace)[0])()
 
     # The extender.
 
     def restart(self):
-        self.books = Books(self.settings)
-        self.books.now, self.ledger = self.now, self.books.ledger
+        self.sim = SimCluster(self.settings)
+        self.sim.now, self.ledger = self.now, self.sim.ledger
         self.binds.clear()
         self.events.clear()
-        self.fill(self.books)
+        self.fill(self.sim)
         self.planner = HolderPlanner(self.ledger)
 
-    def fill(self, books):
+    def fill(self, sim):
         for name, machine in self.machines.items():
             slots = {PLUGIN_GPU: 512} if self.PINNING == "plugin" else {}
-            books.node(name=name, offers={GPU: len(machine.cards) * machine.replicas}, allocatable=slots)
+            sim.node(name=name, offers={GPU: len(machine.cards) * machine.replicas}, allocatable=slots)
             if machine.stored:
-                books.ledger.put_report(name, machine.stored)
+                sim.ledger.put_report(name, machine.stored)
         for pod in self.pods.values():
-            books.ledger.put_pod(pod)
-        books.ledger.mark_unreported_uncertain()
-        books.ledger.refresh(self.now)
+            sim.ledger.put_pod(pod)
+        sim.ledger.mark_unreported_uncertain()
+        sim.ledger.refresh(self.now)
 
     def arrive(self):
         node = self.rng.choice(list(self.machines))
-        if isinstance(booking := self.books.book(self.new_pod(node), node), Booking):
+        if isinstance(booking := self.sim.book(self.new_pod(node), node), Booking):
             self.binds += (*booking.new_holders, booking.pod)
 
     def new_pod(self, node):
@@ -117,7 +117,7 @@ class World:
         elif rng.random() < 0.5:  # the largest that the ledger allows, so that any slack in its rules shows
             larger_first = (gpu_pod(name, memory=f"{mib}Mi") for mib in (950, 700, 450, 200))
             pod = next(
-                (p for p in larger_first if not self.books.refusal(p, node)), gpu_pod(name, memory="10Mi")
+                (p for p in larger_first if not self.sim.refusal(p, node)), gpu_pod(name, memory="10Mi")
             )
         else:
             pod = gpu_pod(name, rng.choice([1, 1, 1, 2]), memory=f"{size}Mi")
@@ -212,7 +212,7 @@ class World:
         """The worst race: as a large pod is bound, the cards that it can't get lose their small pods."""
         self.settle()
         larger_first = (gpu_pod(f"late-{self.now}", memory=f"{mib}Mi") for mib in (950, 700, 450))
-        bookings = (self.books.book(pod, "shared") for pod in larger_first)
+        bookings = (self.sim.book(pod, "shared") for pod in larger_first)
         if booking := next((each for each in bookings if isinstance(each, Booking)), None):
             self.put(booking.pod)
             for card in self.machines["shared"].cards:
@@ -269,7 +269,7 @@ class World:
 
     def check_the_offer(self):
         """Sharper than waiting for an accident: the room on offer must be there, whichever card it is."""
-        verdict = self.books.verdict(PROBE, "shared")
+        verdict = self.sim.verdict(PROBE, "shared")
         if isinstance(verdict, Reason) or any(pod.node == "shared" for pod in self.unadmitted()):
             return
         machine = self.machines["shared"]
@@ -281,7 +281,7 @@ class World:
     def settle(self):
         """One round in which nothing new happens, and all that is late arrives."""
         self.now += 6
-        self.books.now = self.now
+        self.sim.now = self.now
         self.tend()
         for _ in range(4 * len(self.binds)):
             self.write_bind()
@@ -296,5 +296,5 @@ class World:
         self.ledger.refresh(self.now)
 
     def rebuilt(self):
-        self.fill(books := Books(self.settings))
-        return dump(books.ledger)
+        self.fill(sim := SimCluster(self.settings))
+        return dump(sim.ledger)

@@ -7,14 +7,14 @@ from cluster.settings import Placement, Settings
 from extender.ledger._host import Host
 from extender.server._booking import pin
 from lab.plugin import candidates
-from tests.extender.builders import Books, device, use
+from tests.extender.builders import SimCluster, device, use
 
 
 def needing(pod, cpu=0, ram_gib=0):
     return replace(pod, request=replace(pod.request, cpu=1000 * cpu, ram_mib=1024 * ram_gib))
 
 
-class SmallCluster(Books):
+class SmallCluster(SimCluster):
     """Cards have 20,000 MiB unless told otherwise, and a placed pod is reported at once."""
 
     def __init__(self, rule="distributed"):

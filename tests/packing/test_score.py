@@ -79,8 +79,8 @@ def test_unsized_pods_go_three_to_a_card():
 
 
 def test_an_unsized_pod_goes_where_the_most_memory_is_free():
-    cluster = SmallCluster().add("small").add("large", memory=80000, stray=40000).add("littered", stray=9000)
-    assert cluster.ranking(gpu_pod("p")) == ["large", "small", "littered"]
+    cluster = SmallCluster().add("small").add("large", memory=80000, stray=40000).add("in-use", stray=9000)
+    assert cluster.ranking(gpu_pod("p")) == ["large", "small", "in-use"]
 
 
 def test_whole_card_pods_pack_so_that_whole_nodes_stay_free():
