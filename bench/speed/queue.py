@@ -1,6 +1,6 @@
 """Measures what a long queue costs on the real kube-scheduler, as nodes and CPU pods come.
 
-Every node's one card is two thirds full, and the waiting pods each want a different size that is too large.
+Every node has one card, mostly full, and the waiting pods each want a different size that is too large.
 A CPU pod lands each second throughout. Set GPUPACK_LAB_KUBERNETES to measure another version.
 """
 
@@ -49,7 +49,7 @@ def cpu_pods_landing(kube: Kube) -> Iterator[None]:
 
 def enqueue(kube: Kube, numbers: range) -> None:
     """Create pods that don't fit, and wait until the scheduler has tried the last of them."""
-    *most, last = (gpu_pod(f"waiting-{number}", 20_000 + number, label="waiting") for number in numbers)
+    *most, last = (gpu_pod(f"waiting-{number}", 20_000 + number) for number in numbers)
     rig.create_all(kube, most)
     name = kube.create(last)["metadata"]["name"]
     while not kube.get("Pod", name)["status"].get("conditions"):
@@ -80,7 +80,9 @@ def main(size: float) -> None:
     with ControlPlane() as plane:
         kube = plane.kube
         add_static_nodes(kube, [*nodes, NodeSpec("cpu-0", cards=0)])
-        rig.create_all(kube, [gpu_pod(f"on-{node.name}", 30_000, node=node.name) for node in nodes])
+        rig.create_all(kube, [gpu_pod(f"on-{node.name}", 30_000, node=node.name) for node in nodes[1:]])
+        # When the second of these ends, there is room for just one of the waiting pods.
+        rig.create_all(kube, [gpu_pod(f"of-{mib}", mib, node=nodes[0].name) for mib in (27_000, 18_000)])
         kube.create(workload.BUDGET)
         with rig.extender(plane, workload.SETTINGS) as (url, extender, _), cpu_pods_landing(kube):
             pids = plane.start_scheduler(rig.scheduler_configuration(url)).pid, extender.pid
@@ -95,6 +97,7 @@ def main(size: float) -> None:
                 f"{waiting} waiting: {sum(cores):.2f} cores, the extender {cores[1]:.2f} of them", flush=True
             )
 
+            kube.create(gpu_pod("smallest", 17_000, label="smallest"))
             enqueue(kube, range(waiting, 2 * waiting))
             fresh = wait_of_a_pod_that_fits(kube, "fresh")
             print(f"{2 * waiting} waiting, half of them new: a pod that fits waits {fresh:.2f} s", flush=True)
@@ -105,5 +108,6 @@ def main(size: float) -> None:
                 time.sleep(2)
             print(f"{2 * waiting} waiting: a pod that fits waits {min(waits):.2f} to {max(waits):.2f} s")
 
-            kube.delete("Pod", f"on-{nodes[0].name}", grace=0)
-            print(f"a waiting pod is bound {seconds_until_bound(kube, 'waiting'):.2f} s after room appears")
+            time.sleep(_SETTLE_SECONDS)
+            kube.delete("Pod", "of-18000", grace=0)
+            print(f"the one pod that then fits is bound {seconds_until_bound(kube, 'smallest'):.2f} s later")
