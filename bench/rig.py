@@ -21,6 +21,9 @@ from lab.tools import KUBERNETES_VERSION
 STATIC = {"placement": {"staleAfterSeconds": 24 * 3600}}
 
 
+_VERSION = int(KUBERNETES_VERSION.split(".")[0]), int(KUBERNETES_VERSION.split(".")[1])
+SCHEDULER_FLAGS = _scheduler_config.scheduler_flags(_VERSION)
+
 Running = tuple[str, Process, float]
 
 
@@ -44,8 +47,7 @@ def extender_for(sandbox: Sandbox, kubeconfig: Path, settings: Object, *flags: s
 
 def scheduler_configuration(url: str) -> Object:
     """Return gpupack's configuration for the lab's kube-scheduler, alone and so with no election."""
-    major, minor, _ = map(int, KUBERNETES_VERSION.split("."))
-    configuration = _scheduler_config.scheduler_configuration(url, Settings(), version=(major, minor))
+    configuration = _scheduler_config.scheduler_configuration(url, Settings(), version=_VERSION)
     return configuration | {"leaderElection": {"leaderElect": False}}
 
 

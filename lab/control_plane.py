@@ -4,6 +4,7 @@ import base64
 import json
 import secrets
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -66,7 +67,7 @@ class ControlPlane:
         flags = [f"--controllers={controllers}", "--kube-api-qps=500", "--kube-api-burst=500"]
         return self._start_component("kube-controller-manager", flags)
 
-    def start_scheduler(self, config: Object | None = None) -> Process:
+    def start_scheduler(self, config: Object | None = None, flags: Sequence[str] = ()) -> Process:
         """Start kube-scheduler as `default-scheduler`, or with the given configuration."""
         whole = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
@@ -76,7 +77,7 @@ class ControlPlane:
         connection = whole.get("clientConnection", {})
         whole["clientConnection"] = {"kubeconfig": str(self.kubeconfig), **connection}
         path = self.sandbox.write(f"scheduler-{secrets.token_hex(4)}.json", json.dumps(whole))
-        return self._start_component("kube-scheduler", [f"--config={path}"])
+        return self._start_component("kube-scheduler", [f"--config={path}", *flags])
 
     def create_namespace(self, name: str, **metadata: dict[str, str]) -> Object:
         """Create or update a namespace, with the ServiceAccount that its pods need."""

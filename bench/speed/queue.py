@@ -85,7 +85,10 @@ def main(size: float) -> None:
         rig.create_all(kube, [gpu_pod(f"of-{mib}", mib, node=nodes[0].name) for mib in (27_000, 18_000)])
         kube.create(workload.BUDGET)
         with rig.extender(plane, workload.SETTINGS) as (url, extender, _), cpu_pods_landing(kube):
-            pids = plane.start_scheduler(rig.scheduler_configuration(url)).pid, extender.pid
+            pids = (
+                plane.start_scheduler(rig.scheduler_configuration(url), rig.SCHEDULER_FLAGS).pid,
+                extender.pid,
+            )
             enqueue(kube, range(waiting))
             time.sleep(_SETTLE_SECONDS)
             before = [rig.cpu_seconds(pid) for pid in pids]

@@ -23,6 +23,17 @@ _LONG_BACKOFF_SECONDS = 600
 _LONG_BACKOFF_SINCE = (1, 34)
 
 
+def scheduler_flags(version: tuple[int, int]) -> list[str]:
+    """Return the flags that a kube-scheduler of this major and minor version needs beside its configuration.
+
+    With queueing hints, every new node or pod has the whole queue tried again. They are on from 1.32, and
+    until 1.34 no long back-off lets new pods go first.
+    """
+    return (
+        ["--feature-gates=SchedulerQueueingHints=false"] if (1, 32) <= version < _LONG_BACKOFF_SINCE else []
+    )
+
+
 def scheduler_configuration(
     url: str,
     settings: Settings,

@@ -10,7 +10,7 @@ from typer import Option
 
 from cluster.errors import GpupackError
 from cluster.settings import Settings
-from extender.server._scheduler_config import scheduler_configuration
+from extender.server._scheduler_config import scheduler_configuration, scheduler_flags
 from gpupack.commands import options
 
 
@@ -28,7 +28,7 @@ def scheduler_config(
         str,
         Option(
             metavar="VERSION",
-            help="The oldest kube-scheduler that will read it. From 1.34, new pods can pass a long queue.",
+            help="kube-scheduler's version, to tune it for long queues. The default works on any.",
         ),
     ] = "1.30",
 ) -> None:
@@ -50,4 +50,6 @@ def scheduler_config(
         files = {"caFile": "ca.crt", "certFile": "tls.crt", "keyFile": "tls.key"}
         tls = {key: str(folder / name) for key, name in files.items()}
         configuration["extenders"][0] |= {"enableHTTPS": True, "tlsConfig": tls}
+    for flag in scheduler_flags(version):
+        print(f"# Also give kube-scheduler {flag}")
     print(yaml.safe_dump(configuration, sort_keys=False), end="")

@@ -10,8 +10,9 @@ from cluster.errors import GpupackError
 from extender.fit._check import Check
 from extender.ledger._kept import KeptRoom
 from extender.server import _waiters
+from extender.server._scheduler_config import scheduler_flags
 from gpupack.commands.scheduler_config import scheduler_config
-from tests.chart.rendered import documents, file_in, template
+from tests.chart.rendered import containers, documents, file_in, pod_of, template
 from tests.extender.builders import SimCluster, device, gpu_pod
 
 
@@ -136,3 +137,11 @@ def test_with_room_kept_the_first_pods_that_pass_are_retried_and_few_are_checked
 def test_the_chart_goes_by_the_version_of_its_own_kube_scheduler(cluster, tag, is_long):
     done = template(f"--kube-version={cluster}", values={"scheduler": {"image": {"tag": tag}}})
     assert ("podMaxBackoffSeconds" in file_in(documents(done.stdout), "gpupack-scheduler")) == is_long
+
+
+@pytest.mark.parametrize(("minor", "hints_off"), [(31, False), (32, True), (33, True), (34, False)])
+def test_queueing_hints_are_off_where_they_are_on_by_default_and_no_long_back_off_helps(minor, hints_off):
+    pod = pod_of(documents(template(f"--kube-version=1.{minor}.2").stdout), "scheduler")
+    gates = [each for each in containers(pod)["kube-scheduler"]["args"] if "feature-gates" in each]
+    assert gates == scheduler_flags((1, minor))
+    assert bool(gates) == hints_off

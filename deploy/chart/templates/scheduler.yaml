@@ -73,6 +73,10 @@ spec:
             - --secure-port=10259
             # The look-up would need a role in kube-system, and serves only callers with client certificates.
             - --authentication-skip-lookup=true
+            {{- if semverCompare ">=1.32 <1.34" (include "gpupack.schedulerMinor" .) }}
+            # With them, every new node or pod has the whole queue tried again, ahead of new pods.
+            - --feature-gates=SchedulerQueueingHints=false
+            {{- end }}
             {{- range $scheduler.extraArgs }}
             - {{ quote . }}
             {{- end }}
