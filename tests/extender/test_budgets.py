@@ -90,6 +90,17 @@ def test_a_gpu_pod_that_would_go_round_the_budget_is_refused_and_no_other(cluste
     assert "until the quota is raised" in cluster.event("huge", "GpuQuotaExceeded")
 
 
+@pytest.mark.parametrize(("containers", "resources"), [(1, 300), (200, 250)])
+def test_a_gpu_cannot_be_hidden_from_the_budget_among_many_resources(cluster, kube, containers, resources):
+    set_budget(cluster, "8Gi")
+    limits = {f"a.b/{number}": "1" for number in range(resources)}
+    many = [manifests.container(f"c{n}") | {"resources": {"limits": limits}} for n in range(containers)]
+    many[-1]["resources"] = {"limits": limits | {GPU: "1"}}
+    hidden = manifests.pod("p", nodeName="a")
+    hidden["spec"]["containers"] = many
+    eventually(lambda: "GPU memory" in kube.refusal(hidden))
+
+
 def test_a_claim_for_a_gpu_is_refused_under_a_budget(cluster, kube):
     if "resource.k8s.io" not in str(kube.request("GET", "/apis")):
         pytest.skip("this Kubernetes has no DRA")

@@ -44,6 +44,16 @@ spec:
       messageExpression: |-
         'ResourceQuota ' + params.metadata.name + " limits this namespace's GPU memory, so a GPU pod must have " +
         "spec.schedulerName: {{ $scheduler }} and no spec.nodeName. gpupack's webhook, which sets that, did not answer"
+    # The search above passes over a huge list of resources, and is abandoned if many long ones cost too much.
+    - expression: |-
+        object.spec.?nodeName.orValue('') == '' && object.spec.schedulerName == '{{ $scheduler }}' ||
+        [object.spec.containers, object.spec.?initContainers.orValue([])].all(containers,
+          [containers.map(c, size(c.resources.?requests.orValue({})))].all(counts,
+            counts.all(count, count <= {{ include "gpupack.admission.mostKeys" $ }}) && size(counts.filter(count, count > 8)) <= 32))
+      reason: Forbidden
+      messageExpression: |-
+        'ResourceQuota ' + params.metadata.name + " limits this namespace's GPU memory, and the pod lists too many " +
+        'resources to be searched for a GPU. Set spec.schedulerName: {{ $scheduler }} and no spec.nodeName'
     {{- else }}
     # The class is in `exactly` from v1beta2 on, and in the request itself before.
     - expression: |-
