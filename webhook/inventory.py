@@ -121,16 +121,15 @@ class Inventory:
     ):
         self._nodes_by_supply: dict[Supply, list[Node]] = {}
         gpu_nodes, unlisted = [], []
-        self.may_have_dra = False  # an agent reports cards on a node that lists no GPU resource
         for facts, measured in nodes:
             autoscaled |= facts.autoscaled
             if facts.has_gpus:
                 gpu_nodes.append(facts.node.metadata.labels)
             elif measured or facts.node.metadata.labels:  # it may serve its GPUs through DRA
                 unlisted.append(facts.node.metadata.labels)
-                self.may_have_dra |= bool(measured)
             for supply in _supplies(facts, measured):
                 self._nodes_by_supply.setdefault(supply, []).append(facts.node)
+        self.may_have_dra = bool(unlisted)  # by its agent or labels, a node has cards that it doesn't list
         self.autoscaled, self.complete, self.has_gpus = autoscaled, complete, bool(gpu_nodes)
         # An autoscaler's node templates lack these labels, so it would never add a node for the pod.
         self.selector = {} if autoscaled or not gpu_nodes else _common_label([*gpu_nodes, *unlisted])

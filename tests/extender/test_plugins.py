@@ -1,5 +1,7 @@
 """Device plugins and platforms that differ from NVIDIA's defaults, side by side in one cluster."""
 
+from collections import Counter
+
 import pytest
 
 from cluster import names
@@ -197,6 +199,14 @@ class TestDra:
         dra = NodeSpec("dra", cards=2, plugin="dra", nvidia_labels=False)
         cluster = InMemoryCluster(NodeSpec("plugin"), dra)
         assert sorted(cluster.create(name) for name in "abc") == ["dra", "dra", "plugin"]
+
+    @pytest.mark.parametrize("agent", [True, False])
+    def test_an_unsized_pod_is_not_pinned_away_from_such_a_node(self, agent):
+        dra = NodeSpec("dra", cards=2, plugin="dra", labels={"nvidia.com/gpu.present": "true"})
+        cluster = InMemoryCluster(NodeSpec("plugin", replicas=2), dra, settings=Settings(pinning="plugin"))
+        cluster["plugin"].set_agent_plugin(True)
+        cluster.sync() if agent else cluster.forget_agent("dra")
+        assert Counter(str(cluster.create(name)) for name in "abcd") == {"dra": 2, "plugin": 2}
 
     @pytest.mark.parametrize("policy", [{"memory": "4Gi"}, {"models": "L4"}, {"sharing": "none"}])
     def test_a_policy_that_cannot_be_checked_there_is_named(self, policy):
