@@ -78,6 +78,11 @@ def _fraction_demand(patch: Patch, pod: Template, policy: Policy, context: Conte
     path, name = fraction.choose_container(pod, named)
     if len(pod.spec.containers) > 1 and not (named or fraction.default_container(pod)):
         patch.warn(f"the GPU goes to the first container, {name}. To choose, set {names.PREFIX}container")
+    if claims := pod.spec.resource_claims:  # only its DeviceClass tells what a claim is for
+        patch.warn(
+            f"this pod gets a GPU for its size, besides its resource claim {claims[0].get('name')}. "
+            "If that claim is for a GPU, remove the size"
+        )
     return Demand({path: 1})
 
 

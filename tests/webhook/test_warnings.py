@@ -122,6 +122,12 @@ def test_nor_does_one_with_a_claim_for_a_gpu():
     assert "through the resource claim card" in warnings(written)[0]
 
 
+def test_a_claim_whose_names_do_not_tell_its_device_gets_a_warning():
+    written = pod("p", 0, policy=SIZE, resourceClaims=[{"name": "card", "resourceClaimName": "one-a100"}])
+    assert limits_of(admitted(written)) == {GPU: "1"}
+    assert "besides its resource claim card" in warnings(written)[0]
+
+
 @pytest.mark.parametrize("resource", ["rdma/shared_ib", "nvidia.com/hostdev", "nvidia.com/mlnxnics", "cpu"])
 def test_another_kind_of_device_is_no_gpu(resource):
     assert limits_of(admitted(pod("p", resource=resource, policy=SIZE))) == {resource: "1", GPU: "1"}
