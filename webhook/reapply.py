@@ -68,8 +68,8 @@ def _keep_translation(patch: Patch, new: Template, old: Template, size: Policy, 
     """Remove another system's resources again, and return whether the update is written for that system."""
     found = False
     for system in detect.translated(settings):
-        if any(key in system.resources for key in system.requests(old)):
-            continue  # it was admitted before the setting was turned on
+        if any(key in system.resources for key in system.requests(old) + system.hints(old)):
+            continue  # it wasn't translated, and its resources can't change
         if any(key in system.resources for key in system.requests(new)):
             asked = system.translate(new)
             resized = (asked.policy.memory, asked.policy.fraction) != (size.memory, size.fraction)

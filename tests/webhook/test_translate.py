@@ -1,11 +1,13 @@
 """Pods written for HAMi and KAI Scheduler, with the setting `translate` and without it."""
 
+from copy import deepcopy
+
 import pytest
 
 from cluster.settings import Settings
 from lab.hardware import A100, NodeSpec
 from lab.manifests import pod
-from tests.webhook.peers import CORES, FORMS, MEM, NEED_A_MODE, REFUSED, hami, kai, sized_hami
+from tests.webhook.peers import CORES, FORMS, MEM, NEED_A_MODE, REFUSED, hami, kai, limited, sized_hami
 from tests.webhook.samples import (
     GPU,
     MARKER,
@@ -20,6 +22,7 @@ from tests.webhook.samples import (
 )
 from webhook.context import Refusal
 from webhook.preview import preview
+from webhook.reapply import readmit_pod
 
 BOTH = {"translate": ["hami", "kai"]}
 SHARED = node(NodeSpec("shared", cards=2, replicas=4, renamed=True), agent=512)
@@ -48,6 +51,43 @@ def test_what_can_t_be_translated_is_refused_with_the_reason(name):
     manifest, reason = (REFUSED | NEED_A_MODE)[name]
     with pytest.raises(Refusal, match=reason):
         admitted(manifest, **ON_SHARED)
+
+
+@pytest.mark.parametrize("size", ["4Gi", "3000Mi", "4G"])
+def test_gpumem_with_a_unit_is_refused_in_the_words_that_were_written(size):
+    with pytest.raises(Refusal, match=f"it counts MiB, so {size} is more than any card has"):
+        admitted(hami({GPU: 1, MEM: size}), **ON_SHARED)
+
+
+def test_a_kai_share_is_never_given_to_another_container_that_asks_for_a_whole_gpu():
+    manifest = kai({"gpu-fraction": "0.25"}, containers=[limited("a", {}), limited("b", {GPU: 1})])
+    with pytest.raises(Refusal, match=r"and the container 'b' for nvidia\.com/gpu"):
+        admitted(manifest, **ON_SHARED)
+
+
+@pytest.mark.parametrize("resource", [MEM, CORES, "nvidia.com/priority"])
+def test_a_hami_resource_of_zero_marks_a_pod_that_wants_whole_cards(resource):
+    manifest = hami({GPU: 1, resource: 0})
+    result = admitted(manifest, **ON_SHARED)
+    assert (limits_of(result), policy_of(result)["fraction"]) == ({GPU + ".shared": "1"}, "1")
+    assert admitted(result, **ON_SHARED) == result
+    told = " ".join(warnings(manifest, **ON_SHARED))
+    assert ("priority has no equivalent" in told) == (resource == "nvidia.com/priority")
+
+
+@pytest.mark.parametrize("translate", [[], ["hami"]], ids=["admitted before the setting", "translated"])
+def test_applying_a_pod_with_a_hami_resource_of_zero_again_leaves_its_resources_as_stored(translate):
+    manifest = hami({GPU: 1, CORES: 0}, {"nvidia.com/use-gputype": "L4"})
+    stored = admitted(manifest, nodes=[SHARED], translate=translate)
+    update = deepcopy(stored)
+    limits_of(update).update(limits_of(manifest))
+    assert limits_of(readmit_pod(update, stored, Settings(**BOTH)).result) == limits_of(stored)
+
+
+def test_mutate_calls_no_translated_pod_a_cpu_pod():
+    manifest = hami({}, {"gpu-fraction": "0.25"}, schedulerName="hami-scheduler")
+    [each] = preview([manifest], Settings(**BOTH), "default")
+    assert not [warning for warning in each.patch.warnings if "CPU pod" in warning]
 
 
 def test_a_mode_chooses_the_kind_of_node():

@@ -62,7 +62,11 @@ def notes(pod: Template, settings: Settings) -> list[str]:
             f"To run it on gpupack, add {system.name} to the setting translate",
         )
         if system.name in settings.translate:
-            is_gpu_pod = requests or requested(pod, settings) or names_a_size(pod.metadata.annotations)
+            is_gpu_pod = (
+                asks_translated_system(pod, settings)
+                or requested(pod, settings)
+                or names_a_size(pod.metadata.annotations)
+            )
             if pod.spec.scheduler_name == system.scheduler and not is_gpu_pod:
                 found.append(f"gpupack never sees a CPU pod, so this one still needs {system.scheduler}")
         elif requests:

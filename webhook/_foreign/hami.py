@@ -14,6 +14,7 @@ _MIB = "nvidia.com/gpumem"
 _PERCENT = "nvidia.com/gpumem-percentage"
 _CORES = "nvidia.com/gpucores"
 _PRIORITY = "nvidia.com/priority"
+_MOST_MIB = 2**24  # 16 TiB: only a size in bytes, such as 4Gi, is above it
 _SHARES = (_MIB, _PERCENT, _CORES)
 _RESOURCES = (*_SHARES, _PRIORITY)
 
@@ -42,8 +43,13 @@ def _requests(pod: Template) -> list[str]:
 
 
 def _hints(pod: Template) -> list[str]:
+    """Return HAMi's annotations on the pod, and its resources that are 0, as the highest priority is."""
     keys = (*_MODEL_LISTS, _MODE, *_STRATEGY_KEYS, *_UNMATCHED)
-    return [key for key in keys if key in pod.metadata.annotations]
+    listed = {
+        name for _, each in pod.containers() for name in each.resources.limits | each.resources.requests
+    }
+    zeros = listed.intersection(_RESOURCES).difference(_requests(pod))
+    return [key for key in keys if key in pod.metadata.annotations] + sorted(zeros)
 
 
 def _translate(pod: Template) -> Translation:
@@ -69,6 +75,11 @@ def _read_resources(pod: Template, result: Translation) -> None:
     units = set()
     for path, container in pod.containers():
         mib, percent, cores = (_amount(container, name) for name in _SHARES)
+        if mib > _MOST_MIB:
+            raise Refusal(
+                f"container {container.name!r}: {_MIB} can't be translated: it counts MiB, so "
+                f"{amount(container, _MIB)} is more than any card has. For 4Gi, write 4096"
+            )
         for name, value in ((_PERCENT, percent), (_CORES, cores)):
             if value > 100:
                 raise Refusal(f"container {container.name!r}: {name}: {value} must be from 0 to 100")

@@ -3,7 +3,10 @@
 import re
 from dataclasses import replace
 
+from cluster import names
 from cluster.policy import FRACTION, MEMORY, Policy
+from cluster.quantity import to_count
+from cluster.request import amount
 from webhook._foreign.system import System, Translation, parsed
 from webhook.context import Refusal
 from webhook.patch import Path
@@ -56,6 +59,12 @@ def _translate(pod: Template) -> Translation:
         paths = [_path(pod, annotations.get(_CONTAINER, "").strip() or first, _CONTAINER)]
     else:
         paths = _read_container_sizes(pod, keys, result)
+    for path, container in pod.containers():
+        if path not in paths and to_count(amount(container, names.GPU)):
+            raise Refusal(
+                f"{keys[0]} asks for a share of a GPU, and the container {container.name!r} for {names.GPU}. "
+                "A size covers the whole pod: keep one of them"
+            )
     result.counts = dict.fromkeys(paths, _positive(pod, _CARDS, "cards") if _CARDS in annotations else 1)
     if wants_mps:
         result.policy = replace(result.policy, sharing=("mps",))
