@@ -98,8 +98,10 @@ def _room(shape: Shape, wanted: ResourceCount, card: Card, got: int) -> CardRoom
     slots = card.replicas - card.fewest_in_use
     if not (card.incoming or card.uncertain):
         return CardRoom(card, card.free)
+    if card.maybe_older:  # pods from before the plugin was reconfigured may take none of today's replicas
+        slots += len(card.uncertain)
     # Unreported pods get the card either beside this pod or in its place, and both outcomes must fit.
-    beside = card.free - max(_heaviest(card.incoming, got - 1, card.uncertain, slots - 1), card.maybe_older)
+    beside = card.free - _heaviest(card.incoming, got - 1, card.uncertain, slots - 1)
     instead = card.free - _heaviest(card.incoming, got, card.uncertain, slots)
     return CardRoom(card, beside if instead >= 0 else -1, instead)
 

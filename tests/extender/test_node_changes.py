@@ -136,6 +136,16 @@ def test_older_pods_may_be_on_any_card_of_a_node_with_no_agent(before, after):
     assert cluster.create("small", memory="4Gi", resource=resource) == "n"
 
 
+def test_an_older_pod_takes_no_replica_from_the_new_ones_on_a_node_with_no_agent():
+    cluster = InMemoryCluster(NodeSpec("n", cards=2))
+    cluster.forget_agent("n")
+    cluster.create("old", memory="16Gi")
+    change(cluster, replicas=2)
+    outcomes = [cluster.create(name, memory="5Gi") for name in "abc"]
+    assert (outcomes[0], outcomes[-1]) == ("n", {Reason.NO_MEMORY})
+    assert not cluster.overbooked()
+
+
 @pytest.mark.parametrize("agent", [True, False])
 @pytest.mark.parametrize(
     ("before", "after", "pools"),
