@@ -208,7 +208,7 @@ class _PoolBuilder:
         on_card = device.model, memory, replicas
         without_guesses = None
         if unsized and (replicas > 1 or outdated):
-            firm = [self._without_old_guess(charge) for charge in charges]
+            firm = [self._without_old_guess(charge, memory or 0, replicas) for charge in charges]
             without_guesses = Free(
                 (memory or 0) - sum(firm) - self._stray(device, placed_pods, firm, unknown_pods),
                 self._loads(incoming, *on_card, old_guesses=False) if incoming else (),
@@ -281,12 +281,17 @@ class _PoolBuilder:
                 mib, basis = peak, "peak"
         return Charge(pod, held.replicas, mib, basis, use, warmed_up, held.outdated, held.unsure)
 
-    def _without_old_guess(self, charge: Charge) -> int:
+    def _without_old_guess(self, charge: Charge, memory: int, replicas: int) -> int:
         """Return a charge's MiB, or just the pod's peak if it is a guess that has run out."""
-        known = charge.pod.request.policy.sized or charge.basis == "workload's peak"
-        if known or self._guess_holds(charge.pod, charge.reading):
+        if charge.pod.request.policy.sized or charge.basis == "workload's peak":
             return charge.mib
-        return _peak(charge.reading) if charge.reading else 0
+        peak = _peak(charge.reading) if charge.reading else 0
+        if not self._guess_holds(charge.pod, charge.reading):
+            return peak
+        if charge.outdated and charge.mib == memory:
+            # It had the card to itself. Sharing was turned on to let other pods in, so it keeps one share.
+            return max(peak, memory // replicas)
+        return charge.mib
 
     def _guess_holds(self, pod: PodInfo, use: PodUse | None) -> bool:
         if holds := self.now <= (ends := guess_ends(pod, use, self.rules)):

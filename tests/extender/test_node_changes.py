@@ -202,3 +202,12 @@ def test_a_restarted_extender_believes_the_smaller_of_old_readings_and_labels():
     restarted.sim.ledger.put_report("n", old)
     restarted.sync(600)
     assert restarted.create("large", memory="30Gi") == {Reason.TOO_SMALL}
+
+
+@either_report
+@pytest.mark.parametrize(("uses_mib", "outcome"), [(500, "n"), (21000, {Reason.NO_MEMORY})])
+def test_turning_sharing_on_lets_an_unsized_pod_join_one_that_had_the_whole_card(released, uses_mib, outcome):
+    cluster = InMemoryCluster(NodeSpec("n"), released=released)
+    cluster.create("whole", uses_mib=uses_mib)
+    change(cluster, replicas=2)
+    assert cluster.create("unsized") == outcome

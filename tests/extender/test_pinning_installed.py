@@ -62,7 +62,7 @@ def test_a_pod_waits_while_the_agent_is_down_and_running_pods_keep_their_room(cl
     eventually(lambda: not cluster.ledger()["nodes"]["gpu"]["pins"])
     node.finish("second")
     cluster.waits(cluster.create("too-large", policy={"fraction": "0.6"}), "0/1 nodes")
-    assert cluster.running() == {"first"}
+    eventually(lambda: cluster.running() == {"first"})
 
     cluster.fleet.start_agents("gpu")
     eventually(lambda: cluster.running() == {"first", "pinned"})

@@ -14,7 +14,7 @@ MASTER = ["node-role.kubernetes.io/master:NoSchedule"]
 SLICE = "nvidia.com/mig-2g.10gb"
 
 
-@pytest.mark.parametrize(("mps", "uses"), [(False, 582), (True, 498)], ids=["b1-time-slicing", "b2-mps"])
+@pytest.mark.parametrize(("mps", "uses"), [(False, 582), (True, 498)], ids=["time-slicing", "mps"])
 def test_more_pods_run_as_the_replica_count_rises(cluster, kube, controllers, mps, uses):
     cluster.add(*(NodeSpec(f"master{n}", cards=0, taints=MASTER) for n in range(3)))
     workers = cluster.add(*(NodeSpec(f"worker{n}", L4, mps=mps) for n in range(2)))
