@@ -34,8 +34,7 @@ def base_image() -> Image:
     def build(folder: Path) -> None:
         root = folder / "root"
         includes = [f"--include={each}" for each in _PACKAGES]
-        mirror = f"deb http://deb.debian.org/debian {_SUITE} main"
-        run("mmdebstrap", "--variant=extract", *includes, _SUITE, root, mirror)
+        run("mmdebstrap", "--variant=extract", *includes, _SUITE, root)
         run("chroot", root, "sh", "-ec", _CONFIGURE, env={"PATH": "/usr/sbin:/usr/bin"})
         run("tar", "--create", f"--file={folder / 'layer.tar'}", f"--directory={root}", ".")
         shutil.rmtree(root)
