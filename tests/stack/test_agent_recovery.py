@@ -33,3 +33,4 @@ def test_the_agent_gets_a_new_container_by_itself_and_doctor_tells_while_that_ca
     after = agent_container(stack)
     assert after["containerID"] != before["containerID"]
     assert 1 <= after["restartCount"] - before["restartCount"] <= 4
+    stack.restart("plugin")  # it withdrew every card when NVML failed, and never offers one again
