@@ -4,7 +4,7 @@ PREFIX = "gpupack.io/"
 
 # Annotations that gpupack writes for itself. Those that users write are in cluster.policy.
 ADMITTED = PREFIX + "admitted"  # the webhook has resolved this pod's policy
-CARDS = PREFIX + "cards"  # a pinned pod's card, as its container runtime wants it named
+CARDS = PREFIX + "cards"  # a pinned pod's cards, joined by commas; with `pinning: cdi`, a CDI name
 PLACEMENT = PREFIX + "placement"  # where the pod went and why; it outlives the Event
 RETRY = PREFIX + "retry"  # changed to make the scheduler try a waiting pod again
 KEPT_ROOM = PREFIX + "kept-room"  # the node and cards that are kept for a waiting pod, as JSON
@@ -15,6 +15,7 @@ OWN_ANNOTATIONS = (ADMITTED, CARDS, PLACEMENT, RETRY, KEPT_ROOM, REQUESTED)
 
 DEFAULT_SCHEDULER = "default-scheduler"
 OBJECT_NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"  # a pattern for what Kubernetes accepts
+LONGEST_KEY = 317  # characters in an annotation's key or a resource's name
 
 HOLDER_LABEL = PREFIX + "holder"  # counts only in gpupack's own namespace
 PLACEHOLDER_LABEL = PREFIX + "placeholder"  # likewise
@@ -25,7 +26,7 @@ ALLOCATION_POLICY_LABEL = PREFIX + "allocation-policy"  # on a Node: overrides p
 GPU = "nvidia.com/gpu"
 MIG_PREFIX = "nvidia.com/mig-"
 SHARED_SUFFIX = ".shared"  # the device plugin's renameByDefault
-MARKER = PREFIX + "shared-gpu"  # what a pinned pod requests; no node offers it
+MARKER = PREFIX + "shared-gpu"  # what a pod pinned with `env` or `cdi` requests; no node offers it
 PLUGIN_GPU = PREFIX + "gpu"  # what it requests with `pinning: plugin`, one for each card; the agent offers it
 
 # NVIDIA's container toolkit makes the driver enforce these, in MiB. See `memoryLimit`.

@@ -22,6 +22,7 @@ FRACTION = names.PREFIX + "fraction"
 IDLE_TIMEOUT = names.PREFIX + "idle-timeout"
 
 _LARGEST_MIB = 2**24  # 16 TiB: beyond any card, and small enough to be safe in any arithmetic
+_SMALLEST_FRACTION = Fraction(1, 10_000)
 # The extender reads policy from pods that bypassed the webhook too, so these limits bound its work as well.
 _LONGEST_VALUE = 2048  # characters
 _MOST_NAMES = 64  # in one list
@@ -167,7 +168,7 @@ def _fraction(text: str) -> Fraction:
     if match is None:
         raise ValueError("is not a number or a percentage")
     value = Fraction(match[1]) / (100 if match[2] else 1)
-    if not Fraction(1, 10_000) <= value <= 1:
+    if not _SMALLEST_FRACTION <= value <= 1:
         hint = f". Did you mean {text}%?" if not match[2] and 1 < value <= 100 else ""
         raise ValueError(f"must be from 0.0001 to 1, a whole card{hint}")
     return Fraction(math.floor(value * 10**_DECIMALS), 10**_DECIMALS)

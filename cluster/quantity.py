@@ -47,15 +47,26 @@ def parse_quantity(value: str | int | float) -> Fraction:
 
 
 @lru_cache(maxsize=4096)
+def to_number(value: str | int | float) -> Fraction:
+    """Return the value of any valid quantity, limited to 2^63 - 1 either side of zero."""
+    match = _match(value)
+    number = _BOUNDED.create_decimal(match["number"])
+    if number.is_infinite():
+        return Fraction(-_MAX_VALUE if number < 0 else _MAX_VALUE)
+    exact = Fraction(number) * _SUFFIXES[match["suffix"] or ""]
+    return max(Fraction(-_MAX_VALUE), min(exact, Fraction(_MAX_VALUE)))
+
+
+@lru_cache(maxsize=4096)
 def to_mib(value: str | int | float) -> int:
     """Return a quantity of bytes in MiB, rounded up, and at most 8 EiB."""
-    return math.ceil(_saturated(value) / MIB)
+    return math.ceil(to_number(value) / MIB)
 
 
 @lru_cache(maxsize=4096)
 def to_milli(value: str | int | float) -> int:
     """Return a quantity in thousandths, rounded up. The result may exceed 64 bits."""
-    return math.ceil(_saturated(value) * 1000)
+    return math.ceil(to_number(value) * 1000)
 
 
 @lru_cache(maxsize=4096)
@@ -67,7 +78,7 @@ def to_millicores(value: str | int | float) -> int:
 @lru_cache(maxsize=4096)
 def to_count(value: str | int | float) -> int:
     """Return a quantity of devices, rounded up, from 0 to 2^31 - 1."""
-    return max(0, min(math.ceil(_saturated(value)), _MAX_COUNT))
+    return max(0, min(math.ceil(to_number(value)), _MAX_COUNT))
 
 
 def format_mib(mib: int) -> str:
@@ -79,13 +90,3 @@ def _match(value: str | int | float) -> re.Match[str]:
     if (match := _QUANTITY.fullmatch(str(value).strip())) is None:
         raise ValueError(f"{str(value)[:60]!r} is not a Kubernetes quantity, such as 2, 500m or 6Gi")
     return match
-
-
-def _saturated(value: str | int | float) -> Fraction:
-    """Return the value of any valid quantity, limited to 2^63 - 1 either side of zero."""
-    match = _match(value)
-    number = _BOUNDED.create_decimal(match["number"])
-    if number.is_infinite():
-        return Fraction(-_MAX_VALUE if number < 0 else _MAX_VALUE)
-    exact = Fraction(number) * _SUFFIXES[match["suffix"] or ""]
-    return max(Fraction(-_MAX_VALUE), min(exact, Fraction(_MAX_VALUE)))

@@ -63,6 +63,6 @@ def whole_demand(
 
 def recorded_resource(pod: Template, settings: Settings) -> str:
     """Return the pod's `gpupack.io/requested-resource`, or "" if the webhook would never write that."""
-    name = pod.metadata.annotations.get(names.REQUESTED, "")[:317]
+    name = pod.metadata.annotations.get(names.REQUESTED, "")[: names.LONGEST_KEY]
     is_card = is_gpu_resource(name, settings.resource_names) and not name.startswith(names.MIG_PREFIX)
     return name if is_card or name == names.ANY_RESOURCE else ""

@@ -29,10 +29,10 @@ def warn_of_bypass(patch: Patch, pod: Template, policy: Policy, context: Context
         patch.warn(f"this pod will be placed without regard to GPU memory, as {why}")
 
 
-def warn_of_cap(patch: Patch, policy: Policy, not_pinned: str, context: Context) -> None:
+def warn_of_cap(patch: Patch, policy: Policy, not_pinned: str, context: Context, *, pinned: bool) -> None:
     """Warn that a size won't be enforced, to a user who expects it. `not_pinned` says why, or is empty."""
-    if policy.sharing and set(policy.sharing) <= {"mig", "none"}:  # the device is the pod's alone
-        return
+    if not pinned and policy.sharing and set(policy.sharing) <= {"mig", "none"}:
+        return  # the device is the pod's alone
     if why := not_pinned if context.settings.memory_limit == "auto" else "the setting memoryLimit is none":
         patch.warn(f"this pod's GPU memory is reserved, but gpupack won't enforce it as a cap, as {why}")
 

@@ -1,13 +1,12 @@
 """Fractional GPU limits such as `nvidia.com/gpu: 0.25`, which the API server accepts only once rewritten."""
 
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from fractions import Fraction
 
 from cluster import names
 from cluster.objects import Container
-from cluster.policy import FRACTION, MEMORY, Policy
-from cluster.quantity import parse_quantity
+from cluster.policy import _SMALLEST_FRACTION, FRACTION, MEMORY, Policy, _format
+from cluster.quantity import to_number
 from cluster.request import is_gpu_resource
 from webhook.context import Refusal
 from webhook.patch import Path
@@ -27,7 +26,7 @@ class FractionalLimit:
 
     @property
     def text(self) -> str:
-        return _decimal(self.fraction)
+        return _format(self.fraction)
 
     @property
     def record(self) -> str:
@@ -53,8 +52,8 @@ def gpu_amounts(container: Container, patterns: tuple[str, ...]) -> dict[str, Fr
     for name in {**resources.limits, **resources.requests}:
         if name not in OWN_RESOURCES and not is_gpu_resource(name, patterns):
             continue
-        limit = parse_quantity(resources.limits.get(name, "0"))
-        request = parse_quantity(resources.requests.get(name, "0"))
+        limit = to_number(resources.limits.get(name, "0"))
+        request = to_number(resources.requests.get(name, "0"))
         if min(limit, request) < 0:
             raise Refusal(f"container {container.name!r}: {name} can't be negative. Examples: 1, 0.25")
         if limit and request and limit != request:
@@ -80,7 +79,7 @@ def fractional_limit(pod: Template, patterns: tuple[str, ...]) -> FractionalLimi
     what = f"container {limit.container!r} asks for {limit.resource}: {limit.text}"
     if limit.resource.startswith(names.MIG_PREFIX) or limit.resource in OWN_RESOURCES:
         raise Refusal(f"{what}, which can't be divided. Ask for 1, and give the size in {MEMORY}")
-    if not Fraction(1, 10_000) <= limit.fraction < 1:
+    if not _SMALLEST_FRACTION <= limit.fraction < 1:
         raise Refusal(f"{what}. Ask for a whole number of GPUs, or for a part of one, such as 0.25")
     if other := next((each for each in asked if each is not limit), None):
         raise Refusal(
@@ -107,7 +106,3 @@ def _recorded(pod: Template, zeros: list[FractionalLimit]) -> FractionalLimit | 
     own = Policy.parse(annotations, lenient=True)
     superseded = own.sized and own.fraction != fraction  # by a size that the user has added since
     return None if superseded else replace(zero, fraction=fraction)
-
-
-def _decimal(value: Fraction) -> str:
-    return format(Decimal(value.numerator) / value.denominator, "f")

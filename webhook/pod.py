@@ -10,7 +10,7 @@ from cluster import names
 from cluster._pod_marks import own_role
 from cluster.objects import Json, Metadata
 from cluster.policy import FRACTION, Policy
-from cluster.quantity import parse_quantity
+from cluster.quantity import to_number
 from cluster.request import amount, gpu_request, is_gpu_resource
 from cluster.settings import Settings
 from webhook import _budget, _ineffective, _plugin_pinning, _resources, precedence, steering
@@ -70,7 +70,7 @@ def may_inherit(raw: Json, metadata: Metadata, settings: Settings) -> bool:
 
 def _admit_ignored_pod(patch: Patch, pod: Template, context: Context) -> None:
     annotations, settings = pod.metadata.annotations, context.settings
-    if any(parse_quantity(amount(container, names.PLUGIN_GPU)) for _, container in pod.containers()):
+    if any(to_number(amount(container, names.PLUGIN_GPU)) for _, container in pod.containers()):
         raise Refusal(f"a pod that gpupack ignores can't request {names.PLUGIN_GPU}. Ask for {names.GPU}")
     _forget(patch, names.ADMITTED, names.REQUESTED)
     own = precedence.parse(annotations, lenient=True)
@@ -78,14 +78,13 @@ def _admit_ignored_pod(patch: Patch, pod: Template, context: Context) -> None:
         source = precedence.source_of(names.PREFIX + "ignore", context)
         _ineffective.warn_of_all(patch, own, f"{source} has {names.PREFIX}ignore")
     has_size = precedence.names_a_size(annotations) or GPU_LIMIT in annotations
-    if (
-        has_size
-        or gpu_request(pod.spec, settings.resource_names)
-        or detect.asks_translated_system(pod, settings)
-    ):
+    has_gpu = gpu_request(pod.spec, settings.resource_names)
+    if has_size or has_gpu or detect.asks_translated_system(pod, settings):
         _inherit(patch, Policy(ignore=True), context)  # or it would look as if it had missed the webhook
-    if gpu_request(pod.spec, settings.resource_names):
+    if has_gpu:
         _budget.require_our_scheduler(patch, context, f"it has {names.PREFIX}ignore")
+    elif GPU_LIMIT in annotations:
+        patch.warn(f"this pod gets no GPU, as gpupack ignores it and so its fraction. Ask for {names.GPU}: 1")
 
 
 def _admit_cpu_pod(patch: Patch, pod: Template) -> None:
@@ -139,7 +138,7 @@ def _admit_gpu_pod(
     pinned, obstacle = _resources.provide(patch, pod, demand, policy, context)
     expects_cap = settings.memory_limit == "auto" or (translated is not None and translated.capped)
     if policy.sized and expects_cap:
-        _ineffective.warn_of_cap(patch, policy, obstacle, context)
+        _ineffective.warn_of_cap(patch, policy, obstacle, context, pinned=pinned)
     _ineffective.warn_of_bypass(patch, pod, policy, context)
     _ineffective.warn_of_idle_timeout(patch, policy, context)
 

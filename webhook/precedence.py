@@ -90,8 +90,8 @@ def warn_of_slips(patch: Patch, pod: Template, context: Context) -> None:
 
 def warn_of_typos(patch: Patch, annotations: Mapping[str, str], where: str = "") -> None:
     """Warn of annotations that look like ours but aren't."""
-    # The longest valid key has 317 characters, and the API server refuses the rest after us.
-    keys = (key for key in islice(annotations, _MOST_SPELL_CHECKED) if len(key) <= 317)
+    # The API server refuses longer keys after us.
+    keys = (key for key in islice(annotations, _MOST_SPELL_CHECKED) if len(key) <= names.LONGEST_KEY)
     for warning in islice(filter(None, map(_typo, keys)), _MOST_TYPOS):
         patch.warn(where + warning)
 

@@ -8,7 +8,7 @@ from cluster import names
 from cluster.names import DEFAULT_SCHEDULER
 from cluster.objects import Container, Json
 from cluster.policy import Policy
-from cluster.quantity import parse_quantity
+from cluster.quantity import to_number
 from cluster.request import is_gpu_resource
 from cluster.settings import Settings
 from webhook._demand import requested
@@ -93,7 +93,7 @@ def _keep_resource_name(patch: Patch, new: Template, old: Template, settings: Se
         return
     for path in asked:
         for section in SECTIONS:
-            if parse_quantity(patch.get((*path, "resources", section, name)) or 0) >= 1:
+            if to_number(patch.get((*path, "resources", section, name)) or 0) >= 1:
                 patch.remove((*path, "resources", section, name), _WHY)
 
 
@@ -105,7 +105,7 @@ def _keep_resources(
         for name, text in getattr(new.resources, section).items():
             if not is_gpu_resource(name, settings.resource_names) or text == stored.get(name):
                 continue
-            amount = parse_quantity(text)
+            amount = to_number(text)
             if amount >= 1:  # a real change, which the API server refuses in its own words
                 continue
             if amount and amount != size.fraction:

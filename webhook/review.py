@@ -77,7 +77,7 @@ class Decision:
             case "refused":
                 response["status"] = {"code": 400, "message": shortened(str(self.refusal))}
             case "would_patch":
-                warnings += [f"{AUDIT_PREFIX}, would {reason}" for reason in self.patch.reasons]
+                warnings += [shortened(f"{AUDIT_PREFIX}, would {reason}") for reason in self.patch.reasons]
             case "would_refuse":
                 warnings.append(shortened(f"{AUDIT_PREFIX}, would refuse this: {self.refusal}"))
         if warnings:

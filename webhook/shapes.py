@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError, field_validator
 from cluster.errors import first_problem
 from cluster.matching import Constraints
 from cluster.objects import Container, Json, Metadata, Model, PodSpec, Quantities, Resources
-from cluster.quantity import parse_quantity
+from cluster.quantity import to_number
 from webhook.patch import Malformed, Path
 
 M = TypeVar("M", bound=Model)
@@ -22,7 +22,7 @@ class ValidResources(Resources):
     def _quantities(cls, amounts: Quantities) -> Quantities:
         for name, amount in amounts.items():
             try:
-                parse_quantity(amount)
+                to_number(amount)
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from None
         return amounts

@@ -170,6 +170,37 @@ def test_thousands_of_misspelt_keys_get_a_few_warnings_and_hide_no_other():
     assert "won't be checked" in given[-1]
 
 
+@pytest.mark.parametrize("amount", ["1e1002", "9" * 5000, "1e-1002"])
+@pytest.mark.parametrize("resource", ["memory", "cpu", "example.com/fpga"])
+def test_a_gpu_pod_is_steered_however_much_of_another_resource_it_asks_for(resource, amount):
+    written = pod("p", policy=SIZE)
+    written["spec"]["containers"][0]["resources"]["limits"][resource] = amount
+    assert admitted(written)["spec"]["schedulerName"] == "gpupack-scheduler"
+
+
+@pytest.mark.parametrize("pinning", ["none", "env", "plugin"])
+def test_so_is_one_that_asks_for_absurdly_many_gpus(pinning):
+    assert admitted(pod("p", "1e1002"), pinning=pinning)["spec"]["schedulerName"] == "gpupack-scheduler"
+
+
+@pytest.mark.parametrize("models", ["L" * 1500, "L4\x1b[2J"])
+def test_an_audit_quotes_inherited_policy_as_short_plain_text(models):
+    request = AdmissionReview.model_validate(review(pod("p", policy=SIZE))).request
+    given = decide(request, context(layers=[{"models": models}], mode="audit")).answer("1")["response"]
+    assert any("gpupack.io/models" in warning for warning in given["warnings"])
+    assert all(len(warning) <= 1000 and warning.isprintable() for warning in given["warnings"])
+
+
+def test_an_ignored_pod_is_told_that_its_template_s_fraction_is_lost():
+    [warning] = warnings(pod("p", "0", policy={"gpu-limit": "main=0.25"}), layers=[{"ignore": "true"}])
+    assert "gets no GPU" in warning
+
+
+def test_a_fraction_that_shares_an_unshared_card_is_told_that_it_has_no_cap():
+    written = pod("p", 0, policy=SIZE | {"sharing": "none"})
+    assert "as a cap" in warnings(written, pinning="env", memoryLimit="auto")[0]
+
+
 def test_warnings_and_refusals_have_a_bounded_length():
     many = [container(f"{'c' * 50}{number}", 0) for number in range(500)]
     message = answer(pod("p", containers=many, policy=SIZE | {"container": "x"}))["status"]["message"]

@@ -5,7 +5,7 @@ from typing import cast
 
 from cluster import names
 from cluster.objects import Pod
-from cluster.quantity import parse_quantity
+from cluster.quantity import to_number
 from cluster.settings import Settings
 from webhook._demand import requested
 from webhook._foreign.hami import HAMI
@@ -83,7 +83,7 @@ def _unknown_gpu(pod: Template, settings: Settings) -> str:
     for _, container in pod.containers():
         for name, amount in (container.resources.limits | container.resources.requests).items():
             is_gpu = "gpu" in name.lower() or (name.startswith("nvidia.com/") and not _NETWORK.search(name))
-            if is_gpu and parse_quantity(amount) and name not in known and not name.startswith(names.PREFIX):
+            if is_gpu and to_number(amount) and name not in known and not name.startswith(names.PREFIX):
                 return f"the pod requests {name}, which is not in the setting resourceNames"
     for claim in pod.spec.resource_claims:
         if any("gpu" in str(value).lower() for value in claim.values()):

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from cluster import names
-from cluster.policy import FRACTION, MEMORY, Policy, Sharing, Strategy
-from cluster.quantity import parse_quantity, to_count
+from cluster.policy import _LARGEST_MIB, FRACTION, MEMORY, Policy, Sharing, Strategy
+from cluster.quantity import to_count, to_number
 from cluster.request import amount, gpu_request
 from webhook._foreign.system import System, Translation, parsed
 from webhook.context import Refusal
@@ -14,7 +14,6 @@ _MIB = "nvidia.com/gpumem"
 _PERCENT = "nvidia.com/gpumem-percentage"
 _CORES = "nvidia.com/gpucores"
 _PRIORITY = "nvidia.com/priority"
-_MOST_MIB = 2**24  # 16 TiB: only a size in bytes, such as 4Gi, is above it
 _SHARES = (_MIB, _PERCENT, _CORES)
 _RESOURCES = (*_SHARES, _PRIORITY)
 
@@ -75,7 +74,7 @@ def _read_resources(pod: Template, result: Translation) -> None:
     units = set()
     for path, container in pod.containers():
         mib, percent, cores = (_amount(container, name) for name in _SHARES)
-        if mib > _MOST_MIB:
+        if mib > _LARGEST_MIB:
             raise Refusal(
                 f"container {container.name!r}: {_MIB} can't be translated: it counts MiB, so "
                 f"{amount(container, _MIB)} is more than any card has. For 4Gi, write 4096"
@@ -129,7 +128,7 @@ def _strategy(pod: Template, result: Translation) -> Strategy | None:
 
 
 def _amount(container: ContainerWithEnv, resource: str) -> int:
-    value = parse_quantity(amount(container, resource))
+    value = to_number(amount(container, resource))
     if value < 0 or value.denominator != 1:
         raise Refusal(
             f"container {container.name!r}: {resource}: {amount(container, resource)} is not a whole number "
