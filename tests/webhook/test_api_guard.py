@@ -109,10 +109,10 @@ def test_nor_does_a_workload_s_pod_that_has_only_a_size(tenant, size):
         owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "1", "controller": True}
         return made | {"metadata": made["metadata"] | {"ownerReferences": [owner]}}
 
-    for gpus in (0, "0"):
+    for refused in (replica(0), replica("0"), replica(0, ignore="false")):
         with pytest.raises(ApiError, match="asks for part of a GPU"):
-            tenant.create(replica(gpus))
-    for passes in (replica(1), replica(0, ignore="true"), pod("bare", 0, policy=size)):
+            tenant.create(refused)
+    for passes in (replica(1), replica(0, ignore=" True"), pod("bare", 0, policy=size)):
         assert tenant.create(passes, dry_run=True)
 
 

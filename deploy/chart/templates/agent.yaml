@@ -2,8 +2,8 @@
 {{- $this := list . "agent" }}
 {{- $settings := include "gpupack.settings" . | fromYaml }}
 {{- $host := eq $agent.runtime "host" }}
-{{- $plugin := eq (lower ($settings.pinning | default "")) "plugin" }}
-{{- $limits := eq (lower ($settings.memoryLimit | default "")) "auto" }}
+{{- $plugin := eq ($settings.pinning | default "") "plugin" }}
+{{- $limits := eq ($settings.memoryLimit | default "") "auto" }}
 {{- if and $host (not $agent.privileged) }}
   {{- fail "agent.runtime=host needs agent.privileged=true: nothing else gives the container the node's GPU devices" }}
 {{- end }}

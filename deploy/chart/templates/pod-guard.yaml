@@ -92,7 +92,8 @@ spec:
     # A template with only a size, or whose limit we set to zero, gets its GPU from the webhook. Without that its pods
     # would start with none, and a rollout would replace working pods with them. Refused, their controller tries again.
     - expression: |-
-        oldObject != null || 'gpupack.io/admitted' in variables.now || 'gpupack.io/ignore' in variables.now ||
+        oldObject != null || 'gpupack.io/admitted' in variables.now ||
+        variables.now[?'gpupack.io/ignore'].orValue('').trim().lowerAscii() == 'true' ||
         !(variables.sizeAlone || variables.zeroedByUs || variables.untranslated)
       reason: Forbidden
       message: this pod's template asks for part of a GPU, and gpupack's webhook, which provides that, did not answer
@@ -112,7 +113,7 @@ spec:
   policyName: gpupack-pods
   validationActions: [{{ eq $settings.mode "audit" | ternary "Warn" "Deny" }}]
 {{- end }}
-{{- if eq ($settings.pinning | default "" | lower) "plugin" }}
+{{- if eq ($settings.pinning | default "") "plugin" }}
 {{- $containers := "object.spec.containers + object.spec.?initContainers.orValue([])" }}
 ---
 # The agent gives a pod that requests gpupack.io/gpu the cards in its annotation. So this covers every namespace, and holds
@@ -152,7 +153,7 @@ spec:
       reason: Forbidden
       message: gpupack.io/gpu is written by gpupack's webhook, which did not see this pod. Ask for nvidia.com/gpu
     {{- end }}
-    {{- if eq ($settings.memoryLimit | default "" | lower) "auto" }}
+    {{- if eq ($settings.memoryLimit | default "") "auto" }}
     - expression: |-
         !({{ $containers }}).exists(c, c.?env.orValue([]).exists(variable,
           variable.name in ['NVIDIA_GPU_MEMORY_LIMIT', 'NVIDIA_GPU_MEMORY_REQUEST']))

@@ -57,7 +57,7 @@ It is empty if none is listed, and otherwise ends in `||`.
 */}}
 {{- define "gpupack.admission.orTranslated" -}}
 {{- $pod := index . 1 }}
-{{- $systems := (include "gpupack.settings" (index . 0) | fromYaml).translate | default list | toJson | lower | fromJsonArray }}
+{{- $systems := (include "gpupack.settings" (index . 0) | fromYaml).translate | default list }}
 {{- $annotations := print $pod ".metadata.annotations" }}
 {{- if has "hami" $systems }}
 [{{ $pod }}.spec.containers, {{ $pod }}.spec.?initContainers.orValue([])].exists(containers,
