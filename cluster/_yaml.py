@@ -38,6 +38,13 @@ class BoundedLoader(yaml.SafeLoader):
         self._deepest = max(self._deepest, deepest_before)
         return node
 
+    def scan_flow_scalar_non_spaces(self, double: bool, start_mark: yaml.Mark) -> Any:
+        try:
+            return super().scan_flow_scalar_non_spaces(double, start_mark)
+        except (ValueError, OverflowError):  # PyYAML passes any \U escape to chr()
+            problem = "an escape is not a Unicode character"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=start_mark) from None
+
     def _count(self, values: int, levels: int, event: yaml.Event) -> None:
         self._values += values
         self._deepest = max(self._deepest, self._depth + levels)

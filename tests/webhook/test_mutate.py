@@ -11,6 +11,7 @@ import yaml
 from typer.testing import CliRunner
 
 from cluster.errors import GpupackError
+from cluster.settings import Settings
 from gpupack.commands.mutate import mutate
 from lab.hardware import A100, NodeSpec
 from lab.manifests import pod
@@ -183,6 +184,14 @@ def aliased(levels, first="x"):
 def test_a_file_beyond_the_limits_is_refused(content, message):
     with pytest.raises(GpupackError, match=message):
         run(content)
+
+
+@pytest.mark.parametrize("escape", [r"\U00110000", r"\UFFFFFFFF"])
+def test_an_escape_beyond_unicode_is_named_in_a_manifest_and_in_settings(escape, tmp_path):
+    (settings := tmp_path / "settings.yaml").write_text(content := f'namespace: "{escape}"')
+    for read in (lambda: run(content), lambda: Settings.load(settings)):
+        with pytest.raises(GpupackError, match="not a Unicode character"):
+            read()
 
 
 def test_a_large_file_without_aliases_is_within_the_limits():
