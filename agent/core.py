@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry
 
 from agent._liveness import Liveness
 from agent._plugin.pods import BoundPods
-from agent._plugin.server import DevicePlugin
+from agent._plugin.server import PluginServer
 from agent.metrics import Metrics
 from agent.notices import Notices
 from agent.observer import Observer
@@ -61,9 +61,9 @@ class Agent:
             api, NodePod, put=self._put_pod, drop=self._drop_pod, fields=f"spec.nodeName={node}"
         )
         self._bound = BoundPods(api, node)
-        self._plugin: DevicePlugin | None = None
+        self._plugin: PluginServer | None = None
         if kubelet_root and settings.pinning == "plugin":
-            self._plugin = DevicePlugin(self._bound, self._pods.relist, kubelet_root, settings)
+            self._plugin = PluginServer(self._bound, self._pods.relist, kubelet_root, settings)
         self._nodes = Store(api, Node, fields=f"metadata.name={node}")
         self._node = Node()  # as last seen
         self._observer = Observer(self._cache, settings)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from agent._plugin.server import DevicePlugin
+from agent._plugin.server import PluginServer
 from agent.inventory import APPLICATION_XIDS
 from agent.report import DeviceReport, PodReport, Report
 from agent.sources import MIB
@@ -57,7 +57,7 @@ class Metrics(Collector):
         report: Callable[[], Report | None],
         xids: Mapping[tuple[str, int], int],
         writes: Mapping[str, int],
-        plugin: DevicePlugin | None = None,
+        plugin: PluginServer | None = None,
     ) -> None:
         self._node, self._idle_after, self._plugin = node, idle_after, plugin
         self._report, self._xids, self._writes = report, xids, writes

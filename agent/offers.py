@@ -36,9 +36,8 @@ class DeviceIds:
     def split(self, device_id: str) -> tuple[str, int]:
         """Return the device's UUID and the replica's number, which is 0 if it is missing or absurd."""
         device, _, number = device_id.replace("/vgpu", "::").partition("::")
-        return self._aliases.get(device, device), int(number) if number.isdecimal() and len(
-            number
-        ) < 10 else 0
+        replica = int(number) if number.isdecimal() and len(number) < 10 else 0
+        return self._aliases.get(device, device), replica
 
 
 def find_offers(

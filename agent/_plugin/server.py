@@ -41,7 +41,7 @@ _REFUSED = grpc.StatusCode.FAILED_PRECONDITION
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
 
-class DevicePlugin:
+class PluginServer:
     """Offers gpupack.io/gpu while the stock plugin answers. It registers once that first does."""
 
     def __init__(

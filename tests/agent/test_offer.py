@@ -2,7 +2,7 @@
 
 import socket
 
-from agent._plugin.server import DevicePlugin
+from agent._plugin.server import PluginServer
 from agent.report import Report
 from agent.sources import PodResources
 from cluster.names import GPU
@@ -12,7 +12,7 @@ from cluster.settings import Settings
 def test_it_is_offered_only_once_the_cards_are_listed(tmp_path_factory):
     root = tmp_path_factory.mktemp("k")  # a socket's path must be short
     (root / "device-plugins").mkdir()
-    plugin = DevicePlugin(None, None, root, Settings(pinning="plugin"))
+    plugin = PluginServer(None, None, root, Settings(pinning="plugin"))
     failed, offered = Report(0, error="no NVML"), PodResources(offered={GPU: ("GPU-a::0", "GPU-a::1")})
     with socket.socket(socket.AF_UNIX) as stock_plugin:
         stock_plugin.bind(str(root / "device-plugins/nvidia-gpu.sock"))
