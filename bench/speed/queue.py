@@ -80,15 +80,16 @@ def main(size: float) -> None:
     with ControlPlane() as plane:
         kube = plane.kube
         add_static_nodes(kube, [*nodes, NodeSpec("cpu-0", cards=0)])
-        rig.create_all(kube, [gpu_pod(f"on-{node.name}", 30_000, node=node.name) for node in nodes[1:]])
-        # When the second of these ends, there is room for just one of the waiting pods.
-        rig.create_all(kube, [gpu_pod(f"of-{mib}", mib, node=nodes[0].name) for mib in (27_000, 18_000)])
+        rig.create_all(kube, [gpu_pod(f"on-{node.name}", 30_000, node=node.name) for node in nodes[2:]])
+        for node in nodes[:2]:  # when the smaller of these ends, there is room for a pod of 17,000 MiB
+            rig.create_all(kube, [gpu_pod(f"{node.name}-{n}", n, node=node.name) for n in (27_000, 18_000)])
         kube.create(workload.BUDGET)
         with rig.extender(plane, workload.SETTINGS) as (url, extender, _), cpu_pods_landing(kube):
             pids = (
                 plane.start_scheduler(rig.scheduler_configuration(url), rig.SCHEDULER_FLAGS).pid,
                 extender.pid,
             )
+            kube.create(gpu_pod("oldest", 17_000, label="oldest"))
             enqueue(kube, range(waiting))
             time.sleep(_SETTLE_SECONDS)
             before = [rig.cpu_seconds(pid) for pid in pids]
@@ -100,10 +101,12 @@ def main(size: float) -> None:
                 f"{waiting} waiting: {sum(cores):.2f} cores, the extender {cores[1]:.2f} of them", flush=True
             )
 
-            kube.create(gpu_pod("smallest", 17_000, label="smallest"))
             enqueue(kube, range(waiting, 2 * waiting))
             fresh = wait_of_a_pod_that_fits(kube, "fresh")
             print(f"{2 * waiting} waiting, half of them new: a pod that fits waits {fresh:.2f} s", flush=True)
+            kube.delete("Pod", "gpu-0-18000", grace=0)
+            print(f"room for the oldest pod: it is bound {seconds_until_bound(kube, 'oldest'):.2f} s later")
+            kube.create(gpu_pod("smallest", 17_000, label="smallest"))
             time.sleep(2 * _SETTLE_SECONDS)
             waits = []
             for number in range(_PROBES):
@@ -112,5 +115,5 @@ def main(size: float) -> None:
             print(f"{2 * waiting} waiting: a pod that fits waits {min(waits):.2f} to {max(waits):.2f} s")
 
             time.sleep(_SETTLE_SECONDS)
-            kube.delete("Pod", "of-18000", grace=0)
-            print(f"the one pod that then fits is bound {seconds_until_bound(kube, 'smallest'):.2f} s later")
+            kube.delete("Pod", "gpu-1-18000", grace=0)
+            print(f"room for the newest pod: it is bound {seconds_until_bound(kube, 'smallest'):.2f} s later")

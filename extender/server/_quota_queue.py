@@ -12,6 +12,7 @@ from enum import Enum, auto
 from functools import cached_property
 
 from cluster._quota import Scopes
+from extender.fit._cache import FitCache
 from extender.fit._quota import QuotaCheck
 from extender.fit._room import Shape
 from extender.ledger._expected import Why
@@ -24,7 +25,7 @@ _Kind = tuple[str, Scopes, Shape]  # pods of one kind need the more of the same 
 
 class Turn(Enum):
     HELD = auto()  # it is over a budget on every node, or other pods have been promised what is left
-    RELEASED = auto()  # a budget has more left than before, so any node may now take it
+    RELEASED = auto()  # a budget has more left than before, and some node has room for it
     UNCHANGED = auto()
 
 
@@ -43,8 +44,9 @@ class QuotaMemo:
 class QuotaRound:
     """One pass over the waiting pods, in the order in which they should be served."""
 
-    def __init__(self, ledger: Ledger, now: float) -> None:
-        self._ledger, self._now = ledger, now
+    def __init__(self, ledger: Ledger, cache: FitCache, now: float) -> None:
+        self._ledger, self._cache, self._now = ledger, cache, now
+        self._too_large: dict[tuple[Shape, frozenset[str]], float] = {}  # for every one of those nodes
         self._promised = Counter(entry.pod.namespace for entry in ledger.expected.of(Why.RETRIED))
         self._answers: dict[tuple[_Kind, float], tuple[_Left, float]] = {}  # by kind and size
         self._smallest_held: dict[_Kind, float] = {}
@@ -58,8 +60,8 @@ class QuotaRound:
     def _layouts(self) -> frozenset[str]:
         return frozenset(self._ledger.tallies.layouts.values())
 
-    def turn(self, pod: PodInfo, shape: Shape, size: float, memo: QuotaMemo) -> Turn:
-        """Return what to do with a pod in this round, and update its memo."""
+    def turn(self, pod: PodInfo, shape: Shape, size: float, nodes: frozenset[str], memo: QuotaMemo) -> Turn:
+        """Return what to do in this round with a pod that these nodes refused, and update its memo."""
         if not (memo.left or memo.held) and pod.namespace not in self._ledger.budgets.by_namespace:
             return Turn.UNCHANGED
         kind = pod.namespace, pod.scopes, shape
@@ -76,5 +78,12 @@ class QuotaRound:
         if memo.held:
             self._smallest_held[kind] = min(size, smallest_held)
             return Turn.HELD
-        self._promised[pod.namespace] += eased
-        return Turn.RELEASED if eased else Turn.UNCHANGED
+        if not (eased and self._has_room(shape, size, nodes)):
+            return Turn.UNCHANGED  # with no room it is promised nothing, so the pods behind it needn't wait
+        self._promised[pod.namespace] += 1
+        return Turn.RELEASED
+
+    def _has_room(self, shape: Shape, size: float, nodes: frozenset[str]) -> bool:
+        if (key := (shape, nodes)) not in self._too_large:
+            self._too_large[key] = max((self._cache.too_large(shape, node) for node in nodes), default=0)
+        return size < self._too_large[key]

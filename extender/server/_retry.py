@@ -1,7 +1,8 @@
 """Sends waiting pods back to the scheduler when room appears.
 
 The scheduler retries a pod on events that it watches, or else after five minutes, and it doesn't watch
-readings. Changing an annotation on the pod has it retried at once. `_waiters.py` chooses the pods.
+readings. Changing an annotation on the pod has it retried, before 1.33 once its back-off has ended.
+`_waiters.py` chooses the pods.
 """
 
 import asyncio

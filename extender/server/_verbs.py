@@ -12,6 +12,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from cluster.errors import GpupackError
+from cluster.names import DEFAULT_SCHEDULER
 from cluster.objects import Json, Pod
 from cluster.serve import json_response, read_model
 from extender import metrics
@@ -72,7 +73,7 @@ class Verbs:
             if unready := self._mirror.unready():
                 return {"Error": f"gpupack: {unready}"}
             # The default scheduler's queue holds CPU pods too, and they must never wait for us.
-            has_own_queue = call.pod.spec.scheduler_name != "default-scheduler"
+            has_own_queue = call.pod.spec.scheduler_name != DEFAULT_SCHEDULER
             if has_own_queue and (pause := self._waiters.pause(attempt.pod.uid, self._clock())):
                 await asyncio.sleep(pause)
             passed, refused = self._chooser.filter(attempt, self._clock())

@@ -1,18 +1,19 @@
 """The pods that filter has refused, and which of them to retry now. No I/O: `_retry.py` does the writes.
 
 A pod is retried at most once for each time that it was refused, and only if it now passes the check on a
-node that refused it. A round looks only at what has changed, so its cost doesn't grow with the queue.
+node that refused it. A round looks only at the nodes and budgets that have changed, and checks only the pods
+that are small enough.
 """
 
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
-from itertools import count
 from operator import attrgetter
 
 from extender.fit._cache import FitCache
 from extender.fit._check import Check
+from extender.fit._kept import place_in_line
 from extender.fit._reasons import Reason
 from extender.fit._room import Shape, size_of
 from extender.ledger._expected import Expected, Why
@@ -30,6 +31,7 @@ _LONG_QUEUE = 100
 _PASS_SECONDS = 10.0  # kube-scheduler's default longest back-off, which a pod has after five attempts
 _UNPAUSED_ATTEMPTS = 5
 _LONGEST_PAUSE_SECONDS = 0.02
+_AWAITED_SECONDS = 30.0  # a retried pod may never reach filter, as kube-scheduler can refuse it first
 
 _SIZE, _IN_LINE, _BY_SIZE = attrgetter("size"), attrgetter("place"), attrgetter("size", "place")
 
@@ -40,8 +42,8 @@ class Waiter:
     nodes: frozenset[str]  # those that refused it
     since: float  # its last attempt
     attempts: int
-    openings: int  # `Waiters._openings` at its last attempt
-    place: tuple[int, float, int]  # in the scheduler's order: by priority, then by age
+    openings: int  # `Ledger.openings` at its last attempt
+    place: tuple[tuple[int, float, str], str]  # `place_in_line`, and its UID to break a tie
     quota: QuotaMemo
     adopted: bool = False  # an earlier extender refused it, so `nodes` are a guess
     request: PodRequest = field(init=False)  # a workload's peak can change it, and with it the next two
@@ -55,7 +57,7 @@ class Waiters:
         self._waiters: dict[str, Waiter] = {}  # by UID
         self._by_shape: dict[Shape, list[Waiter]] = defaultdict(list)  # smallest first
         self._by_namespace: dict[str, set[Waiter]] = defaultdict(set)
-        self._serials, self._retries = count(), 0
+        self._awaited: dict[str, float] = {}  # by UID: when each pod was retried that filter has yet to see
         self._last_nodes: frozenset[str] = frozenset()
 
         # What the next round must look at.
@@ -81,11 +83,11 @@ class Waiters:
         self._ledger.expected.remove(pod.key, Why.RETRIED)
         earlier = self._waiters.get(pod.uid)
         attempts = earlier.attempts + 1 if earlier else 1
-        place = earlier.place if earlier else (-pod.priority, pod.started or 0, next(self._serials))
-        quota = QuotaMemo.of(self._ledger, pod, now)
-        self._insert(Waiter(pod, self._last_nodes, now, attempts, self._openings, place, quota))
+        place, quota = (place_in_line(pod), pod.uid), QuotaMemo.of(self._ledger, pod, now)
+        self._insert(Waiter(pod, self._last_nodes, now, attempts, self._ledger.openings, place, quota))
 
     def remove(self, pod: PodInfo) -> None:
+        self._awaited.pop(pod.uid, None)
         if (waiter := self._waiters.pop(pod.uid, None)) is None:
             return
         alike, neighbours = self._by_shape[waiter.shape], self._by_namespace[pod.namespace]
@@ -107,12 +109,13 @@ class Waiters:
 
         From 1.33 on, an idle kube-scheduler ignores back-offs, and so tries the whole queue again after any
         event, even a CPU pod's start. The pauses spread that work over the time that a back-off would take.
-        Once room may have appeared for any pod, the whole queue gets one pass without them.
+        Once room may have appeared for any pod, the whole queue gets one pass without them. There are none
+        while a retried pod is awaited, as every pod with a shorter back-off may be tried before it.
         """
         waiter = self._waiters.get(uid)
         if waiter is None or len(self._waiters) < _LONG_QUEUE or waiter.attempts < _UNPAUSED_ATTEMPTS:
             return 0
-        if waiter.openings != self._openings or now - waiter.since >= _PASS_SECONDS:
+        if self._awaited or waiter.openings != self._ledger.openings or now - waiter.since >= _PASS_SECONDS:
             return 0
         return min(_PASS_SECONDS / len(self._waiters), _LONGEST_PAUSE_SECONDS)
 
@@ -130,6 +133,7 @@ class Waiters:
         The ledger may change between two nodes, so the caller can serve the scheduler meanwhile.
         """
         self._ledger.refresh(now)
+        self._awaited = {uid: at for uid, at in self._awaited.items() if now < at + _AWAITED_SECONDS}
         self._review_budgets(self._take_in_changes(now), now)
         changed = sorted(self._changed) if self._waiters else []
         self._changed.clear()
@@ -138,7 +142,7 @@ class Waiters:
             for waiter in chosen:
                 self.remove(waiter.pod)
                 self._ledger.expected.add(waiter.pod, node, Why.RETRIED, now)
-            self._retries += len(chosen)
+                self._awaited[waiter.pod.uid] = now
             yield node, chosen
 
     def put_back(self, waiter: Waiter, node: str) -> None:
@@ -146,11 +150,6 @@ class Waiters:
         if waiter.pod.uid not in self._waiters:
             self._insert(waiter)
         self._changed.add(node)
-
-    @property
-    def _openings(self) -> int:
-        """Return a count that rises whenever some waiting pod may have come to fit."""
-        return self._ledger.openings + self._retries
 
     def _insert(self, waiter: Waiter) -> None:
         """File a waiter under its present request, in place of any entry for the same pod."""
@@ -198,7 +197,7 @@ class Waiters:
 
     def _review_budgets(self, touched: list[Waiter], now: float) -> None:
         """Note which waiters a budget holds back. If one has eased, their nodes count as changed."""
-        quotas, before, due = QuotaRound(self._ledger, now), self._budgets, set(touched)
+        quotas, before, due = QuotaRound(self._ledger, self._cache, now), self._budgets, set(touched)
         budgeted = self._by_namespace.keys() & self._ledger.budgets.by_namespace.keys()
         self._budgets = {namespace: quotas.standing(namespace) for namespace in budgeted}
         for namespace in budgeted | before.keys():
@@ -207,7 +206,7 @@ class Waiters:
         released = [
             waiter
             for waiter in sorted(due - self._unseen, key=_IN_LINE)
-            if quotas.turn(waiter.pod, waiter.shape, waiter.size, waiter.quota) is Turn.RELEASED
+            if quotas.turn(waiter.pod, waiter.shape, waiter.size, waiter.nodes, waiter.quota) is Turn.RELEASED
         ]
         self._changed.update(*{waiter.nodes for waiter in released})
         for namespace in budgeted.intersection(waiter.pod.namespace for waiter in released):
@@ -220,7 +219,9 @@ class Waiters:
         chosen: list[Waiter] = []
         line = self._hopeful(node)
         while line:
-            waiter = line.pop()
+            waiter, state = line.pop(), ledger.states[node]
+            if not (state.has_cpu_and_ram(waiter.request) and waiter.pod.traits.accepts(state.host.node)):
+                continue  # kube-scheduler would refuse it, and it would have taken another pod's turn
             reason = Check(ledger, waiter.pod, now, cache=self._cache).refusals([node]).get(node)
             if reason is None:
                 if len(chosen) >= places:

@@ -104,7 +104,7 @@ def test_nothing_is_kept_behind_pods_of_its_own_priority_or_higher():
     assert site.rooms() == {}
 
 
-def test_the_room_goes_when_the_node_is_cordoned_and_those_behind_are_retried():
+def test_the_room_goes_when_the_node_is_cordoned_and_those_behind_are_retried_once_it_is_not():
     site = full_card()
     site.wait("urgent", 16, priority=100)
     site.review()
@@ -112,7 +112,8 @@ def test_the_room_goes_when_the_node_is_cordoned_and_those_behind_are_retried():
     assert site.filter(site.wait("behind", 4))[1] == {"n": Reason.KEPT_IN_LINE}
     assert site.retried() == []
     site.add(cordoned=True).review()
-    assert (site.rooms(), site.retried()) == ({}, ["behind"])
+    assert (site.rooms(), site.retried()) == ({}, [])
+    assert site.add().retried() == ["behind"]
 
 
 def test_those_behind_are_retried_when_the_first_is_deleted():

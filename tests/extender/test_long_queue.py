@@ -9,11 +9,13 @@ import yaml
 from cluster.errors import GpupackError
 from extender.fit._check import Check
 from extender.ledger._kept import KeptRoom
+from extender.ledger._traits import PodTraits
 from extender.server import _waiters
 from extender.server._scheduler_config import scheduler_flags
 from gpupack.commands.scheduler_config import scheduler_config
 from tests.chart.rendered import containers, documents, file_in, pod_of, template
 from tests.extender.builders import SimCluster, device, gpu_pod
+from tests.extender.test_quota import quota
 
 
 def printed(capsys, *version):
@@ -37,7 +39,7 @@ def test_a_scheduler_version_that_is_none_is_refused(capsys):
 
 
 def queue_up(sim, sizes, attempts=1):
-    pods = [gpu_pod(f"p{number}", memory=f"{mib}Mi") for number, mib in enumerate(sizes)]
+    pods = [gpu_pod(f"p{number:03}", memory=f"{mib}Mi") for number, mib in enumerate(sizes)]
     for pod in pods:
         sim.ledger.put_pod(pod)
     for pod in pods * attempts:
@@ -83,9 +85,8 @@ def test_the_queue_stays_slowed_as_cpu_pods_and_cpu_nodes_come():
         lambda sim: sim.ledger.drop_pod("cpu"),
         lambda sim: sim.node(device("B"), name="new"),
         lambda sim: sim.node(device("A", stray=15000), labels={"relabelled": "true"}),
-        lambda sim: (sim.report(device("A")), sim.retried(), sim.report(device("A", stray=15000))),
     ],
-    ids=["a pod ends", "a node joins", "a node changes", "a pod is retried"],
+    ids=["a pod ends", "a node joins", "a node changes"],
 )
 def test_the_queue_gets_one_quick_pass_when_room_may_have_appeared(make_room):
     sim, pods = full_node(102)
@@ -93,6 +94,44 @@ def test_the_queue_gets_one_quick_pass_when_room_may_have_appeared(make_room):
     assert not paused(sim, pods[-1])
     assert sim.filter(pods[-1])[0] == []
     assert paused(sim, pods[-1])
+
+
+@pytest.mark.parametrize("comes", [True, False])
+def test_the_queue_is_not_slowed_until_a_retried_pod_comes_or_is_given_up(comes):
+    sim, pods = full_node(102)
+    sim.report(device("A"))
+    assert sim.retried() == ["p000", "p001"]
+    sim.report(device("A", stray=15000))
+    for _ in range(3):
+        assert sim.filter(pods[-1])[0] == []
+        assert not paused(sim, pods[-1])
+    if comes:
+        assert [sim.filter(pod)[0] for pod in pods[:2]] == [[], []]
+    else:
+        sim.now += 30
+        assert (sim.retried(), sim.filter(pods[-1])[0]) == ([], [])
+    assert paused(sim, pods[-1])
+
+
+def test_pods_that_the_scheduler_would_refuse_take_no_turn_from_one_that_can_run():
+    sim = SimCluster().node(device("A", stray=15000))
+    pods = queue_up(sim, [8000] * 5)
+    elsewhere = PodTraits(constraints='{"nodeSelector": {"pool": "other"}}')
+    for pod in pods[:2]:
+        sim.ledger.put_pod(replace(pod, traits=elsewhere))
+    for pod in pods[2:4]:
+        sim.ledger.put_pod(replace(pod, request=replace(pod.request, cpu=10**9)))
+    sim.report(device("A"))
+    assert sim.retried() == ["p004"]
+
+
+def test_when_a_budget_is_raised_pods_that_fit_no_node_take_no_turn_from_one_that_does():
+    sim = SimCluster().node(device("A", stray=6000))
+    sim.ledger.budgets.put(quota("1Gi"))
+    queue_up(sim, [16_000] * 20 + [12_000])
+    assert sim.retried() == []
+    sim.ledger.budgets.put(quota("20Gi"))
+    assert sim.retried() == ["p020"]
 
 
 @pytest.fixture
@@ -112,8 +151,8 @@ def test_a_change_checks_only_the_pods_that_are_small_enough(checks):
     sim = SimCluster().node(device("A", stray=15000))
     queue_up(sim, [19_000, 8000, 18_000, 17_000])
     sim.report(device("A", stray=10_000))
-    assert sim.retried() == ["p1"]
-    assert checks == ["p1"]
+    assert sim.retried() == ["p001"]
+    assert checks == ["p001"]
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -182,6 +182,6 @@ def test_a_pod_that_ends_on_another_node_wakes_as_many_pods_as_the_budget_holds(
 
 def test_raising_or_deleting_the_quota_wakes_pods():
     sim = waiting_on_twenty_nodes()
-    assert within(sim, "16Gi").retried() == ["p0", "p1", "p2"]
+    assert within(sim, "16Gi").retried() == ["p0", "p1", "p10"]  # of equal age, by name
     sim.ledger.budgets.drop("default", "gpu")
     assert len(sim.retried()) == 27
