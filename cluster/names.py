@@ -22,6 +22,7 @@ PLACEHOLDER_LABEL = PREFIX + "placeholder"  # likewise
 TRIED_LABEL = PREFIX + "tried"  # on a Node, for Karpenter: placeholders keep off it
 NEEDED = PREFIX + "needed"  # an annotation on a Node: it is gpupack that has turned its scale-down off
 ALLOCATION_POLICY_LABEL = PREFIX + "allocation-policy"  # on a Node: overrides placement.allocationPolicy
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"  # "true" or, on a pod, a duration from its start
 
 GPU = "nvidia.com/gpu"
 MIG_PREFIX = "nvidia.com/mig-"

@@ -36,7 +36,7 @@ PLACEHOLDER_FAILURES = Counter(
 )
 
 LEADER = Gauge("gpupack_extender_leader", "1 while this extender may write, 0 while it stands by.")
-WAITING_PODS = Gauge("gpupack_extender_waiting_pods", "Pods that fitted no node at their last attempt.")
+WAITING_PODS = Gauge("gpupack_extender_waiting_pods", "Pods that filter refused on every node offered.")
 RESERVATIONS = Gauge("gpupack_extender_reservations", "Pods that are reserved but not yet seen bound.")
 KEPT_ROOMS = Gauge("gpupack_extender_kept_rooms", "Waiting pods that GPU memory is kept for.")
 OVERRUN_CARDS = Gauge(

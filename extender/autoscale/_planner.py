@@ -17,7 +17,7 @@ from extender.ledger._state import NodeState
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 300.0, 4 * 3600.0  # seconds
 _START_UP_SECONDS = 300.0  # how long a node that offers GPUs may take to be ready, with its agent
-_RETRY_SECONDS = 15.0  # how long the scheduler may take to try a pod on a new node: its back-off is 10
+_RETRY_SECONDS = 15.0  # how long the scheduler may take to try a pod on a new node
 
 
 @dataclass(frozen=True, slots=True)

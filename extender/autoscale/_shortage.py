@@ -18,6 +18,7 @@ HOSTNAME = "kubernetes.io/hostname"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 
 _USABLE = 0.8  # of a node's CPU and RAM. DaemonSets take some.
+_WHOLE = 1 + 1e-9  # twenty floats of 1/20 add up to a little over 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +71,7 @@ class Shortage:
             if promised[pod.namespace] + (thousandths := int(need.budget_share * 1000)) > 1000:
                 continue
             roomy = (
-                each for each in wishes if each.need.group == need.group and each.share + need.share <= 1
+                each for each in wishes if each.need.group == need.group and each.share + need.share <= _WHOLE
             )
             if (wish := next(roomy, None)) is None:
                 if len(wishes) == self._ledger.settings.autoscaler.max_placeholders:
@@ -154,8 +155,8 @@ class Shortage:
 
 def _seems_to_fit(pod: PodInfo, node: NodeState) -> bool:
     """Return whether a node has the replicas, CPU and RAM for a pod: all that an autoscaler counts."""
-    pools = ((node.pools.get(each.resource), each.count) for each in pod.request.gpus.resources)
-    return all(pool and pool.vacant >= count for pool, count in pools) and node.has_cpu_and_ram(pod.request)
+    offers_all = all(each.resource in node.pools for each in pod.request.gpus.resources)
+    return offers_all and not node.is_short_for(pod.request)
 
 
 def _is_tied_to_a_node(pod: PodInfo) -> bool:

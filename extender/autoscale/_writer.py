@@ -29,14 +29,12 @@ log = logging.getLogger(__name__)
 _REVIEW_SECONDS = 1
 _AFTER_ERROR_SECONDS = 10
 _SCALE_DOWN_SECONDS = 3  # between two passes over the nodes
-_REST, _REST_WHILE_BINDING = (
-    9,
-    99,
-)  # seconds of rest for each second of planning, so that it takes at most a tenth of a core
+_REST = 9  # seconds of rest for each second of planning, so that it takes at most a tenth of a core
+_REST_WHILE_BINDING = 99  # a hundredth
 
 _NO_SCALE_DOWN = {
     "cluster-autoscaler": "cluster-autoscaler.kubernetes.io/scale-down-disabled",
-    "karpenter": "karpenter.sh/do-not-disrupt",
+    "karpenter": names.DO_NOT_DISRUPT,
 }
 
 
@@ -130,9 +128,9 @@ class AutoscaleWriter:
         is_ours = names.NEEDED in annotations
         if not is_ours and (key in annotations or not self._ledger.pods(name)):
             return
-        started = time.process_time()
+        started = time.thread_time()
         value = "true" if is_needed(self._ledger, self._cache, name, self._clock()) else None
-        spent = time.process_time() - started
+        spent = time.thread_time() - started
         if annotations.get(key) != value or is_ours != bool(value):
             await self._patch_node(name, {"annotations": {key: value, names.NEEDED: value}})
         is_binding = self._ledger.expected.of(Why.CHOSEN) or any(self._ledger.reservations())

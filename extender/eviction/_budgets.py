@@ -26,7 +26,7 @@ class DisruptionBudget(Object):
     status: _Status = Field(default_factory=_Status)
 
 
-class Budgets:
+class DisruptionBudgets:
     def __init__(self, budgets: Iterable[DisruptionBudget] = ()) -> None:
         self._by_namespace: dict[str, dict[str, DisruptionBudget]] = {}
         for budget in budgets:

@@ -54,8 +54,8 @@ class Evictor:
         self._budgets = Watch(
             api,
             DisruptionBudget,
-            put=line.budgets.put,
-            drop=lambda ref: line.budgets.drop(ref.namespace, ref.name),
+            put=line.disruption_budgets.put,
+            drop=lambda ref: line.disruption_budgets.drop(ref.namespace, ref.name),
         )
         self._written: dict[str, tuple[KeptRoom | None, float]] = {}  # by UID, until the watch shows it
         self._told: dict[tuple[str, str], float] = {}  # by Event reason and pod UID: for those that recur

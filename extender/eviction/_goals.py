@@ -54,7 +54,7 @@ class Goal:
 
     def allows(self, victims: Sequence[PodInfo], besides: Sequence[PodInfo] = ()) -> bool:
         """Return whether these pods may all go, `besides` those that kube-scheduler is about to delete."""
-        within_budgets = self.purpose is Purpose.WAIT or self.scene.budgets.allow(victims, besides)
+        within_budgets = self.purpose is Purpose.WAIT or self.scene.disruption_budgets.allow(victims, besides)
         return within_budgets and len(victims) <= self.most_victims
 
     def cost(self, victims: Sequence[PodInfo]) -> Cost:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Hashable
 
 from extender._interfaces import Offered
-from extender.eviction._budgets import Budgets
+from extender.eviction._budgets import DisruptionBudgets
 from extender.eviction._goals import Goal, Preempt, Wait, evictions_on
 from extender.eviction._over_size import plan_over_size
 from extender.eviction._pace import Pace
@@ -32,7 +32,7 @@ class Line:
         self, ledger: Ledger, cache: FitCache, offered: Offered, outgrown: Outgrown | None = None
     ) -> None:
         self._outgrown = outgrown or Outgrown(ledger, cache)
-        self.budgets, self.pace = Budgets(), Pace(ledger.settings)
+        self.disruption_budgets, self.pace = DisruptionBudgets(), Pace(ledger.settings)
         self._ledger, self._cache, self._offered = ledger, cache, offered
         self._rooms = Rooms(ledger)
         self._evictions = evictions_on(ledger.settings)
@@ -50,7 +50,7 @@ class Line:
             ledger,
             now,
             self._cache,
-            self.budgets,
+            self.disruption_budgets,
             self._offered,
             pace.evicted,
             pace.spared,

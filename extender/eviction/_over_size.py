@@ -59,7 +59,7 @@ def _victims(scene: Scene, overrun: Overrun) -> tuple[PodInfo, ...]:
         return ()  # the pod that causes it is protected, and these must not pay for it
     victims: list[PodInfo] = []
     for charge in over:
-        if short > 0 and scene.budgets.allow([*victims, charge.pod]):
+        if short > 0 and scene.disruption_budgets.allow([*victims, charge.pod]):
             victims.append(charge.pod)
             short -= _demand_mib(charge, card)
     return tuple(victims) if short <= 0 else ()

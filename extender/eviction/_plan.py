@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import TypeVar
 
 from extender._interfaces import Offered
-from extender.eviction._budgets import Budgets
+from extender.eviction._budgets import DisruptionBudgets
 from extender.fit._cache import FitCache
 from extender.ledger._ledger import Ledger
 from extender.ledger._pod import PodInfo
@@ -56,7 +56,7 @@ class Scene:
     ledger: Ledger
     now: float
     cache: FitCache | None = None
-    budgets: Budgets = field(default_factory=Budgets)
+    disruption_budgets: DisruptionBudgets = field(default_factory=DisruptionBudgets)
     offered: Offered = lambda _: None
     evicted: Container[str] = ()  # the UIDs of pods that are terminating, though the watch may not say so yet
     spared: Container[str] = ()  # the UIDs of pods whose eviction the API server has just refused
@@ -79,5 +79,5 @@ class Scene:
             not (pod.is_holder or pod.request.policy.ignore or pod.uid in self.spared)
             and self.ledger.bound(pod.key) is not None
             and not self.ledger.settings.exempts(pod.namespace)
-            and self.budgets.allow([pod])
+            and self.disruption_budgets.allow([pod])
         )

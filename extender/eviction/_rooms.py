@@ -107,7 +107,8 @@ class Rooms:
 
     def _goes_unused(self, scene: Scene, pod: PodInfo, room: KeptRoom) -> bool:
         """Return whether kube-scheduler has long passed a pod's room over, for a reason that we can't see."""
-        times, fits = self._times_of(pod), Check(self._ledger, pod, scene.now).passes(room.node)
+        times, is_freed = self._times_of(pod), not any(map(self._ledger.bound, room.victims))
+        fits = is_freed and Check(self._ledger, pod, scene.now).passes(room.node)
         times.fits_since = min(times.fits_since, scene.now) if fits else math.inf
         if scene.now >= times.fits_since + _UNUSED_SECONDS:
             self._shunned.setdefault(pod.uid, set()).add(room.node)

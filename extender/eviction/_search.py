@@ -99,7 +99,7 @@ def _scheduler_accepts(scene: Scene, pod: PodInfo, state: NodeState) -> bool:
     """
     offered, room = scene.offered(pod.uid), scene.ledger.kept.rooms.get(pod.uid)
     has_passed = (offered and state.name in offered) or (room and room.node == state.name)
-    may_pass = not pod.traits.opaque and (offered is None or _lacks_a_resource(pod, state))
+    may_pass = not pod.traits.opaque and (offered is None or state.is_short_for(pod.request))
     return bool(has_passed or may_pass) and pod.traits.accepts(state.host.node)
 
 
@@ -108,13 +108,6 @@ def _is_within_quota(goal: Goal, node: str) -> bool:
     ledger = goal.scene.ledger
     ledger.refresh(goal.scene.now)
     return ledger.has_host(node) and not (goal.quota and goal.quota.refusal(node))
-
-
-def _lacks_a_resource(pod: PodInfo, state: NodeState) -> bool:
-    pools = ((state.pools.get(each.resource), each.count) for each in pod.request.gpus.resources)
-    return any(pool and pool.vacant < count for pool, count in pools) or not state.has_cpu_and_ram(
-        pod.request
-    )
 
 
 def _lowest_level(goal: Goal, request: PodRequest, state: NodeState) -> float | None:

@@ -166,6 +166,11 @@ class NodeState:
         """Return whether it has the CPU and RAM that a pod requests, as kube-scheduler counts them."""
         return request.cpu <= max(self.free_cpu, 0) and request.ram_mib <= max(self.free_ram_mib, 0)
 
+    def is_short_for(self, request: PodRequest) -> bool:
+        """Return whether too little CPU or RAM is free for a pod, or too few of a resource that it offers."""
+        pools = ((self.pools.get(each.resource), each.count) for each in request.gpus.resources)
+        return any(pool and pool.vacant < count for pool, count in pools) or not self.has_cpu_and_ram(request)
+
     def is_contested(self, card: Card) -> bool:
         """Return whether a card with pinned pods has lost its holder, and been given to another pod."""
         taken = (charge.replicas and not charge.pod.is_holder for charge in card.charges)

@@ -15,7 +15,6 @@ from cluster.policy import _duration
 from cluster.request import is_gpu_resource
 from cluster.settings import Settings
 
-_KARPENTER = "karpenter.sh/do-not-disrupt"  # "true", or a duration from the pod's start
 _AUTOSCALER = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 _DESCHEDULER = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
 
@@ -92,7 +91,7 @@ def _undisturbed_seconds(annotations: Mapping[str, str]) -> float:
     """Return for how long a pod has opted out of being moved. An unreadable value opts out for good."""
     if _DESCHEDULER in annotations or annotations.get(_AUTOSCALER, "true").strip().lower() != "true":
         return math.inf
-    if (value := annotations.get(_KARPENTER, "false").strip().lower()) == "false":
+    if (value := annotations.get(names.DO_NOT_DISRUPT, "false").strip().lower()) == "false":
         return 0
     try:
         return _duration(value)

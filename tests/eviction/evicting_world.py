@@ -73,7 +73,7 @@ class Evicting:
 
     def review(self):
         """Do what the evictor does, and crash at times after an eviction. Return the plans completed."""
-        self.line.budgets.put(budget(self.allowed_disruptions(), **GUARDED))
+        self.line.disruption_budgets.put(budget(self.allowed_disruptions(), **GUARDED))
         completed = []
         for due in finish(self.line.review(self.now)):
             assert self.evictions.keys() & ALL_ON.keys(), "an eviction with the defaults"
@@ -118,7 +118,7 @@ class Evicting:
         assert self.allowed_disruptions() >= 0, "a disruption budget is broken"
         self.put(replace(pod, leaving=True))
         self.line.pace.note_eviction(plan, victim, self.now)
-        self.line.budgets.put(budget(self.allowed_disruptions(), **GUARDED))
+        self.line.disruption_budgets.put(budget(self.allowed_disruptions(), **GUARDED))
         self.seen[plan.purpose] += 1
         if pod.traits.controller:
             name = f"{pod.name}-again"

@@ -178,7 +178,7 @@ def test_a_nomination_to_a_deleted_node_counts_against_no_quota():
 
 def test_a_budget_is_counted_over_all_victims_and_others_are_chosen():
     site = Site(preempt=True).add()
-    site.line.budgets.put(budget(1, app="web"))
+    site.line.disruption_budgets.put(budget(1, app="web"))
     for name in ("web-1", "web-2"):
         site.start(name, 7, traits={"labels": {"app": "web"}})
     site.start("batch", 6, priority=5)
@@ -191,8 +191,8 @@ def test_a_budget_is_counted_over_all_victims_and_others_are_chosen():
 
 def test_a_pod_under_two_budgets_is_left_alone():
     site = Site(preempt=True).add()
-    site.line.budgets.put(budget(5, "one"))
-    site.line.budgets.put(budget(5, "two"))
+    site.line.disruption_budgets.put(budget(5, "one"))
+    site.line.disruption_budgets.put(budget(5, "two"))
     site.start("low", 10)
     site.wait("urgent", 16, priority=10)
     assert site.evict() == []
@@ -265,7 +265,7 @@ def test_the_preempt_verb_adds_only_what_the_schedulers_victims_leave_short():
 @pytest.mark.parametrize(("allowed", "added"), [(1, None), (2, ["large"])])
 def test_the_schedulers_victims_count_against_the_budget_of_those_that_the_verb_adds(allowed, added):
     site = Site(preempt=True).add(replicas=2)
-    site.line.budgets.put(budget(allowed, app="web"))
+    site.line.disruption_budgets.put(budget(allowed, app="web"))
     for name, size in [("tiny", 1), ("large", 12)]:
         site.start(name, size, traits={"labels": {"app": "web"}})
     goal = Preempt(site.line.scene(site.now), site.wait("urgent", 16, priority=10))
@@ -308,7 +308,7 @@ def test_an_earlier_peak_is_no_overrun():
 
 def test_nobody_pays_for_a_runaway_that_a_budget_protects():
     site = Site(over_size=True).add()
-    site.line.budgets.put(budget(0, app="safe"))
+    site.line.disruption_budgets.put(budget(0, app="safe"))
     site.start("runaway", 4, used=12, traits={"labels": {"app": "safe"}})
     site.start("slightly", 4, used=4.1)
     site.start("neighbour", 8)

@@ -86,6 +86,15 @@ def test_there_is_one_placeholder_for_each_card_of_waiting_memory_after_a_delay(
     assert cluster.asked_for(1) == []
 
 
+@pytest.mark.parametrize("replicas", [9, 20, 48])
+def test_as_many_small_pods_as_a_card_has_replicas_ask_for_one_card(replicas):
+    cluster = Cluster().add("old", replicas=replicas)
+    cluster.pod("hog", 19_990, node="old")
+    for number in range(replicas):
+        cluster.pod(f"p{number}", 100)
+    assert [len(pods) for pods in cluster.asked_for()] == [replicas]
+
+
 def test_a_new_card_holds_no_more_pods_than_its_replicas_or_its_nodes_cpu():
     cluster = full()
     for number in range(5):
