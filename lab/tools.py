@@ -15,6 +15,8 @@ from lab.errors import LabError
 
 # `make test-oldest` sets the variable.
 KUBERNETES_VERSION = os.environ.get("GPUPACK_LAB_KUBERNETES") or "1.34.3"
+_MAJOR, _MINOR = map(int, KUBERNETES_VERSION.split(".")[:2])
+KUBERNETES_RELEASE = _MAJOR, _MINOR
 
 # One environment, so that a first run shows one download rather than four.
 CONTROL_PLANE = (

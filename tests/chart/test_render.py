@@ -10,7 +10,7 @@ import yaml
 from cluster.settings import Settings
 from deploy import values_schema
 from extender.server._scheduler_config import scheduler_configuration
-from lab import helm
+from lab import helm, tools
 from tests.chart.rendered import (
     DEPLOY,
     EVERY_OPTION,
@@ -79,7 +79,8 @@ def test_any_namespace_and_scheduler_name_go_all_the_way_through():
 def test_kube_schedulers_configuration_is_what_the_command_prints(settings):
     objects = helm.render({"settings": settings}, namespace="other")
     given = Settings.model_validate(file_in(objects, "gpupack-settings"))
-    assert file_in(objects, "gpupack-scheduler") == scheduler_configuration("http://127.0.0.1:8888", given)
+    printed = scheduler_configuration("http://127.0.0.1:8888", given, version=tools.KUBERNETES_RELEASE)
+    assert file_in(objects, "gpupack-scheduler") == printed
 
 
 def test_changed_settings_restart_every_service():

@@ -89,7 +89,7 @@ def test_pinning_by_device_plugin_needs_only_the_agents_resource(kube, pinning):
     assert pinning("pinning: plugin")["level"] == "ok"
 
 
-MINOR = int(tools.KUBERNETES_VERSION.split(".")[1])
+MINOR = tools.KUBERNETES_RELEASE[1]
 
 
 @pytest.mark.parametrize(
