@@ -65,11 +65,19 @@ class PlaceholderPlanner:
             if (node := next(came, "")) or now - since >= self._rules.timeout_seconds:
                 plan.pauses.append(Pause(pods, self._pause(group, now), node))
             else:
-                plan.wishes += own
+                plan.wishes += [wish for wish in own if not self._is_being_met(wish)]
                 asking_since[group] = since
                 self._served |= {pod.uid: group for pod in pods}
         self._asking_since = asking_since
         return plan
+
+    def _is_being_met(self, wish: Wish) -> bool:
+        """Return whether all of a wish's pods are being bound.
+
+        They then take the card that their placeholder was meant for, so it would ask for a second one.
+        A bind can fail, so the wish still counts towards a pause.
+        """
+        return all(self._ledger.reserved_on(pod.key) for pod in wish.pods)
 
     def _due(self, now: float) -> list[PodInfo]:
         """Return the pods that have been unschedulable for long enough, by priority and then by age."""

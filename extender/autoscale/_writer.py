@@ -1,6 +1,7 @@
 """Creates and deletes placeholder pods, and marks nodes for the autoscaler."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import time
@@ -55,6 +56,8 @@ class AutoscaleWriter:
         self._settings, self._mode = ledger.settings, ledger.settings.autoscaler.placeholders
         self._nodes = Store(api, Node)  # for their annotations, which the ledger doesn't keep
         self._told: set[str] = set()  # the UIDs of the pods that have an Event about their placeholder
+        self._review_now = asyncio.Event()
+        ledger.observers.append(self._node_changed)
         metrics.PLACEHOLDERS.set_function(lambda: len(self._watched()))
 
     async def run(self) -> None:
@@ -66,7 +69,9 @@ class AutoscaleWriter:
     async def _keep_placeholders(self) -> NoReturn:
         planner = None
         while True:
-            await asyncio.sleep(_REVIEW_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._review_now.wait(), _REVIEW_SECONDS)
+            self._review_now.clear()
             if not self._leadership.active:
                 planner = None
                 continue
@@ -81,6 +86,11 @@ class AutoscaleWriter:
                 log.warning("keeping placeholders: %s", error, exc_info=not isinstance(error, ApiError))
                 metrics.PLACEHOLDER_FAILURES.inc()
                 await asyncio.sleep(_AFTER_ERROR_SECONDS)
+
+    def _node_changed(self, node: str) -> None:
+        """Review at once if a pod with a placeholder has got a place, before the autoscaler looks again."""
+        if self._told and any(pod.uid in self._told for pod in self._ledger.pods(node)):
+            self._review_now.set()
 
     async def _apply(self, plan: Plan) -> None:
         """Delete first, and create last: in any other order the autoscaler could see a node too many."""

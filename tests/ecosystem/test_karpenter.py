@@ -38,6 +38,7 @@ def test_a_pod_that_waits_for_memory_brings_exactly_one_node(
     assert resource in kube.get("Pod", "second")["spec"]["containers"][0]["resources"]["limits"]
     assert "asks karpenter" in cluster.event("second", "GpuNodeRequested")
     eventually(lambda: not kube.list("Pod", labels=names.PLACEHOLDER_LABEL))
+    assert karpenter.launched() == 2
 
     # By its count of replicas both pods fit one node, and it may consolidate at once.
     eventually(lambda: all(DO_NOT_DISRUPT in node["metadata"]["annotations"] for node in kube.list("Node")))

@@ -86,6 +86,19 @@ def test_there_is_one_placeholder_for_each_card_of_waiting_memory_after_a_delay(
     assert cluster.asked_for(1) == []
 
 
+def test_a_placeholder_goes_while_its_pod_is_being_bound_and_a_failed_bind_still_leads_to_a_pause():
+    cluster = full()
+    pod = cluster.pod("p", 15000)
+    assert cluster.asked_for() == [["p"]]
+    cluster.add("new").ledger.reserve(replace(pod, node="new"))
+    assert cluster.asked_for(1) == []
+
+    cluster.ledger.release("p", "new")
+    cluster.pod("rival", 15000, node="new")
+    assert cluster.asked_for(1) == [["p"]]
+    assert [pause.useless_node for pause in cluster.after().pauses] == ["new"]
+
+
 @pytest.mark.parametrize("replicas", [9, 20, 48])
 def test_as_many_small_pods_as_a_card_has_replicas_ask_for_one_card(replicas):
     cluster = Cluster().add("old", replicas=replicas)
