@@ -31,7 +31,7 @@ _TOKEN_SECONDS = 30 * 24 * 3600
 
 # Its kube-scheduler has no /readyz. It also needs a feature gate for the simulated agents' tokens, which are
 # bound to a Node; a real agent's is bound to its pod.
-_IS_1_30 = tools.KUBERNETES_VERSION.startswith("1.30.")
+_IS_1_30 = tools.KUBERNETES_RELEASE == (1, 30)
 
 
 class ControlPlane:

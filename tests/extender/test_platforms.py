@@ -55,7 +55,7 @@ def test_idle_unsized_pods_all_run_on_a_card_that_is_nearly_empty(cluster, kube,
     eventually(lambda: len(cluster.running()) == 4)
 
 
-@pytest.mark.skipif(tools.KUBERNETES_VERSION < "1.34", reason="DRA serves resource names from 1.34")
+@pytest.mark.skipif(tools.KUBERNETES_RELEASE < (1, 34), reason="DRA serves resource names from 1.34")
 def test_a_node_that_serves_its_gpus_through_dra_takes_pods_with_no_policy():
     values = CHART | {"scheduler": {"extraArgs": [_dra.FEATURE_GATE]}}
     with (
