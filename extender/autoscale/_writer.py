@@ -70,7 +70,8 @@ class AutoscaleWriter:
         planner = None
         while True:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._review_now.wait(), _REVIEW_SECONDS)
+                async with asyncio.timeout(_REVIEW_SECONDS):
+                    await self._review_now.wait()
             self._review_now.clear()
             if not self._leadership.active:
                 planner = None
