@@ -9,12 +9,12 @@ from typing import NoReturn
 
 from prometheus_client import CollectorRegistry
 
-from agent._liveness import Liveness
-from agent._plugin.pods import BoundPods
-from agent._plugin.server import PluginServer
+from agent.liveness import Liveness
 from agent.metrics import Metrics
 from agent.notices import Notices
 from agent.observer import Observer
+from agent.plugin.pods import BoundPods
+from agent.plugin.server import PluginServer
 from agent.pods import NodePod, PodCache
 from agent.publisher import Publisher
 from agent.report import Report, moment

@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from agent._limits import Limit
+from agent.limits import Limit
 
 SMOOTHING = 15.0  # seconds: about one scrape, so that Prometheus misses no burst
 _STEPS = 240  # a peak's window moves on in this many steps, which bounds its memory

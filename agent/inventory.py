@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from agent.offers import Offer
 from agent.sources import MIB, Gpu, Sample
-from cluster import _device_plugin
+from cluster import device_plugin
 from cluster.gpunode import Device
 
-APPLICATION_XIDS = _device_plugin.APPLICATION_XIDS
+APPLICATION_XIDS = device_plugin.APPLICATION_XIDS
 
 _VERDICT_ROUNDS = 30  # rounds of readings within which a plugin that heeds an Xid withdraws the card
 _VANISHED = "the card is lost: NVML no longer lists it"
@@ -130,7 +130,7 @@ class Inventory:
                     self._note_xid(gpu.uuid, xid.code)
 
     def _note_xid(self, uuid: str, code: int) -> None:
-        if code in _device_plugin.ALWAYS_FATAL_XIDS:
+        if code in device_plugin.ALWAYS_FATAL_XIDS:
             self._fatal.setdefault(uuid, code)
         else:
             self._unjudged[uuid] = code, _VERDICT_ROUNDS

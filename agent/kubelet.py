@@ -6,7 +6,7 @@ from pathlib import Path
 
 import grpc
 
-from agent import _grpc
+from agent import unix_grpc
 from agent.messages import declare
 from agent.sources import Allocation, PodResources
 from cluster import names
@@ -42,7 +42,7 @@ class Kubelet:
         except OSError as error:
             cause = error.strerror
         except grpc.aio.AioRpcError as error:
-            cause = _grpc.status_words(error)
+            cause = unix_grpc.status_words(error)
         await self.aclose()  # a new channel connects at once, where this one would back off
         if time.monotonic() - self._answered_at < GRACE:
             return self._last
@@ -68,8 +68,8 @@ class Kubelet:
 
     async def _call(self, method: str) -> bytes:
         if self._channel is None:
-            self._channel = _grpc.open_channel(self._socket)
-        return await _grpc.call(self._channel, f"/{SERVICE}/{method}", b"", TIMEOUT)
+            self._channel = unix_grpc.open_channel(self._socket)
+        return await unix_grpc.call(self._channel, f"/{SERVICE}/{method}", b"", TIMEOUT)
 
 
 def offered_ids(reply: bytes) -> dict[str, set[str]]:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from agent._plugin.server import PluginServer
 from agent.inventory import APPLICATION_XIDS
+from agent.plugin.server import PluginServer
 from agent.report import DeviceReport, PodReport, Report
 from agent.sources import MIB
 from cluster.gpunode import is_enforced

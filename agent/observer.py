@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
-from agent._limits import Limit, limit_in_force
 from agent.history import Peak, PodHistory, Smoothed
 from agent.inventory import Inventory
+from agent.limits import Limit, limit_in_force
 from agent.offers import DeviceIds, Offer, Outdated, find_offers, find_outdated, find_plugin
 from agent.pods import PodCache
 from agent.report import ContainerReport, DeviceReport, PodReport, Report, used_mib
 from agent.sources import MIB, Gpu, Owner, PodResources, Sample
 from agent.usage import DeviceUse, Use, attribute
-from cluster._device_plugin import DevicePlugin
+from cluster.device_plugin import DevicePlugin
 from cluster.gpunode import GpuNodeStatus, PluginReport
 from cluster.hardware import labelled
 from cluster.objects import Node

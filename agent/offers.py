@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from agent.sources import MIB, Gpu, PodResources
 from cluster import names
-from cluster._device_plugin import replicas_of_each
+from cluster.device_plugin import replicas_of_each
 from cluster.gpunode import PluginReport
 from cluster.hardware import Labelled, labelled
 from cluster.objects import Node

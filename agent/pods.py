@@ -9,8 +9,8 @@ from pydantic import Field
 
 from agent.sources import Allocation
 from cluster import names
-from cluster._pod_marks import booked_cards, own_role
 from cluster.objects import ContainerStatus, Pod, PodStatus
+from cluster.pod_marks import booked_cards, own_role
 from cluster.policy import Policy
 from cluster.quantity import to_count
 from cluster.request import amount, gpu_request

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from agent._limits import Limit
+from agent.limits import Limit
 from agent.offers import Offer, Outdated
 from agent.pods import PodInfo
 from agent.sources import MIB, Gpu

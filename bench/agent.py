@@ -18,8 +18,8 @@ from lab.control_plane import ControlPlane
 from lab.hardware import H100, NodeSpec
 from lab.http import fetch
 from lab.manifests import pod
-from lab.nvml._plugin_peers import Kubelet, peers
-from lab.nvml.machine import Machine
+from tests.rigs.nvml.machine import Machine
+from tests.rigs.nvml.plugin_peers import Kubelet, peers
 
 CARDS, PROCESSES, REPLICAS = 8, 100, 16
 SCRAPE_SECONDS = 15

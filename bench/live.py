@@ -26,13 +26,13 @@ from cluster.gpunode import Device, GpuNodeStatus, PodUse
 from cluster.hardware import labelled
 from cluster.request import GpuRequest, ResourceCount
 from cluster.settings import Settings
-from extender.ledger._host import Host, Offer
-from extender.ledger._ledger import Ledger
-from extender.ledger._pod import PodInfo, PodRequest
-from extender.scoring._arrays import Ints
-from extender.scoring._placer import Placer
-from extender.server._choice import Attempt, NodeChooser
-from extender.server._waiters import Waiters
+from extender.ledger.host import Host, Offer
+from extender.ledger.ledger import Ledger
+from extender.ledger.pod import PodInfo, PodRequest
+from extender.placement.score.arrays import Ints
+from extender.placement.score.placer import Placer
+from extender.queue.waiters import Waiters
+from extender.server.choice import Attempt, NodeChooser
 
 STEP_SECONDS = 57  # between the trace's samples
 LIFE = 300  # samples

@@ -11,8 +11,8 @@ from typing import Any, Self
 
 from kubernetes.aio import client, config
 
-from cluster._proxy import proxy_from_environment
 from cluster.errors import GpupackError
+from cluster.proxy import proxy_from_environment
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ import logging
 import time
 from typing import NoReturn
 
-from cluster._text import plain
 from cluster.api import Api, ApiError
 from cluster.objects import Json, timestamp
+from cluster.text import plain
 
 log = logging.getLogger(__name__)
 

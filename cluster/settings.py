@@ -22,10 +22,10 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 from cluster import names
-from cluster._yaml import BoundedLoader
 from cluster.errors import GpupackError, first_problem
 from cluster.hardware import AllocationPolicy
 from cluster.policy import POLICY_KEYS, Policy, PolicyError
+from cluster.yaml_files import BoundedLoader
 
 _DAY = 24 * 3600
 _MAX_FILE_BYTES = 2**20  # all that a ConfigMap can hold

@@ -8,9 +8,9 @@ from typing import Any
 
 import yaml
 
-from cluster._yaml import BoundedLoader
 from cluster.errors import GpupackError
 from cluster.objects import Json
+from cluster.yaml_files import BoundedLoader
 
 _TAG = "tag:yaml.org,2002:"
 _DEEPEST = 100  # levels of nesting; a large CustomResourceDefinition has under half of that

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from cluster.settings import Settings
-from lab import _dra
+from lab import dra
 from lab.agents import Agents
 from lab.control_plane import ControlPlane
 from lab.errors import LabError
@@ -61,7 +61,7 @@ class Fleet:
         reporting = [node.name for node in added if agent and node.spec.cards]
         for node in added:
             self._kube.create(node.spec.manifest())
-            for each in _dra.objects(node.spec) if node.spec.plugin == "dra" else ():
+            for each in dra.objects(node.spec) if node.spec.plugin == "dra" else ():
                 self._kube.apply(each)
             self._nodes[node.name] = node
             self._kubelets.add(node)

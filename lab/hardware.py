@@ -75,7 +75,7 @@ class NodeSpec:
     cpu: str = "64"
     memory: str = "512Gi"
     max_pods: int = 250
-    plugin: Literal["nvidia", "gke", "dra"] = "nvidia"  # what serves `nvidia.com/gpu`; see `lab/_dra.py`
+    plugin: Literal["nvidia", "gke", "dra"] = "nvidia"  # what serves `nvidia.com/gpu`; see `lab/dra.py`
     ignored_xids: Sequence[int] = ()  # NVIDIA's DP_DISABLE_HEALTHCHECKS
 
     def __post_init__(self) -> None:

@@ -22,13 +22,13 @@ from lab.errors import LabError
 from lab.fleet import Fleet
 from lab.kube import ApiError, NotFoundError, Object
 from lab.pki import loopback_key_pair
-from lab.proxy import FaultProxy
 from lab.replica import Replica, Volumes
 from lab.service import Balancer
 from lab.wait import eventually
+from tests.rigs.proxy import FaultProxy
 
 if TYPE_CHECKING:
-    from lab.nvml.machine import Machine
+    from tests.rigs.nvml.machine import Machine
 
 _WEBHOOK, _SCHEDULER, _AGENT = "gpupack-webhook", "gpupack-scheduler", "gpupack-agent"
 _VERBS_PORT = 8888

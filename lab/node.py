@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from agent._plugin.server import SLOTS
+from agent.plugin.server import SLOTS
 from cluster.names import PLUGIN_GPU
-from lab import _pinning, admission
+from lab import admission, pinning
 from lab.admission import RefusedError
 from lab.hardware import Device, NodeSpec
 from lab.kube import Kube, NotFoundError, Object
@@ -217,7 +217,7 @@ class SimulatedNode:
         admission.check_fit(pod.requests, requested, self._allocatable)
         if pod.requests[PLUGIN_GPU]:
             pinned = [other for other in others if other.requests[PLUGIN_GPU]]
-            pod.pinned = _pinning.allocate(pod, pinned, self.spec, self.unhealthy_ids)
+            pod.pinned = pinning.allocate(pod, pinned, self.spec, self.unhealthy_ids)
         pod.grants = grants
         for container in admission.lasting_containers(pod.manifest):
             if cards := admission.named_cards(pod.manifest, container):

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from cluster._quota import Budget
 from cluster.errors import GpupackError
+from cluster.quota import Budget
 from cluster.settings import Settings
 from webhook.inventory import Inventory
 

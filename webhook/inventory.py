@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from cluster import names
-from cluster._device_plugin import DevicePlugin, layout
+from cluster.device_plugin import DevicePlugin, layout
 from cluster.gpunode import GpuNode
 from cluster.hardware import labelled
 from cluster.objects import Metadata, Node, NodeSpec

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from cluster._text import plain
 from cluster.errors import GpupackError
 from cluster.objects import Json
+from cluster.text import plain
 
 Path = tuple[str | int, ...]
 

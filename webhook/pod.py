@@ -7,17 +7,17 @@ pods get copied. So no step is skipped because of an annotation, and every step 
 from dataclasses import replace
 
 from cluster import names
-from cluster._pod_marks import own_role
 from cluster.objects import Json, Metadata
+from cluster.pod_marks import own_role
 from cluster.policy import FRACTION, Policy
 from cluster.quantity import to_number
 from cluster.request import amount, gpu_request, is_gpu_resource
 from cluster.settings import Settings
-from webhook import _budget, _ineffective, _plugin_pinning, _resources, precedence, steering
-from webhook._demand import Demand, requested
-from webhook._foreign import detect
-from webhook._foreign.translate import Translated, translate
+from webhook import budget, ineffective, plugin_pinning, precedence, resources, steering
 from webhook.context import Context, Refusal
+from webhook.demand import Demand, requested
+from webhook.foreign import detect
+from webhook.foreign.translate import Translated, translate
 from webhook.limits import GPU_LIMIT, OWN_RESOURCES, SECTIONS, FractionalLimit, fractional_limit
 from webhook.patch import Patch, lookup
 from webhook.shapes import ANNOTATIONS, Template, read
@@ -76,13 +76,13 @@ def _admit_ignored_pod(patch: Patch, pod: Template, context: Context) -> None:
     own = precedence.parse(annotations, lenient=True)
     if own.ignore is None:
         source = precedence.source_of(names.PREFIX + "ignore", context)
-        _ineffective.warn_of_all(patch, own, f"{source} has {names.PREFIX}ignore")
+        ineffective.warn_of_all(patch, own, f"{source} has {names.PREFIX}ignore")
     has_size = precedence.names_a_size(annotations) or GPU_LIMIT in annotations
     has_gpu = gpu_request(pod.spec, settings.resource_names)
     if has_size or has_gpu or detect.asks_translated_system(pod, settings):
         _inherit(patch, Policy(ignore=True), context)  # or it would look as if it had missed the webhook
     if has_gpu:
-        _budget.require_our_scheduler(patch, context, f"it has {names.PREFIX}ignore")
+        budget.require_our_scheduler(patch, context, f"it has {names.PREFIX}ignore")
     elif GPU_LIMIT in annotations:
         patch.warn(f"this pod gets no GPU, as gpupack ignores it and so its fraction. Ask for {names.GPU}: 1")
 
@@ -91,7 +91,7 @@ def _admit_cpu_pod(patch: Patch, pod: Template) -> None:
     _forget(patch, names.ADMITTED, names.REQUESTED)
     patch.remove((*ANNOTATIONS, GPU_LIMIT), "forget a fraction that is no longer asked for")
     own = precedence.read_leniently(patch, pod.metadata.annotations, "on a pod without a GPU")
-    _ineffective.warn_of_all(patch, own, "the pod asks for no GPU and has no size")
+    ineffective.warn_of_all(patch, own, "the pod asks for no GPU and has no size")
 
 
 def _admit_foreign_pod(
@@ -103,9 +103,9 @@ def _admit_foreign_pod(
             f"gpupack can't provide a part of a GPU here, as {provider}. Ask only one system for it"
         )
     _forget(patch, names.REQUESTED)
-    _ineffective.warn_of_all(patch, precedence.parse(pod.metadata.annotations), provider)
+    ineffective.warn_of_all(patch, precedence.parse(pod.metadata.annotations), provider)
     if gpu_request(pod.spec, context.settings.resource_names):
-        _budget.require_our_scheduler(patch, context, provider)
+        budget.require_our_scheduler(patch, context, provider)
     steering.tolerate(patch, pod.spec, context)
     patch.set((*ANNOTATIONS, names.ADMITTED), "true", "mark it as admitted")
 
@@ -128,26 +128,26 @@ def _admit_gpu_pod(
     policy = own.over(inherited)
     _inherit(patch, policy, context)
     if settings.memory_limit == "auto":
-        _plugin_pinning.refuse_limit_variables(pod)
+        plugin_pinning.refuse_limit_variables(pod)
 
     if limit is not None:
         named = limit.resource.endswith(names.SHARED_SUFFIX)
         demand = Demand({limit.path: 1}, limit.resource if named else names.ANY_RESOURCE)
     elif demand is None:
-        demand = _resources.read_demand(patch, pod, policy, context)
-    pinned, obstacle = _resources.provide(patch, pod, demand, policy, context)
+        demand = resources.read_demand(patch, pod, policy, context)
+    pinned, obstacle = resources.provide(patch, pod, demand, policy, context)
     expects_cap = settings.memory_limit == "auto" or (translated is not None and translated.capped)
     if policy.sized and expects_cap:
-        _ineffective.warn_of_cap(patch, policy, obstacle, context, pinned=pinned)
-    _ineffective.warn_of_bypass(patch, pod, policy, context)
-    _ineffective.warn_of_idle_timeout(patch, policy, context)
+        ineffective.warn_of_cap(patch, policy, obstacle, context, pinned=pinned)
+    ineffective.warn_of_bypass(patch, pod, policy, context)
+    ineffective.warn_of_idle_timeout(patch, policy, context)
 
     steering.tolerate(patch, pod.spec, context)
     steering.select(patch, pod.spec, context)
     steering.set_runtime_class(patch, pod.spec, context, pinned=pinned)
     steering.route(patch, pod.spec, context, pinned=pinned)
-    _budget.require_our_scheduler(patch, context)
-    _budget.warn_if_never_allowed(patch, policy, context)
+    budget.require_our_scheduler(patch, context)
+    budget.warn_if_never_allowed(patch, policy, context)
     patch.set((*ANNOTATIONS, names.ADMITTED), "true", "mark it as admitted")
 
 

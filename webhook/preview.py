@@ -15,8 +15,8 @@ from cluster.gpunode import GpuNode
 from cluster.objects import Json, Namespace, Node
 from cluster.settings import Settings
 from webhook import precedence
-from webhook._foreign import detect
 from webhook.context import Context, Layer
+from webhook.foreign import detect
 from webhook.fraction import NotOffered
 from webhook.inventory import Inventory, NodeFacts, measured_offers
 from webhook.patch import Malformed, Patch, lookup, shortened

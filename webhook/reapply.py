@@ -11,10 +11,10 @@ from cluster.policy import Policy
 from cluster.quantity import to_number
 from cluster.request import is_gpu_resource
 from cluster.settings import Settings
-from webhook._demand import requested
-from webhook._foreign import detect
-from webhook._foreign.translate import remove_resources
 from webhook.context import Refusal
+from webhook.demand import requested
+from webhook.foreign import detect
+from webhook.foreign.translate import remove_resources
 from webhook.inventory import WELL_KNOWN_LABELS
 from webhook.limits import OWN_RESOURCES, SECTIONS
 from webhook.patch import Patch, Path

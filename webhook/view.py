@@ -7,10 +7,10 @@ from dataclasses import replace
 from http import HTTPStatus
 from typing import Any, TypeVar
 
-from cluster._quota import Budgets, ResourceQuota
 from cluster.api import Api, ApiError
 from cluster.gpunode import GpuNode
 from cluster.objects import ConfigMap, Lease, Metadata, Namespace, Node
+from cluster.quota import Budgets, ResourceQuota
 from cluster.serve import together
 from cluster.settings import Settings
 from cluster.watch import Store, Watch

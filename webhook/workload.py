@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from cluster.objects import Json, Metadata
 from cluster.policy import Policy, PolicyError
-from webhook import _kueue, precedence
-from webhook._demand import requested
-from webhook._foreign import detect
+from webhook import kueue, precedence
 from webhook.context import Context, Layer, Refusal
+from webhook.demand import requested
+from webhook.foreign import detect
 from webhook.fraction import NotOffered
 from webhook.limits import GPU_LIMIT, FractionalLimit, fractional_limit
 from webhook.patch import Patch, Path, lookup
@@ -59,7 +59,7 @@ def admit_workload(kind: str, at: Path, raw: Json, stored: Json | None, context:
         _record(patch, at, limit)
     elif stored is None or _mapping(raw, at) != _mapping(stored, at):
         patch.remove((*at, *ANNOTATIONS, GPU_LIMIT), "forget a fraction that is no longer asked for")
-    if wants_gpu and kind in _kueue.COUNTED_BY_TEMPLATE and _queue(raw):
+    if wants_gpu and kind in kueue.COUNTED_BY_TEMPLATE and _queue(raw):
         _warn_of_queue(patch, template, whole, context)
     for warning in _rehearse(_pod(raw, kind, at), context):
         patch.warn(warning)
@@ -75,22 +75,22 @@ def _pod(raw: Json, kind: str, at: Path) -> Json:
     """Return the pod that the workload would make. Kueue gives a Deployment's pods its queue label."""
     pod = Patch(_mapping(raw, at))
     if kind == "Deployment" and (queue := _queue(raw)):
-        pod.set(("metadata", "labels", _kueue.QUEUE_LABEL), queue, "")
+        pod.set(("metadata", "labels", kueue.QUEUE_LABEL), queue, "")
     return pod.result
 
 
 def _queue(raw: Json) -> str:
     """Return the name of the workload's Kueue queue, or ""."""
     job = read(Metadata, _mapping(raw, (*_JOB_TEMPLATE, "metadata")))
-    return (_metadata(raw).labels | job.labels).get(_kueue.QUEUE_LABEL, "")
+    return (_metadata(raw).labels | job.labels).get(kueue.QUEUE_LABEL, "")
 
 
 def _warn_of_queue(patch: Patch, template: Template, whole: bool, context: Context) -> None:
     if not whole and not detect.other_provider(template, context.settings):
-        patch.warn(_kueue.UNCOUNTED_TEMPLATE)
+        patch.warn(kueue.UNCOUNTED_TEMPLATE)
     for system in detect.translated(context.settings):
         if resources := [key for key in system.requests(template) if key in system.resources]:
-            patch.warn(_kueue.uncovered(resources[0]))
+            patch.warn(kueue.uncovered(resources[0]))
 
 
 def _check(layer: Layer, *, wants_gpu: bool) -> None:

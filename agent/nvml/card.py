@@ -9,7 +9,7 @@ from typing import Any
 
 import pynvml
 
-from agent.nvml._limits import LimitReader
+from agent.nvml.limits import LimitReader
 from agent.sources import Gpu, Process
 
 _FAULTS = {

@@ -10,8 +10,8 @@ from typing import Any, Generic, TypeVar
 
 import pynvml
 
-from agent.nvml._limits import LimitReader
 from agent.nvml.card import Card, address
+from agent.nvml.limits import LimitReader
 from agent.sources import Gpu, Sample, Xid
 
 PATIENCE = 0.25  # seconds that a slow call may hold up the other cards

@@ -22,15 +22,15 @@ from cluster.hardware import labelled
 from cluster.policy import Policy
 from cluster.request import GpuRequest, ResourceCount
 from cluster.settings import Settings
-from extender.eviction._line import Line
-from extender.eviction._plan import finish
-from extender.fit._check import Check
-from extender.ledger._host import Host, Offer
-from extender.ledger._ledger import Ledger
-from extender.ledger._pod import PodInfo, PodRequest
-from extender.ledger._traits import PodTraits
-from extender.scoring._arrays import Ints
-from extender.scoring._placer import Placer
+from extender.ledger.host import Host, Offer
+from extender.ledger.ledger import Ledger
+from extender.ledger.pod import PodInfo, PodRequest
+from extender.ledger.traits import PodTraits
+from extender.placement.rules.check import Check
+from extender.placement.score.arrays import Ints
+from extender.placement.score.placer import Placer
+from extender.queue.queue import Line
+from extender.queue.room.plan import finish
 
 LOADS = (2.5, 3.5)  # pods a card
 TOO_SMALL = 0.1  # of the pods

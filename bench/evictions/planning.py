@@ -21,16 +21,16 @@ from cluster.hardware import labelled
 from cluster.policy import Policy
 from cluster.request import GpuRequest, ResourceCount
 from cluster.settings import Settings
-from extender.eviction._goals import EVICTIONS, Goal, Wait
-from extender.eviction._line import Line
-from extender.eviction._plan import Plan, Scene, finish
-from extender.eviction._search import search
-from extender.fit._cache import FitCache
-from extender.fit._check import Check
-from extender.ledger._host import Host, Offer
-from extender.ledger._ledger import Ledger
-from extender.ledger._pod import PodInfo, PodRequest
-from extender.ledger._traits import PodTraits
+from extender.ledger.host import Host, Offer
+from extender.ledger.ledger import Ledger
+from extender.ledger.pod import PodInfo, PodRequest
+from extender.ledger.traits import PodTraits
+from extender.placement.rules.cache import FitCache
+from extender.placement.rules.check import Check
+from extender.queue.queue import Line
+from extender.queue.room.goals import EVICTIONS, Goal, Wait
+from extender.queue.room.plan import Plan, Scene, finish
+from extender.queue.room.search import search
 
 CARD_MIB, REPLICAS, PODS_A_CARD = 24_000, 8, 4
 _NOW = datetime(2026, 1, 1, tzinfo=UTC)

@@ -11,9 +11,9 @@ from lab.control_plane import ControlPlane
 from lab.hardware import GPU, CardModel, NodeSpec
 from lab.http import probe
 from lab.kube import Object
-from lab.nvml.machine import container_id
-from lab.nvml.pod_resources import PodResourcesServer
 from lab.sandbox import LOOPBACK, Process
+from tests.rigs.nvml.machine import container_id
+from tests.rigs.nvml.pod_resources import PodResourcesServer
 
 NAME, REPLICAS = "gpu1", 16
 CGROUPS = Path("/sys/fs/cgroup")

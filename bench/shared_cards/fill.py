@@ -10,12 +10,12 @@ from cluster import names
 from cluster.gpunode import Device, GpuNodeStatus, PodUse
 from cluster.objects import Node, Pod
 from cluster.settings import Settings
-from extender.fit._check import Check
-from extender.ledger._host import Host
-from extender.ledger._ledger import Ledger
-from extender.ledger._pod import PodInfo
-from extender.scoring._placer import Placer
-from extender.server._booking import Booking, book
+from extender.ledger.host import Host
+from extender.ledger.ledger import Ledger
+from extender.ledger.pod import PodInfo
+from extender.placement.rules.check import Check
+from extender.placement.score.placer import Placer
+from extender.server.booking import Booking, book
 from lab import manifests, plugin
 from lab.hardware import NodeSpec
 

@@ -17,7 +17,7 @@ from lab import manifests
 from lab.control_plane import ControlPlane
 from lab.hardware import L40S, NodeSpec
 from lab.kube import Kube, Object
-from lab.static import add_static_nodes
+from tests.rigs.static import add_static_nodes
 
 NODES, WAITING = 20, 1000  # twice as many wait in the second half
 _SETTLE_SECONDS, _CPU_SECONDS, _PROBES = 15, 20, 5

@@ -11,18 +11,18 @@ from random import Random
 from statistics import median
 
 from bench.speed import workload
-from cluster._quota import ResourceQuota
 from cluster.gpunode import GpuNodeStatus
 from cluster.objects import Node, Pod
+from cluster.quota import ResourceQuota
 from cluster.settings import Settings
-from extender.fit._cache import FitCache
-from extender.ledger._host import Host
-from extender.ledger._kept import KeptRoom
-from extender.ledger._ledger import Ledger
-from extender.ledger._pod import PodInfo
-from extender.server._waiters import Waiters
+from extender.ledger.host import Host
+from extender.ledger.kept import KeptRoom
+from extender.ledger.ledger import Ledger
+from extender.ledger.pod import PodInfo
+from extender.placement.rules.cache import FitCache
+from extender.queue.waiters import Waiters
 from lab import manifests
-from lab.static import idle_status
+from tests.rigs.static import idle_status
 
 NODES, WAITING, CHANGES = 100, 2000, 100
 

@@ -29,7 +29,7 @@ from lab.errors import LabError
 from lab.http import probe
 from lab.kube import Object
 from lab.sandbox import LOOPBACK, Process
-from lab.static import add_static_nodes
+from tests.rigs.static import add_static_nodes
 
 NODES, PODS, ROUNDS = 1000, 1000, 3
 

@@ -27,9 +27,9 @@ from cluster.api import Api
 from cluster.gpunode import GpuNodeStatus
 from cluster.objects import Node, Pod
 from cluster.settings import Settings
-from extender.ledger._host import Host
-from extender.ledger._pod import PodInfo
-from extender.server._service import Extender
+from extender.ledger.host import Host
+from extender.ledger.pod import PodInfo
+from extender.server.service import Extender
 from lab.kube import Object
 
 NODES = (1000, 3000, 10_000)

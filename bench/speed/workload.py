@@ -9,7 +9,7 @@ from cluster.objects import timestamp
 from lab import manifests
 from lab.hardware import GPU, L40S, NodeSpec
 from lab.kube import Object
-from lab.static import idle_status
+from tests.rigs.static import idle_status
 
 CARDS, REPLICAS = 4, 4
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from gpupack.commands.options import Kubeconfig
-from gpupack.doctor._dependents import read_dependents, render_dependents
+from gpupack.doctor.dependents import read_dependents, render_dependents
 from gpupack.doctor.diagnose import diagnose
 from gpupack.doctor.evidence import gather
 from gpupack.doctor.render import render

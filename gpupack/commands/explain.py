@@ -5,13 +5,13 @@ from typing import Annotated
 from typer import Argument
 
 from gpupack.commands.options import Kubeconfig
-from gpupack.explain._render_groups import render_summary, render_workload
-from gpupack.explain._summary import Summary, summarize
-from gpupack.explain._target import Target, parse_targets
-from gpupack.explain._workload import WorkloadExplanation, inquire_workload
 from gpupack.explain.inquiry import inquire
 from gpupack.explain.render import render
+from gpupack.explain.render_groups import render_summary, render_workload
 from gpupack.explain.result import Explanation
+from gpupack.explain.summary import Summary, summarize
+from gpupack.explain.target import Target, parse_targets
+from gpupack.explain.workload import WorkloadExplanation, inquire_workload
 from gpupack.survey import session
 from gpupack.survey.client import Client, Gaps
 from gpupack.survey.objects import Pod

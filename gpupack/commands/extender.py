@@ -10,12 +10,12 @@ from typer import Option
 from certs.files import CertificateFiles
 from certs.serving import ServingCertificate
 from cluster import serve
-from cluster._lease import release_if_abandoned
 from cluster.api import Api
 from cluster.errors import GpupackError
+from cluster.lease import release_if_abandoned
 from cluster.settings import Settings
-from extender.server._runtime import keep_pauses_short
-from extender.server._service import Extender
+from extender.server.runtime import keep_pauses_short
+from extender.server.service import Extender
 from gpupack.commands import options
 
 

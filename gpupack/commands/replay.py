@@ -16,10 +16,10 @@ from rich.console import Console
 from rich.progress import Progress, TaskID
 from typer import Option
 
-from cluster._text import plain
 from cluster.errors import GpupackError
+from cluster.text import plain
 from gpupack.replay import report
-from gpupack.replay._cluster import SimulatedCluster
+from gpupack.replay.cluster import SimulatedCluster
 from gpupack.replay.run import POLICIES, Outcome, RunOptions, run
 from gpupack.replay.trace import TraceNode, TracePod, read_nodes, read_pods
 

@@ -10,7 +10,7 @@ from typer import Option
 
 from cluster.errors import GpupackError
 from cluster.settings import Settings
-from extender.server._scheduler_config import scheduler_configuration, scheduler_flags
+from extender.server.scheduler_config import scheduler_configuration, scheduler_flags
 from gpupack.commands import options
 
 

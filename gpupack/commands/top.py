@@ -11,8 +11,8 @@ from gpupack.survey.client import Client
 from gpupack.survey.read import take_survey
 from gpupack.survey.screen import show
 from gpupack.survey.survey import NODES
-from gpupack.top._groups import Grouping
-from gpupack.top._result import render_result, result_for
+from gpupack.top.groups import Grouping
+from gpupack.top.result import render_result, result_for
 from gpupack.top.usage import Scope
 
 

@@ -3,12 +3,12 @@
 from contextlib import suppress
 
 from cluster.serve import serve, together
-from gpupack._ui.server import application
 from gpupack.commands.options import LOOPBACK, Kubeconfig, Port
 from gpupack.survey import session
-from gpupack.survey._live import LiveSurvey
 from gpupack.survey.client import Client
+from gpupack.survey.live import LiveSurvey
 from gpupack.survey.read import take_survey
+from gpupack.ui.server import application
 
 
 def ui(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from extender.ledger._state import NodeState
+from extender.ledger.state import NodeState
 from gpupack.doctor.result import Finding, fault, note, warning
 from gpupack.survey.survey import Survey, key_of
 from gpupack.survey.words import sentence, size

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from gpupack.doctor import agents, neighbours, nodes, pods, services, sharing
-from gpupack.doctor._foreign_pods import check_foreign_pods
-from gpupack.doctor._plugins import check_device_classes
-from gpupack.doctor._stranded import check_stranded_memory, pools_left_to_plugin
-from gpupack.doctor._versions import check_scheduler_version
 from gpupack.doctor.evidence import Evidence
+from gpupack.doctor.foreign_pods import check_foreign_pods
+from gpupack.doctor.plugins import check_device_classes
 from gpupack.doctor.result import Area, Diagnosis, Finding, warning
+from gpupack.doctor.stranded import check_stranded_memory, pools_left_to_plugin
+from gpupack.doctor.versions import check_scheduler_version
 
 
 def diagnose(evidence: Evidence, namespace: str | None, server: str, version: str) -> Diagnosis:

@@ -7,11 +7,11 @@ from agent.nvml.causes import lacks_hardware
 from cluster import names
 from cluster.hardware import MIG_RECONFIGURATION, MIG_STATE, UPGRADE_STATE, maintenance, maintenance_label
 from cluster.matching import Constraints, Toleration, is_condition, taint_text, unselected, untolerated
-from gpupack.doctor._plugins import check_plugin
 from gpupack.doctor.agents import check_agent, check_agent_pod
 from gpupack.doctor.cards import check_books, check_health
 from gpupack.doctor.evidence import Evidence
 from gpupack.doctor.plugin import is_plugin_pod
+from gpupack.doctor.plugins import check_plugin
 from gpupack.doctor.result import Cards, Finding, NodeSummary, fault, note, warning
 from gpupack.survey.objects import Node
 from gpupack.survey.survey import PODS, Survey

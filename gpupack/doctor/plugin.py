@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from cluster._yaml import BoundedLoader
+from cluster.yaml_files import BoundedLoader
 from gpupack.doctor.objects import DaemonSet
 from gpupack.survey.objects import Node, Pod
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cluster import names
-from cluster._device_plugin import DevicePlugin
+from cluster.device_plugin import DevicePlugin
 from cluster.hardware import labelled
 from gpupack.doctor.evidence import Evidence
 from gpupack.doctor.objects import DaemonSet

@@ -1,6 +1,6 @@
 """For each of the extender's reasons: which kind of cause it is, and what to do about it."""
 
-from extender.fit._reasons import Reason
+from extender.placement.reasons import Reason
 from gpupack.explain.result import Cause
 
 _DOCTOR = "gpupack doctor says what is wrong there."

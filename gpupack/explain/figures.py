@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from cluster import names
 from cluster.policy import MEMORY
-from extender.fit._cards import free_for
-from extender.fit._reasons import Reason
-from extender.fit._replicas import mps_limit
-from extender.ledger._account import replica_loads
-from extender.ledger._pod import PodRequest
-from extender.ledger._state import NodeState
+from extender.ledger.account import replica_loads
+from extender.ledger.pod import PodRequest
+from extender.ledger.state import NodeState
+from extender.placement.reasons import Reason
+from extender.placement.rules.cards import free_for
+from extender.placement.rules.replicas import mps_limit
 from gpupack.explain.result import CardFigures
-from gpupack.survey._plugin_choice import RULES, stranding
+from gpupack.survey.plugin_choice import RULES, stranding
 from gpupack.survey.survey import CardView, Survey
 from gpupack.survey.words import count, duration, some
 

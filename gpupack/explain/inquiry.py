@@ -6,9 +6,9 @@ from typing import TypeVar
 from cluster import names
 from cluster.errors import GpupackError
 from cluster.objects import Object
-from extender.ledger._pod import PodInfo, is_holder, is_placeholder
-from gpupack.explain._in_line import add_place_in_line
+from extender.ledger.pod import PodInfo, is_holder, is_placeholder
 from gpupack.explain.figures import describe
+from gpupack.explain.in_line import add_place_in_line
 from gpupack.explain.placed import why_placed
 from gpupack.explain.result import Answer, Explanation, Happening, Prospect
 from gpupack.explain.waiting import why_waiting

@@ -3,9 +3,9 @@
 from cluster import names
 from cluster.gpunode import LimitedBy
 from cluster.request import gpu_request
-from extender.ledger._state import Basis, Card, Charge
-from gpupack.explain._in_line import about_overrun
+from extender.ledger.state import Basis, Card, Charge
 from gpupack.explain.figures import card_figures, staleness
+from gpupack.explain.in_line import about_overrun
 from gpupack.explain.result import Answer
 from gpupack.explain.waiting import UNSEEN, recreate
 from gpupack.survey.admission import admission

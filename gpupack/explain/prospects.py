@@ -5,19 +5,19 @@ from typing import NamedTuple, get_args
 
 from cluster import names
 from cluster.matching import CORDON, is_condition, taint_text, unselected, untolerated
-from extender.fit._check import Check
-from extender.fit._dra import dra_verdict
-from extender.fit._kept import kept_from
-from extender.fit._nominees import must_leave_room_for, nominees
-from extender.fit._quota import QuotaCheck, Shortfall
-from extender.fit._reasons import Reason
-from extender.fit._room import Verdict
-from extender.ledger._pod import PodInfo, PodRequest
-from extender.ledger._state import NodeState
+from extender.ledger.pod import PodInfo, PodRequest
+from extender.ledger.state import NodeState
+from extender.placement.reasons import Reason
+from extender.placement.rules.check import Check
+from extender.placement.rules.dra import dra_verdict
+from extender.placement.rules.kept import kept_from
+from extender.placement.rules.limits import Verdict
+from extender.placement.rules.nominees import must_leave_room_for, nominees
+from extender.placement.rules.quota import QuotaCheck, Shortfall
 from gpupack.explain import figures
-from gpupack.explain._in_line import kept_for
-from gpupack.explain._resources import other_requests, shortages
 from gpupack.explain.advice import ADVICE
+from gpupack.explain.in_line import kept_for
+from gpupack.explain.resources import other_requests, shortages
 from gpupack.explain.result import Cause, Obstacle, Prospect
 from gpupack.survey.objects import Node, Pod
 from gpupack.survey.survey import CardView, Survey

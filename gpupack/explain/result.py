@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from cluster.objects import Model
-from extender.fit._reasons import Reason
+from extender.placement.reasons import Reason
 from gpupack.survey.client import Gap
 
 Cause = Literal[

@@ -8,12 +8,12 @@ from cluster import names
 from cluster.names import DEFAULT_SCHEDULER
 from cluster.policy import Policy, PolicyError
 from cluster.request import gpu_request
-from extender.fit._reasons import Reason
-from gpupack.explain._last_attempt import recorded_reasons, refused_despite_room
-from gpupack.explain._rollout import stuck_rollout
+from extender.placement.reasons import Reason
 from gpupack.explain.advice import ADVICE
+from gpupack.explain.last_attempt import recorded_reasons, refused_despite_room
 from gpupack.explain.prospects import prospects
 from gpupack.explain.result import Answer, Cause, Prospect
+from gpupack.explain.rollout import stuck_rollout
 from gpupack.survey.admission import Admission, admission
 from gpupack.survey.objects import Pod
 from gpupack.survey.survey import NODES, PODS, REPORTS, Survey

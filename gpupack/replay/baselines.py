@@ -6,8 +6,8 @@ from random import Random
 
 import numpy as np
 
-from extender.scoring._arrays import Floats, Ints
-from gpupack.replay._cluster import Choice, Placement, SimulatedCluster
+from extender.placement.score.arrays import Floats, Ints
+from gpupack.replay.cluster import Choice, Placement, SimulatedCluster
 from gpupack.replay.trace import CARD, Shape, TracePod
 
 _TYPICAL = 0.95  # FGD looks at the commonest shapes that make up this much of the trace

@@ -18,18 +18,18 @@ from cluster.hardware import labelled
 from cluster.policy import Policy, Strategy
 from cluster.request import GpuRequest, ResourceCount
 from cluster.settings import Settings
-from extender.eviction._goals import Defragment
-from extender.eviction._plan import Scene, finish
-from extender.eviction._search import search
-from extender.fit._check import Check
-from extender.fit._reasons import Reason
-from extender.ledger._host import Host, Offer
-from extender.ledger._ledger import Ledger
-from extender.ledger._pod import PodInfo, PodRequest
-from extender.ledger._traits import PodTraits
-from extender.scoring._placer import Placer
-from gpupack.replay._cluster import Choice, Placement, SimulatedCluster
+from extender.ledger.host import Host, Offer
+from extender.ledger.ledger import Ledger
+from extender.ledger.pod import PodInfo, PodRequest
+from extender.ledger.traits import PodTraits
+from extender.placement.reasons import Reason
+from extender.placement.rules.check import Check
+from extender.placement.score.placer import Placer
+from extender.queue.room.goals import Defragment
+from extender.queue.room.plan import Scene, finish
+from extender.queue.room.search import search
 from gpupack.replay.baselines import PlacementPolicy
+from gpupack.replay.cluster import Choice, Placement, SimulatedCluster
 from gpupack.replay.trace import CARD, Shape, TracePod
 
 _NOW = datetime(2023, 1, 1, tzinfo=UTC)  # the clock stands still, so that no reading goes stale

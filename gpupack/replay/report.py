@@ -9,8 +9,8 @@ from statistics import fmean
 import numpy as np
 from rich.table import Table
 
-from cluster._text import plain
 from cluster.objects import Json
+from cluster.text import plain
 from gpupack.replay.run import FULL_LOAD, Outcome, RunOptions
 
 Results = Mapping[str, Sequence[Outcome]]  # by policy, one for each seed

@@ -7,9 +7,9 @@ from random import Random
 
 import numpy as np
 
-from extender.scoring._arrays import Floats
-from gpupack.replay._cluster import Placement, SimulatedCluster
+from extender.placement.score.arrays import Floats
 from gpupack.replay.baselines import AtRandom, BestFit, Fgd, KubeScheduler, PlacementPolicy
+from gpupack.replay.cluster import Placement, SimulatedCluster
 from gpupack.replay.packer import PackPolicy, SpreadPolicy
 from gpupack.replay.trace import TraceNode, TracePod, arrivals
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
-from cluster._text import plain
 from cluster.errors import GpupackError
+from cluster.text import plain
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50  # how far down the header may be

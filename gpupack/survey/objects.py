@@ -3,9 +3,9 @@
 from pydantic import Field
 
 from cluster import objects
-from cluster._scheduling import SchedulingSpec
 from cluster.matching import Selector
 from cluster.objects import Cause, Condition, ContainerState, Json, Metadata, Model, Object, Time
+from cluster.scheduling import SchedulingSpec
 
 # A container waits with these reasons in the ordinary course of starting.
 _STARTING = ("", "ContainerCreating", "PodInitializing")

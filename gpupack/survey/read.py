@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
-from cluster._quota import ResourceQuota
 from cluster.gpunode import GpuNode, GpuNodeStatus
 from cluster.objects import Namespace
+from cluster.quota import ResourceQuota
 from cluster.request import offered
-from gpupack.survey._dra import read_dra
 from gpupack.survey.client import Client, Gaps
+from gpupack.survey.dra import read_dra
 from gpupack.survey.install import find_install
 from gpupack.survey.objects import Node, Pod
 from gpupack.survey.survey import (
@@ -23,7 +23,7 @@ from gpupack.survey.survey import (
     pods_in,
     wants_gpu,
 )
-from webhook._foreign.detect import asked_system
+from webhook.foreign.detect import asked_system
 
 UNFINISHED = "status.phase!=Succeeded"  # a failed pod may be one that the kubelet turned away
 

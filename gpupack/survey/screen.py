@@ -16,8 +16,8 @@ from rich.segment import Segment, Segments
 from rich.style import StyleType
 from rich.text import Span, Text
 
-from cluster._text import plain
 from cluster.objects import Model
+from cluster.text import plain
 from gpupack.survey.client import Gap
 from gpupack.survey.words import sentence
 

@@ -9,10 +9,10 @@ from typing import Annotated, Literal, TypeVar
 
 from typer import BadParameter, Option
 
-from cluster._text import plain
 from cluster.api import ApiError
 from cluster.errors import GpupackError
 from cluster.names import OBJECT_NAME
+from cluster.text import plain
 from gpupack.survey.client import Client, describe
 
 R = TypeVar("R")

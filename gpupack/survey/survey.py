@@ -7,16 +7,16 @@ from functools import cached_property
 
 from agent.nvml.causes import lacks_hardware
 from cluster import names
-from cluster._quota import ResourceQuota, memory_budgets
 from cluster.gpunode import Device, GpuNodeStatus, PodUse
 from cluster.matching import selects
+from cluster.quota import ResourceQuota, memory_budgets
 from cluster.request import Delivery, gpu_request, is_gpu_resource
 from cluster.settings import Settings
-from extender.ledger._ledger import Ledger
-from extender.ledger._pod import PodInfo, is_holder, is_placeholder
-from extender.ledger._state import Card
-from gpupack.survey._dra import Dra
+from extender.ledger.ledger import Ledger
+from extender.ledger.pod import PodInfo, is_holder, is_placeholder
+from extender.ledger.state import Card
 from gpupack.survey.client import Gaps
+from gpupack.survey.dra import Dra
 from gpupack.survey.install import DEFAULTS, Install
 from gpupack.survey.objects import Node, Pod
 from webhook.inventory import WELL_KNOWN_LABELS

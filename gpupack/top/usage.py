@@ -10,12 +10,12 @@ from pydantic import Field
 from cluster.gpunode import PodUse, is_enforced
 from cluster.objects import Model
 from cluster.policy import Sharing
-from extender.ledger._pod import PodInfo
-from extender.ledger._state import Basis, Charge
+from extender.ledger.pod import PodInfo
+from extender.ledger.state import Basis, Charge
 from gpupack.survey.client import Gap
 from gpupack.survey.survey import CardView, Survey, key_of
-from gpupack.top._groups import Grouping
-from gpupack.top._sizing import better_size, idle_seconds, is_idle, peak_mib
+from gpupack.top.groups import Grouping
+from gpupack.top.sizing import better_size, idle_seconds, is_idle, peak_mib
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from typing import Any
 from rich.live import Live
 
 from cluster.serve import together
-from gpupack.survey._live import LiveSurvey
 from gpupack.survey.client import Client, Gap
+from gpupack.survey.live import LiveSurvey
 from gpupack.survey.screen import Screen, show, styled
 from gpupack.survey.survey import Survey
-from gpupack.top._result import Result, render_result, result_for
+from gpupack.top.result import Result, render_result, result_for
 from gpupack.top.usage import Scope, Usage
 
 _INTERVAL_SECONDS = 2.0

@@ -4,10 +4,10 @@ from contextlib import ExitStack
 import pytest
 
 from lab.hardware import NodeSpec
-from lab.nvml._plugin_peers import peers
-from lab.nvml.machine import Machine
 from lab.wait import eventually
 from tests.agent.looking import QUICK
+from tests.rigs.nvml.machine import Machine
+from tests.rigs.nvml.plugin_peers import peers
 
 
 class PatientMachine(Machine):

@@ -11,9 +11,9 @@ from cluster.hardware import MIG_STATE, UPGRADE_STATE
 from lab.hardware import A100
 from lab.http import probe
 from lab.manifests import pod
-from lab.nvml.state import CRASH, HANG
 from lab.wait import eventually
 from tests.agent.looking import MIB, QUICK, becomes, devices, pods, values
+from tests.rigs.nvml.state import CRASH, HANG
 
 
 def read(path):

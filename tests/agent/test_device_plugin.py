@@ -6,7 +6,7 @@ import threading
 import grpc
 import pytest
 
-from agent._plugin.server import SLOTS
+from agent.plugin.server import SLOTS
 from cluster import names
 from lab.hardware import A100
 from lab.manifests import container, pod

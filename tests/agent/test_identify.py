@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent._plugin.identify import BoundPod, ListedPod, Refusal, cards_for, find_candidates
-from agent._plugin.stock import StockUnavailable, device_ids_of
 from agent.offers import DeviceIds
+from agent.plugin.identify import BoundPod, ListedPod, Refusal, cards_for, find_candidates
+from agent.plugin.stock import StockUnavailable, device_ids_of
 from agent.pods import NodePod
 from agent.sources import Gpu
 from cluster import names

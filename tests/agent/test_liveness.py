@@ -3,8 +3,8 @@
 import pynvml
 import pytest
 
-from agent._liveness import FIRST_WAIT, LONGEST_WAIT, Liveness
 from agent.inventory import Inventory
+from agent.liveness import FIRST_WAIT, LONGEST_WAIT, Liveness
 from agent.nvml.causes import NO_HARDWARE, diagnose, lacks_hardware
 from agent.report import moment
 from agent.sources import Sample

@@ -13,7 +13,7 @@ from agent.nvml import source
 from agent.nvml.causes import NO_HARDWARE, diagnose
 from agent.nvml.source import Nvml
 from agent.sources import MIB, Gpu, Sample, Xid
-from lab.nvml.state import HANG, Card, Process, StandIn
+from tests.rigs.nvml.state import HANG, Card, Process, StandIn
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import socket
 
-from agent._plugin.server import PluginServer
+from agent.plugin.server import PluginServer
 from agent.report import Report
 from agent.sources import PodResources
 from cluster.names import GPU

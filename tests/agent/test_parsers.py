@@ -7,7 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from agent.cgroups import owner_of
-from agent.nvml._limits import unified_path
+from agent.nvml.limits import unified_path
 from agent.offers import DeviceIds
 from agent.sources import Gpu, Owner
 

@@ -4,9 +4,9 @@ import pytest
 
 from cluster import names
 from lab.manifests import container, pod
-from lab.nvml.machine import container_id
 from lab.wait import eventually
 from tests.agent.looking import MIB, QUICK, becomes, devices, pods, values
+from tests.rigs.nvml.machine import container_id
 
 
 def test_each_pod_shows_its_own_figures_and_they_add_up_to_the_card(machine, kube):

@@ -7,7 +7,7 @@ import yaml
 
 from cluster import names
 from cluster.settings import Settings
-from extender.server._scheduler_config import scheduler_configuration
+from extender.server.scheduler_config import scheduler_configuration
 from lab import tools
 from lab.hardware import A100, GPU_TAINT, T4, NodeSpec
 from lab.install import Install

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from cluster.settings import Settings
-from extender.holders import _writer as holders
+from extender.controllers.holders import writer as holders
 from lab import caches, helm
 from lab.kube import ApiError
 from lab.manifests import pod

@@ -10,7 +10,7 @@ import time
 import pytest
 import yaml
 
-from cluster import _lease
+from cluster import lease
 from cluster.api import Api
 from cluster.objects import timestamp
 from lab import caches, helm
@@ -143,7 +143,7 @@ def test_the_lease_is_renewed_at_the_priority_of_leader_elections(plane, kube, a
 def test_only_an_abandoned_lease_is_released(
     plane, kube, account, monkeypatch, holder, age, renewed, released
 ):
-    monkeypatch.setattr(_lease, "_SILENCE_SECONDS", 0.1)
+    monkeypatch.setattr(lease, "_SILENCE_SECONDS", 0.1)
     hold(kube, holder, age)
 
     async def scenario():
@@ -157,7 +157,7 @@ def test_only_an_abandoned_lease_is_released(
 
             if renewed:
                 api.get = get_then_renew
-            await _lease.release_if_abandoned(api, NAMESPACE, SCHEDULER, "this-host")
+            await lease.release_if_abandoned(api, NAMESPACE, SCHEDULER, "this-host")
 
     asyncio.run(scenario())
     assert kube.get("Lease", SCHEDULER, NAMESPACE)["spec"]["holderIdentity"] == ("" if released else holder)

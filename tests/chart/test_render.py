@@ -9,7 +9,7 @@ import yaml
 
 from cluster.settings import Settings
 from deploy import values_schema
-from extender.server._scheduler_config import scheduler_configuration
+from extender.server.scheduler_config import scheduler_configuration
 from lab import helm, tools
 from tests.chart.rendered import (
     DEPLOY,

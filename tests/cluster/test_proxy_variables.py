@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from cluster._proxy import proxy_from_environment
 from cluster.api import Api, ApiError
+from cluster.proxy import proxy_from_environment
 
 PROXY = "http://proxy.invalid:3128"
 

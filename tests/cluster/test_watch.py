@@ -12,8 +12,8 @@ from cluster import watch
 from cluster.api import Api, ApiError
 from cluster.objects import Object, Pod
 from lab import manifests
-from lab.proxy import FaultProxy
 from lab.wait import eventually
+from tests.rigs.proxy import FaultProxy
 
 
 class Follower:

@@ -3,9 +3,9 @@
 import pytest
 
 from cluster import names
-from lab._ecosystem.karpenter import Karpenter
 from lab.hardware import NodeSpec
 from lab.wait import consistently, eventually
+from tests.rigs.ecosystem.karpenter import Karpenter
 
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 

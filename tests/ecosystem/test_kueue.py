@@ -2,10 +2,10 @@
 
 import copy
 
-from lab._ecosystem.kueue import start_kueue
 from lab.hardware import NodeSpec
 from lab.wait import consistently, eventually
 from tests.manual import manifests_in
+from tests.rigs.ecosystem.kueue import start_kueue
 
 
 def test_a_queued_job_is_admitted_and_placed_by_memory(own_plane, install):

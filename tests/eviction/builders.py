@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from cluster.names import PLUGIN_GPU
 from cluster.settings import Settings
-from extender.eviction._budgets import DisruptionBudget
-from extender.eviction._line import Line
-from extender.eviction._plan import finish
-from extender.fit._reasons import Reason
+from extender.placement.reasons import Reason
+from extender.queue.queue import Line
+from extender.queue.room.disruption_budgets import DisruptionBudget
+from extender.queue.room.plan import finish
 from tests.extender.builders import SimCluster, at, device, gpu_pod, use
 
 GI = 1000  # cards have 20 of these

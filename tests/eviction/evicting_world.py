@@ -3,10 +3,10 @@
 from collections import Counter
 from dataclasses import replace
 
-from extender.eviction._line import Line
-from extender.eviction._plan import Purpose, finish
-from extender.fit._check import Check
-from extender.ledger._traits import PodTraits
+from extender.ledger.traits import PodTraits
+from extender.placement.rules.check import Check
+from extender.queue.queue import Line
+from extender.queue.room.plan import Purpose, finish
 from tests.eviction.builders import budget
 from tests.extender.builders import at
 from tests.extender.pinning_world import PinningWorld

@@ -4,10 +4,10 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from cluster._scheduling import SchedulingPod
-from extender.fit._reasons import Reason
-from extender.ledger._kept import KeptRoom
-from extender.ledger._traits import PodTraits
+from cluster.scheduling import SchedulingPod
+from extender.ledger.kept import KeptRoom
+from extender.ledger.traits import PodTraits
+from extender.placement.reasons import Reason
 from tests.eviction.builders import Site, pod
 from tests.extender.builders import SETTINGS
 

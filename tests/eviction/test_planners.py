@@ -5,16 +5,16 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from cluster._scheduling import SchedulingPod
 from cluster.names import MARKER
-from extender.eviction._goals import Preempt
-from extender.eviction._plan import finish
-from extender.eviction._search import add_victims
-from extender.fit._reasons import Reason
-from extender.ledger._kept import KeptRoom
-from extender.ledger._pod import PodInfo
-from extender.ledger._traits import PodTraits
-from extender.server._preemption import nodes_worth_preempting
+from cluster.scheduling import SchedulingPod
+from extender.ledger.kept import KeptRoom
+from extender.ledger.pod import PodInfo
+from extender.ledger.traits import PodTraits
+from extender.placement.reasons import Reason
+from extender.queue.room.goals import Preempt
+from extender.queue.room.plan import finish
+from extender.queue.room.search import add_victims
+from extender.server.preemption import nodes_worth_preempting
 from tests.eviction.builders import Site, budget
 from tests.extender.builders import SETTINGS, use
 from tests.extender.test_quota import within

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from extender.eviction._plan import Purpose
+from extender.queue.room.plan import Purpose
 from tests.eviction.evicting_world import COOL_DOWN_SECONDS, EvictingPinningWorld, EvictingWorld
 
 SEEDS = range(25)

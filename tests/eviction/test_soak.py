@@ -8,7 +8,7 @@ from random import Random
 
 import pytest
 
-from extender.fit._check import Check
+from extender.placement.rules.check import Check
 from lab import manifests
 from lab.hardware import NodeSpec
 from lab.wait import eventually

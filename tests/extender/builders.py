@@ -2,22 +2,22 @@
 
 from datetime import UTC, datetime
 
-from cluster._scheduling import SchedulingPod
 from cluster.gpunode import Device, GpuNodeStatus, PodUse
 from cluster.names import GPU, MARKER
 from cluster.objects import Node
 from cluster.policy import MEMORY
+from cluster.scheduling import SchedulingPod
 from cluster.settings import Settings
-from extender.fit._check import Check
-from extender.fit._reasons import Reason
-from extender.ledger._host import Host
-from extender.ledger._ledger import Ledger
-from extender.ledger._pod import PodInfo
-from extender.ledger._what_if import NO_CHANGE
-from extender.scoring._placer import Placer
-from extender.server._booking import book
-from extender.server._choice import Attempt, NodeChooser
-from extender.server._waiters import Waiters
+from extender.ledger.host import Host
+from extender.ledger.ledger import Ledger
+from extender.ledger.pod import PodInfo
+from extender.ledger.what_if import NO_CHANGE
+from extender.placement.reasons import Reason
+from extender.placement.rules.check import Check
+from extender.placement.score.placer import Placer
+from extender.queue.waiters import Waiters
+from extender.server.booking import book
+from extender.server.choice import Attempt, NodeChooser
 from lab import manifests
 
 NOW = 1_800_000_000.0

@@ -14,9 +14,9 @@ from cluster.matching import Constraints, unselected, untolerated
 from cluster.objects import Node, Pod, timestamp
 from cluster.quantity import to_milli
 from cluster.settings import Settings
-from extender.fit._reasons import Reason
-from extender.ledger._host import Host
-from extender.ledger._pod import PodInfo, refused_by_plugin
+from extender.ledger.host import Host
+from extender.ledger.pod import PodInfo, refused_by_plugin
+from extender.placement.reasons import Reason
 from lab import admission, manifests, readings
 from lab.hardware import GPU
 from lab.node import SimulatedNode

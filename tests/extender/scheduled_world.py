@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from extender.fit._check import Check
-from extender.fit._reasons import Reason
-from extender.server._booking import Booking
-from extender.server._choice import Attempt
-from extender.server._preemption import nodes_worth_preempting
+from extender.placement.reasons import Reason
+from extender.placement.rules.check import Check
+from extender.server.booking import Booking
+from extender.server.choice import Attempt
+from extender.server.preemption import nodes_worth_preempting
 from tests.extender.world import World
 
 LONGEST_QUEUE = 6

@@ -6,7 +6,7 @@ import pytest
 
 from cluster.gpunode import Device, GpuNodeStatus
 from cluster.names import GPU
-from extender.ledger._dump import dump
+from extender.ledger.dump import dump
 from tests.extender.builders import NOW, SimCluster, at, device, gpu_pod, use
 
 WARM = 601

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from cluster import names
-from extender.fit._reasons import Reason
+from extender.placement.reasons import Reason
 from lab import manifests
 from lab.hardware import CardModel, NodeSpec
 from lab.wait import consistently, eventually

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from cluster import names
-from extender.fit._reasons import Reason
+from extender.placement.reasons import Reason
 from lab import tools
 from lab.hardware import NodeSpec
 from lab.helm import NAMESPACE

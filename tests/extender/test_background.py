@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from cluster.names import GPU
 from cluster.objects import Lease
-from extender.holders._planner import HolderPlanner
-from extender.ledger._pod import PodInfo
-from extender.server._leadership import Leadership
+from extender.controllers.holders.planner import HolderPlanner
+from extender.ledger.pod import PodInfo
+from extender.watches.leadership import Leadership
 from tests.extender.builders import NOW, SETTINGS, SimCluster, at, device, pinned, use
 
 

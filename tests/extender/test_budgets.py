@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cluster.names import GPU, PLUGIN_GPU
-from extender.fit._reasons import Reason
+from extender.placement.reasons import Reason
 from lab import caches, manifests
 from lab.hardware import L40S, NodeSpec
 from lab.wait import consistently, eventually

@@ -5,14 +5,14 @@ from dataclasses import replace
 import pytest
 
 from cluster.names import GPU
-from extender.fit import _check, _node_rules
-from extender.fit._check import Check
-from extender.fit._reasons import Reason
-from extender.fit._room import Limit
-from extender.ledger._pod import PodInfo
-from extender.ledger._what_if import NO_CHANGE
-from extender.server._choice import Attempt
-from extender.server._preemption import nodes_worth_preempting
+from extender.ledger.pod import PodInfo
+from extender.ledger.what_if import NO_CHANGE
+from extender.placement.reasons import Reason
+from extender.placement.rules import check, node_rules
+from extender.placement.rules.check import Check
+from extender.placement.rules.limits import Limit
+from extender.server.choice import Attempt
+from extender.server.preemption import nodes_worth_preempting
 from gpupack.explain.prospects import prospects
 from gpupack.survey.install import Install
 from gpupack.survey.objects import Node, Pod
@@ -27,14 +27,14 @@ def as_node_rule(monkeypatch):
     def at_most_8_gib(shape, node, settings):
         return [Limit(TRIAL, shape.larger_than(8192, card)) for card in node.cards]
 
-    monkeypatch.setattr(_node_rules, "NODE_RULES", (*_node_rules.NODE_RULES, at_most_8_gib))
+    monkeypatch.setattr(node_rules, "NODE_RULES", (*node_rules.NODE_RULES, at_most_8_gib))
 
 
 def as_cluster_rule(monkeypatch):
     def at_most_8_gib(question):
         return (lambda node: TRIAL) if question.request.policy.size_on(20000) > 8192 else None
 
-    monkeypatch.setattr(_check, "CLUSTER_RULES", (*_check.CLUSTER_RULES, at_most_8_gib))
+    monkeypatch.setattr(check, "CLUSTER_RULES", (*check.CLUSTER_RULES, at_most_8_gib))
 
 
 def explained(sim, pod):

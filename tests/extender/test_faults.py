@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from extender.fit._reasons import Reason
+from extender.placement.reasons import Reason
 from lab.hardware import CardModel, NodeSpec
 from lab.http import probe
 from lab.wait import consistently, eventually

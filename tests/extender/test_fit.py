@@ -5,9 +5,9 @@ import pytest
 from cluster.gpunode import PodUse
 from cluster.names import GPU
 from cluster.settings import Placement, Settings
-from extender.fit._reasons import Reason
-from extender.ledger._what_if import NO_CHANGE
-from extender.server._booking import pin
+from extender.ledger.what_if import NO_CHANGE
+from extender.placement.reasons import Reason
+from extender.server.booking import pin
 from lab.manifests import container
 from tests.extender.builders import SimCluster, device, gpu_pod, pinned, use
 

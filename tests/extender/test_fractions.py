@@ -6,7 +6,7 @@ import time
 import pytest
 
 from cluster import names
-from extender.fit._reasons import Reason
+from extender.placement.reasons import Reason
 from lab.hardware import NodeSpec
 from lab.helm import NAMESPACE
 from lab.wait import consistently, eventually

@@ -7,11 +7,11 @@ import pytest
 import yaml
 
 from cluster.errors import GpupackError
-from extender.fit._check import Check
-from extender.ledger._kept import KeptRoom
-from extender.ledger._traits import PodTraits
-from extender.server import _waiters
-from extender.server._scheduler_config import scheduler_flags
+from extender.ledger.kept import KeptRoom
+from extender.ledger.traits import PodTraits
+from extender.placement.rules.check import Check
+from extender.queue import waiters
+from extender.server.scheduler_config import scheduler_flags
 from gpupack.commands.scheduler_config import scheduler_config
 from tests.chart.rendered import containers, documents, file_in, pod_of, template
 from tests.extender.builders import SimCluster, device, gpu_pod
@@ -143,7 +143,7 @@ def checks(monkeypatch):
         checked.append(pod.name)
         return Check(ledger, pod, now, **options)
 
-    monkeypatch.setattr(_waiters, "Check", counted)
+    monkeypatch.setattr(waiters, "Check", counted)
     return checked
 
 

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from cluster.settings import Settings
-from extender.fit._reasons import Reason
+from extender.placement.reasons import Reason
 from lab.hardware import A10, A100, GPU, L4, L40S, T4, NodeSpec
 from tests.extender.in_memory import InMemoryCluster
 

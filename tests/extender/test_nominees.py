@@ -2,7 +2,7 @@
 
 import pytest
 
-from extender.fit._reasons import Reason
+from extender.placement.reasons import Reason
 from lab import manifests
 from lab.hardware import NodeSpec
 from lab.wait import eventually

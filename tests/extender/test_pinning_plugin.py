@@ -6,10 +6,10 @@ import pytest
 
 from cluster.names import GPU, PLUGIN_GPU
 from cluster.settings import Settings
-from extender.fit._reasons import Reason
-from extender.holders._planner import HolderPlanner
-from extender.server._booking import pin
-from extender.server._rationale import rationale
+from extender.controllers.holders.planner import HolderPlanner
+from extender.placement.reasons import Reason
+from extender.server.booking import pin
+from extender.server.rationale import rationale
 from lab.manifests import container
 from tests.extender.builders import SimCluster, device, gpu_pod, pinned, use
 

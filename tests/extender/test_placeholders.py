@@ -5,18 +5,18 @@ from dataclasses import replace
 import pytest
 
 from cluster import names
-from cluster._scheduling import SchedulingPod
 from cluster.matching import Constraints, unselected
 from cluster.names import GPU, PLUGIN_GPU
 from cluster.objects import Node
+from cluster.scheduling import SchedulingPod
 from cluster.settings import Settings
-from extender.autoscale._manifests import placeholders
-from extender.autoscale._planner import PlaceholderPlanner
-from extender.autoscale._scale_down import is_needed
-from extender.autoscale._shortage import HOSTNAME, INSTANCE_TYPE
-from extender.fit._reasons import Reason
-from extender.ledger._host import Host
-from extender.ledger._pod import PodInfo
+from extender.controllers.autoscale.manifests import placeholders
+from extender.controllers.autoscale.planner import PlaceholderPlanner
+from extender.controllers.autoscale.scale_down import is_needed
+from extender.controllers.autoscale.shortage import HOSTNAME, INSTANCE_TYPE
+from extender.ledger.host import Host
+from extender.ledger.pod import PodInfo
+from extender.placement.reasons import Reason
 from lab import manifests
 from tests.extender.builders import SimCluster, at, device
 from tests.extender.test_quota import within

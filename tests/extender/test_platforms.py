@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from extender.fit._reasons import Reason
-from lab import _dra, manifests, tools
+from extender.placement.reasons import Reason
+from lab import dra, manifests, tools
 from lab.control_plane import ControlPlane
 from lab.hardware import A100, CardModel, NodeSpec
 from lab.install import Install
@@ -57,9 +57,9 @@ def test_idle_unsized_pods_all_run_on_a_card_that_is_nearly_empty(cluster, kube,
 
 @pytest.mark.skipif(tools.KUBERNETES_RELEASE < (1, 34), reason="DRA serves resource names from 1.34")
 def test_a_node_that_serves_its_gpus_through_dra_takes_pods_with_no_policy():
-    values = CHART | {"scheduler": {"extraArgs": [_dra.FEATURE_GATE]}}
+    values = CHART | {"scheduler": {"extraArgs": [dra.FEATURE_GATE]}}
     with (
-        ControlPlane(_dra.FEATURE_GATE) as plane,
+        ControlPlane(dra.FEATURE_GATE) as plane,
         Install(plane, values) as installed,
         installed.fleet() as fleet,
     ):

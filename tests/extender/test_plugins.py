@@ -6,8 +6,8 @@ import pytest
 
 from cluster import names
 from cluster.settings import Placement, Settings
-from extender.fit._reasons import Reason
-from extender.scoring._features import card_groups
+from extender.placement.reasons import Reason
+from extender.placement.score.features import card_groups
 from lab.hardware import A100, GPU, L40S, T4, CardModel, NodeSpec
 from tests.extender.builders import gpu_pod
 from tests.extender.in_memory import InMemoryCluster

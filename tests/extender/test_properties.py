@@ -6,8 +6,8 @@ from random import Random
 
 import pytest
 
-from extender.fit._plugin_choice import max_replicas_per_card
-from extender.ledger._dump import dump
+from extender.ledger.dump import dump
+from extender.placement.rules.stock_plugin import max_replicas_per_card
 from lab.plugin import candidates
 from tests.extender.builders import SimCluster, device, use
 from tests.extender.pinning_world import PinningWorld

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from cluster._quota import ResourceQuota, memory_budgets
 from cluster.names import GPU
-from extender.fit._check import Check
-from extender.fit._quota import QuotaCheck
-from extender.fit._reasons import Reason
-from extender.ledger._what_if import NO_CHANGE
+from cluster.quota import ResourceQuota, memory_budgets
+from extender.ledger.what_if import NO_CHANGE
+from extender.placement.reasons import Reason
+from extender.placement.rules.check import Check
+from extender.placement.rules.quota import QuotaCheck
 from tests.extender.builders import NOW, SimCluster, device, gpu_pod, pinned, use
 from tests.extender.test_pinning_plugin import node_of, served, shared
 

@@ -6,8 +6,8 @@ from random import Random
 
 import pytest
 
-from extender.fit._reasons import Reason
-from extender.server._booking import Booking
+from extender.placement.reasons import Reason
+from extender.server.booking import Booking
 from tests.extender.pinning_world import PinningWorld
 from tests.extender.scheduled_world import ScheduledWorld
 from tests.extender.test_quota import COUNT, LIMITS, quota

@@ -11,14 +11,14 @@ from datetime import UTC, datetime
 import pytest
 import urllib3
 
-from extender.fit._reasons import Reason
+from extender.placement.reasons import Reason
 from lab import manifests
 from lab.hardware import L4, T4, NodeSpec
 from lab.http import metric, probe
 from lab.pki import loopback_key_pair
-from lab.proxy import FaultProxy
-from lab.static import add_static_nodes
 from lab.wait import consistently, eventually
+from tests.rigs.proxy import FaultProxy
+from tests.rigs.static import add_static_nodes
 
 GPUPACK = [sys.executable, "-m", "gpupack"]
 NODES = [NodeSpec("l4", L4, replicas=8), NodeSpec("full", L4, replicas=8), NodeSpec("t4", T4, replicas=8)]

@@ -17,10 +17,10 @@ import urllib3
 from cluster.gpunode import GpuNode
 from cluster.objects import Node, Pod
 from cluster.policy import Policy
-from extender.fit._check import Check
-from extender.ledger._dump import dump
-from extender.ledger._ledger import Ledger
-from extender.ledger._pod import PodInfo
+from extender.ledger.dump import dump
+from extender.ledger.ledger import Ledger
+from extender.ledger.pod import PodInfo
+from extender.placement.rules.check import Check
 from lab import manifests, program
 from lab.hardware import NodeSpec
 from lab.helm import NAMESPACE

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from extender.ledger._usage import Usage
-from extender.ledger._what_if import NO_CHANGE
+from extender.ledger.usage import Usage
+from extender.ledger.what_if import NO_CHANGE
 from tests.extender.builders import SimCluster, device, gpu_pod, pinned, use
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from extender.server._usage_metrics import usage_metrics
+from extender.server.usage_metrics import usage_metrics
 from tests.extender.builders import NOW, SimCluster, device, use
 from tests.extender.test_quota import within
 

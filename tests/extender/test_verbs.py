@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from cluster.settings import Placement, Settings
 from extender import metrics
-from extender.fit._reasons import Reason
-from extender.ledger._expected import BIND_SECONDS, Why
-from extender.ledger._pod import PodInfo
-from extender.server._choice import Attempt
-from extender.server._preemption import nodes_worth_preempting
+from extender.ledger.expected import BIND_SECONDS, Why
+from extender.ledger.pod import PodInfo
+from extender.placement.reasons import Reason
+from extender.server.choice import Attempt
+from extender.server.preemption import nodes_worth_preempting
 from tests.extender.builders import NOW, SETTINGS, SimCluster, device, gpu_pod, use
 
 

@@ -11,11 +11,11 @@ from typing import ClassVar
 from cluster.gpunode import GpuNodeStatus
 from cluster.names import GPU, PLUGIN_GPU
 from cluster.settings import Placement, Settings
-from extender.fit._reasons import Reason
-from extender.holders._planner import HolderPlanner
-from extender.ledger._dump import dump
-from extender.ledger._pod import PodInfo
-from extender.server._booking import Booking, pin
+from extender.controllers.holders.planner import HolderPlanner
+from extender.ledger.dump import dump
+from extender.ledger.pod import PodInfo
+from extender.placement.reasons import Reason
+from extender.server.booking import Booking, pin
 from lab.plugin import candidates, choose
 from tests.extender.builders import NOW, SimCluster, at, device, gpu_pod, pinned, use
 

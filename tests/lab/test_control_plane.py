@@ -4,8 +4,8 @@ from lab import caches, helm, manifests
 from lab.cleanup import Checkpoint
 from lab.hardware import A100, NodeSpec
 from lab.kube import ApiError
-from lab.static import add_static_nodes
 from lab.wait import eventually
+from tests.rigs.static import add_static_nodes
 
 
 def test_a_service_account_gets_only_what_rbac_grants(plane, kube):

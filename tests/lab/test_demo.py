@@ -32,7 +32,7 @@ def unpacked_wheel(tmp_path_factory):
 
 def test_the_wheel_has_every_file_of_the_web_page(unpacked_wheel):
     packed, source = (
-        sorted(file.name for file in root.glob("gpupack/_ui/static/*"))
+        sorted(file.name for file in root.glob("gpupack/ui/static/*"))
         for root in (unpacked_wheel, REPOSITORY)
     )
     assert packed == source != []

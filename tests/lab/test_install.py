@@ -7,8 +7,8 @@ import pytest
 from cluster import names
 from lab.hardware import GPU_TAINT, NodeSpec
 from lab.manifests import pod
-from lab.nvml.machine import Machine
 from lab.wait import consistently, eventually
+from tests.rigs.nvml.machine import Machine
 
 
 @pytest.fixture

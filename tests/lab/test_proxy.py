@@ -3,7 +3,7 @@ import urllib3
 
 from lab.kube import ApiError, Kube
 from lab.manifests import pod
-from lab.proxy import FaultProxy
+from tests.rigs.proxy import FaultProxy
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ import pytest
 from lab.hardware import NodeSpec
 from lab.http import fetch
 from lab.manifests import pod
-from lab.prometheus import Prometheus
 from lab.wait import eventually
 from tests.manual import blocks_in, manifests_in
+from tests.rigs.prometheus import Prometheus
 
 MIB, DAY = 2**20, 24 * 3600
 RESERVED = "gpupack_extender_team_reserved_bytes"

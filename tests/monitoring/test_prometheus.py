@@ -12,9 +12,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from lab.hardware import A100, NodeSpec
 from lab.http import fetch
 from lab.manifests import pod
-from lab.prometheus import Prometheus
 from lab.wait import eventually
 from tests.monitoring.files import ALERTS, ALERTS_FILE, DASHBOARD, MANUAL
+from tests.rigs.prometheus import Prometheus
 
 MIB = 2**20
 

@@ -3,8 +3,8 @@ from contextlib import ExitStack
 import pytest
 
 from lab.hardware import NodeSpec
-from lab.realnode.namespaces import unavailable
-from lab.realnode.node import RealNode
+from tests.rigs.realnode.namespaces import unavailable
+from tests.rigs.realnode.node import RealNode
 
 
 def pytest_runtest_setup(item):

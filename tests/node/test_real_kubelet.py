@@ -5,10 +5,10 @@ import pytest
 from cluster import names
 from lab.http import metric
 from lab.manifests import container, pod
-from lab.nvml.state import Process
-from lab.realnode.image import IMAGE
 from lab.wait import eventually
 from tests.agent.looking import MIB, becomes
+from tests.rigs.nvml.state import Process
+from tests.rigs.realnode.image import IMAGE
 
 VISIBLE = "NVIDIA_VISIBLE_DEVICES"
 

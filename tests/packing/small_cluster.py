@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from cluster.names import GPU
 from cluster.settings import Placement, Settings
-from extender.ledger._host import Host
-from extender.server._booking import pin
+from extender.ledger.host import Host
+from extender.server.booking import pin
 from lab.plugin import candidates
 from tests.extender.builders import SimCluster, device, use
 

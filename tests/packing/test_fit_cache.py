@@ -7,9 +7,9 @@ import pytest
 
 from cluster.names import GPU
 from cluster.request import GpuRequest, ResourceCount
-from extender.fit import _cache
-from extender.fit._check import Check
-from extender.fit._reasons import Reason
+from extender.placement.reasons import Reason
+from extender.placement.rules import cache
+from extender.placement.rules.check import Check
 from tests.extender.builders import device, gpu_pod, pinned
 from tests.packing.small_cluster import SmallCluster
 
@@ -83,8 +83,8 @@ def test_the_rules_run_once_a_node_for_all_sizes(monkeypatch):
     cluster, tried = SmallCluster().add("a", "b", cards=2, stray=12064), []
     cluster.change("b", 1, used_mib=0)
     cluster.placer.refresh(cluster.now)
-    room_on = _cache.room_on
-    monkeypatch.setattr(_cache, "room_on", lambda *given: tried.append(given) or room_on(*given))
+    room_on = cache.room_on
+    monkeypatch.setattr(cache, "room_on", lambda *given: tried.append(given) or room_on(*given))
     for policy, refused in (
         ({"memory": "8000Mi", "strategy": "spread"}, {}),
         ({"memory": "10000Mi"}, {"a": Reason.NO_MEMORY, "b": Reason.NO_MEMORY_ON_SOME}),

@@ -6,8 +6,8 @@ from random import Random
 import numpy as np
 import pytest
 
-from extender.scoring._demand import WINDOW, RecentRequests
-from extender.scoring._gap_value import gap_values
+from extender.placement.score.demand import WINDOW, RecentRequests
+from extender.placement.score.gap_value import gap_values
 from tests.extender.builders import gpu_pod, pinned
 from tests.packing.small_cluster import SmallCluster, needing
 

@@ -5,7 +5,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from extender.scoring._placer import Placer
+from extender.placement.score.placer import Placer
 from tests.extender.builders import gpu_pod, pinned
 from tests.packing.small_cluster import SmallCluster, needing
 

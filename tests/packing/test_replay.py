@@ -5,7 +5,7 @@ from statistics import fmean
 
 import pytest
 
-from extender.scoring import _placer as placer
+from extender.placement.score import placer
 from gpupack.replay.run import POLICIES, RunOptions, run
 from gpupack.replay.trace import Shape, TraceNode, TracePod, arrivals
 from tests.packing import traces

@@ -6,9 +6,9 @@ import pytest
 
 from lab import manifests
 from lab.hardware import NodeSpec
-from lab.static import add_static_nodes
 from lab.wait import eventually
 from tests.extender.driver import CHART, Driver
+from tests.rigs.static import add_static_nodes
 
 pytestmark = pytest.mark.chart(**CHART)
 

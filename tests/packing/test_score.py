@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from cluster.names import GPU, MARKER
-from extender.ledger._expected import BIND_SECONDS
+from extender.ledger.expected import BIND_SECONDS
 from tests.extender.builders import gpu_pod, pinned
 from tests.packing.small_cluster import SmallCluster, needing
 

@@ -12,11 +12,11 @@ from cluster.gpunode import GpuNode
 from cluster.objects import Node, Pod
 from cluster.policy import Policy
 from cluster.settings import Settings
-from extender.ledger._dump import dump
-from extender.ledger._ledger import Ledger
+from extender.ledger.dump import dump
+from extender.ledger.ledger import Ledger
 from webhook.preview import preview
 
-FOLDER = Path(__file__).parent / "0.1.0"
+FOLDER = Path(__file__).parent / "0.1.0" / "format-1"
 STORED_AT = datetime(2026, 12, 1, 12, tzinfo=UTC)
 
 

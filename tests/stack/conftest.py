@@ -3,10 +3,10 @@
 import pytest
 
 from cluster import names
-from lab._stack.plugin import Plugin
-from lab._stack.stack import Stack, unavailable
 from lab.helm import NAMESPACE
 from lab.wait import eventually
+from tests.rigs.stack.plugin import Plugin
+from tests.rigs.stack.stack import Stack, unavailable
 
 
 def pytest_addoption(parser):

@@ -1,7 +1,7 @@
 """Pods that run on the stack, and what they are waiting for."""
 
-from lab._stack.images import CUDA
 from lab.manifests import container, pod
+from tests.rigs.stack.images import CUDA
 
 
 def gpu_pod(name, gpus=1, memory=None, **keywords):

@@ -2,8 +2,8 @@
 
 import json
 
-from lab._stack.stack import HARDWARE
 from lab.wait import eventually
+from tests.rigs.stack.stack import HARDWARE
 
 
 def status(kube):

@@ -3,11 +3,11 @@
 import pytest
 
 from cluster import names
-from lab._stack import readme
-from lab._stack.images import CUDA
 from lab.hardware import GPU
 from lab.manifests import container
 from lab.wait import consistently, eventually
+from tests.rigs.stack import readme
+from tests.rigs.stack.images import CUDA
 from tests.stack.pods import gpu_pod, why_waiting
 
 

@@ -7,12 +7,12 @@ import subprocess
 import pytest
 
 from cluster import names
-from lab._stack import nvidia
-from lab._stack.stack import unavailable
 from lab.manifests import pod
-from lab.nvml import library
 from tests.agent.conftest import machine, plugin_node  # noqa: F401 - fixtures
 from tests.agent.looking import MIB
+from tests.rigs.nvml import library
+from tests.rigs.stack import nvidia
+from tests.rigs.stack.stack import unavailable
 
 pytestmark = pytest.mark.skipif(bool(unavailable()), reason=unavailable())
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from lab._stack.plugin import Plugin
 from lab.hardware import GPU
 from lab.wait import consistently, eventually
+from tests.rigs.stack.plugin import Plugin
 from tests.stack.pods import gpu_pod, why_waiting
 
 SHARED = f"{GPU}.shared"

@@ -9,11 +9,11 @@ from contextlib import contextmanager, nullcontext
 import pytest
 
 from cluster import names
-from lab._stack.images import CUDA
-from lab._stack.plugin import Plugin
-from lab._stack.stack import HARDWARE
 from lab.manifests import container
 from lab.wait import eventually
+from tests.rigs.stack.images import CUDA
+from tests.rigs.stack.plugin import Plugin
+from tests.rigs.stack.stack import HARDWARE
 from tests.stack.pods import gpu_pod
 
 SETTINGS = {"pinning": "plugin", "memoryLimit": "auto"}

@@ -7,12 +7,12 @@ from random import Random
 
 import pytest
 
-from lab._stack.plugin import Plugin
-from lab._stack.stack import HARDWARE
 from lab.admission import RefusedError, allocate
 from lab.fleet import Fleet
 from lab.hardware import GPU
 from lab.wait import eventually
+from tests.rigs.stack.plugin import Plugin
+from tests.rigs.stack.stack import HARDWARE
 from tests.stack.pods import gpu_pod
 
 

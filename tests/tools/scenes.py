@@ -7,7 +7,7 @@ from cluster.objects import timestamp
 from lab import caches
 from lab.hardware import NodeSpec
 from lab.manifests import pod
-from lab.static import add_static_nodes, idle_status
+from tests.rigs.static import add_static_nodes, idle_status
 
 OURS = "gpupack-scheduler"
 SYSTEM = "gpupack-system"

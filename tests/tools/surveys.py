@@ -7,7 +7,7 @@ from cluster.settings import Settings
 from gpupack.survey.install import Install
 from gpupack.survey.objects import Node, Pod
 from gpupack.survey.survey import Survey
-from lab.static import idle_status
+from tests.rigs.static import idle_status
 from tests.tools.scenes import admitted, ago
 
 

@@ -5,13 +5,13 @@ import re
 import pytest
 
 from cluster import names
-from cluster._quota import ResourceQuota
-from extender.fit._reasons import Reason
+from cluster.quota import ResourceQuota
+from extender.placement.reasons import Reason
 from gpupack.doctor.evidence import Evidence
 from gpupack.doctor.pods import check_pods
-from gpupack.explain._summary import summarize
 from gpupack.explain.inquiry import explanation
 from gpupack.explain.render import render
+from gpupack.explain.summary import summarize
 from gpupack.survey.screen import Screen
 from lab.hardware import NodeSpec
 from tests.tools.scenes import SYSTEM, ago

@@ -7,13 +7,13 @@ import pytest
 from cluster import names
 from cluster.gpunode import GpuNodeStatus
 from cluster.settings import Settings
-from gpupack.doctor._stranded import check_stranded_memory
+from gpupack.doctor.stranded import check_stranded_memory
 from gpupack.explain.waiting import why_waiting
 from gpupack.survey.install import Install
 from gpupack.survey.objects import Node, Pod
 from gpupack.survey.survey import Survey
 from lab.hardware import NodeSpec
-from lab.static import idle_status
+from tests.rigs.static import idle_status
 from tests.tools.scenes import add_node, admitted
 
 EIGHT = NodeSpec("n1", cards=8, replicas=8)

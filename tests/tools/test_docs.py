@@ -5,7 +5,7 @@ from typing import get_args
 
 import pytest
 
-from extender.fit._reasons import Reason
+from extender.placement.reasons import Reason
 from gpupack.explain.result import Cause
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from cluster.names import HOLDER_LABEL
-from extender.fit._reasons import Reason
+from extender.placement.reasons import Reason
 from gpupack.explain.advice import ADVICE
 from lab.hardware import A100, GPU_TAINT, NodeSpec
 from lab.manifests import pod

@@ -1,8 +1,8 @@
 """What `explain` says of kept room, of the pods in a pod's way, and of an overrun."""
 
 from cluster.names import KEPT_ROOM
-from extender.fit._reasons import Reason
-from extender.ledger._kept import KeptRoom
+from extender.ledger.kept import KeptRoom
+from extender.placement.reasons import Reason
 from tests.tools.scenes import (
     add_node,
     admitted,

@@ -4,8 +4,8 @@ import pytest
 from typer import BadParameter
 
 from cluster import names
-from gpupack.explain._target import Target, parse_targets
-from gpupack.survey._workloads import CronJob, Deployment, Job, ReplicationController, StatefulSet
+from gpupack.explain.target import Target, parse_targets
+from gpupack.survey.workloads import CronJob, Deployment, Job, ReplicationController, StatefulSet
 from lab.hardware import GPU_TAINT
 from lab.manifests import deployment, pod
 from lab.wait import eventually

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from cluster import names
-from extender.fit._reasons import Reason
+from extender.placement.reasons import Reason
 from gpupack.doctor.diagnose import diagnose
 from gpupack.doctor.evidence import Evidence
 from gpupack.explain.prospects import prospects
 from gpupack.explain.waiting import why_waiting
-from gpupack.survey._dra import Dra
+from gpupack.survey.dra import Dra
 from lab.hardware import GPU, NodeSpec
 from tests.tools.scenes import (
     add_daemon_set,

@@ -5,7 +5,7 @@ import re
 import pytest
 import yaml
 
-from extender.fit._reasons import Reason
+from extender.placement.reasons import Reason
 from lab.hardware import NodeSpec
 from lab.wait import eventually
 from tests.extender.driver import PLUGIN_PINNING, Driver

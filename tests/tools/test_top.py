@@ -12,8 +12,8 @@ import sys
 import pytest
 
 from lab.hardware import A100
-from lab.proxy import FaultProxy
 from lab.wait import eventually
+from tests.rigs.proxy import FaultProxy
 from tests.tools.scenes import add_node, admitted, ago, hold_lease, holding, report, resident
 
 LONG = "a-notebook-with-a-very-long-name-7d9f8c6b5-x2x9k"

@@ -12,11 +12,11 @@ from gpupack.survey.install import Install
 from gpupack.survey.objects import Node, Pod
 from gpupack.survey.screen import Screen
 from gpupack.survey.survey import Survey
-from gpupack.top._groups import by_workload
+from gpupack.top.groups import by_workload
 from gpupack.top.render import render
 from gpupack.top.usage import Scope, usage
 from lab.hardware import A100, NodeSpec
-from lab.static import idle_status
+from tests.rigs.static import idle_status
 from tests.tools.scenes import admitted, holding
 
 NOW = 1_800_000_000

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from lab.hardware import NodeSpec
 from lab.manifests import pod
-from lab.static import add_static_nodes
+from tests.rigs.static import add_static_nodes
 from tests.tools.scenes import (
     add_node,
     admitted,

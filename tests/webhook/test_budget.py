@@ -5,7 +5,7 @@ from dataclasses import replace
 import jsonpatch
 import pytest
 
-from cluster._quota import budgets_of
+from cluster.quota import budgets_of
 from cluster.settings import Settings
 from lab.hardware import NodeSpec
 from lab.manifests import pod

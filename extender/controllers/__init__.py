@@ -1,0 +1,1 @@
+"""The leader's loops, which write to the cluster."""

@@ -1,1 +1,0 @@
-"""Keeps room for the pods that are first in line, and evicts pods. Only `_evictor.py` does I/O."""

@@ -1,0 +1,178 @@
+"""Which pods may go to make room for a waiting one, and which go first: one class for each purpose."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import ClassVar
+
+from cluster.settings import Settings
+from extender.ledger.pod import PodInfo
+from extender.ledger.state import Card, Charge
+from extender.ledger.what_if import WhatIf
+from extender.placement.rules.quota import QuotaCheck, promised_places
+from extender.queue.room.moves import Vacancies
+from extender.queue.room.plan import Plan, Purpose, Scene
+
+Cost = tuple[float, ...]
+
+
+class Goal:
+    """Room for one pod from the pods that are terminating already. Subclasses let others go too."""
+
+    purpose: ClassVar = Purpose.WAIT
+    most_victims: ClassVar[float] = math.inf
+
+    def __init__(self, scene: Scene, pod: PodInfo) -> None:
+        self.scene, self.pod = scene, pod
+
+    @cached_property
+    def quota(self) -> QuotaCheck:
+        """Return the check of the pod's quotas, less what pods that have evicted others will take."""
+        ledger = self.scene.ledger
+        return QuotaCheck(ledger, self.pod, self.scene.now, promised=promised_places(ledger, self.pod))
+
+    def level(self, pod: PodInfo) -> float | None:
+        """Return None if a running pod must stay. Else pods of a lower level go first."""
+        return None
+
+    def quick_level(self, charge: Charge) -> float | None:
+        """Return the level of a pod on a card, to rule nodes out with. It need not be exact."""
+        return self.level(charge.pod)
+
+    def may_go(self, pod: PodInfo) -> bool:
+        """Return whether a pod that has a level also passes the slower tests."""
+        return self.purpose is Purpose.WAIT or self.scene.may_evict(pod)
+
+    def may_take(self, charge: Charge, card: Card) -> bool:
+        """Return whether a pod that has a level may go, given what it has on a card."""
+        return True
+
+    def preference(self, charge: Charge) -> float:
+        """Return a key that is least for the pod to take, among several that would each be enough."""
+        return -(charge.pod.started or 0)
+
+    def allows(self, victims: Sequence[PodInfo], besides: Sequence[PodInfo] = ()) -> bool:
+        """Return whether these pods may all go, `besides` those that kube-scheduler is about to delete."""
+        within_budgets = self.purpose is Purpose.WAIT or self.scene.disruption_budgets.allow(victims, besides)
+        return within_budgets and len(victims) <= self.most_victims
+
+    def cost(self, victims: Sequence[PodInfo]) -> Cost:
+        """Return a key that is least for the best victims.
+
+        It is kube-scheduler's: the lowest top priority, the lowest sum, the fewest, the latest start.
+        """
+        if not victims:
+            return ()
+        priorities = [pod.priority for pod in victims]
+        earliest = min(pod.started or 0 for pod in victims)
+        return max(priorities), sum(priority + 2**31 for priority in priorities), len(victims), -earliest
+
+    def complete(self, plan: Plan, what_if: WhatIf) -> Plan | None:
+        """Return a plan that makes room with whatever else it needs, or None if that can't be had."""
+        return plan
+
+
+class Wait(Goal):
+    """Waits for pods of lower priority to end. Those that run to completion are likelier to."""
+
+    def level(self, pod: PodInfo) -> float | None:
+        return not pod.traits.finite if pod.priority < self.pod.priority else None
+
+    def cost(self, victims: Sequence[PodInfo]) -> Cost:
+        return sum(not pod.traits.finite for pod in victims), len(victims)
+
+
+class WaitAmongEquals(Wait):
+    """Waits for pods that run to completion, of up to its own priority."""
+
+    def level(self, pod: PodInfo) -> float | None:
+        will_end = pod.traits.finite and pod.traits.controller not in self._lacking_workers
+        return 0 if will_end and pod.priority <= self.pod.priority else None
+
+    @cached_property
+    def _lacking_workers(self) -> set[str]:
+        """Return the controllers whose running pods may not end until a pending one has started."""
+        pending = (pod.traits for pod in self.scene.ledger.pending.values())
+        return {traits.controller for traits in pending if traits.needs_peers}
+
+
+class Preempt(Goal):
+    purpose = Purpose.PREEMPT
+
+    def level(self, pod: PodInfo) -> float | None:
+        return pod.priority if pod.priority < self.pod.priority else None
+
+
+class Idle(Goal):
+    """Evicts pods that have been idle on all their cards for their `idle-timeout`, the longest idle first."""
+
+    purpose = Purpose.IDLE
+
+    def level(self, pod: PodInfo) -> float | None:
+        return None if pod.request.policy.idle_timeout is None else pod.priority
+
+    def quick_level(self, charge: Charge) -> float | None:
+        return self.level(charge.pod) if charge.reading and charge.reading.idle_since else None
+
+    def may_go(self, pod: PodInfo) -> bool:
+        is_idle = idle_seconds(self.scene, pod) >= (pod.request.policy.idle_timeout or math.inf)
+        return is_idle and not self.scene.is_cooling_down(pod) and self.scene.may_evict(pod)
+
+    def preference(self, charge: Charge) -> float:
+        return -idle_seconds(self.scene, charge.pod)
+
+
+class Defragment(Goal):
+    """Evicts a few pods of no higher priority, whose controllers' replacements would fit elsewhere."""
+
+    purpose = Purpose.DEFRAGMENT
+    most_victims = 3
+
+    def __init__(self, scene: Scene, pod: PodInfo) -> None:
+        super().__init__(scene, pod)
+        self._vacancies = Vacancies(scene)
+
+    def level(self, pod: PodInfo) -> float | None:
+        traits = pod.traits
+        is_movable = traits.controller and not (traits.tied_to_node or traits.opaque)
+        return 0 if is_movable and pod.priority <= self.pod.priority else None
+
+    def quick_level(self, charge: Charge) -> float | None:
+        return self.level(charge.pod) if charge.mib <= self._vacancies.largest else None
+
+    def may_go(self, pod: PodInfo) -> bool:
+        opted_out = max(self.scene.now - (pod.started or 0), 0) < pod.traits.undisturbed_seconds
+        return not (opted_out or self.scene.is_cooling_down(pod)) and self.scene.may_evict(pod)
+
+    def may_take(self, charge: Charge, card: Card) -> bool:
+        return self._vacancies.may_have_place(charge, card)
+
+    def preference(self, charge: Charge) -> float:
+        return charge.mib
+
+    def cost(self, victims: Sequence[PodInfo]) -> Cost:
+        return len(victims), sum(pod.request.policy.memory or math.inf for pod in victims)
+
+    def complete(self, plan: Plan, what_if: WhatIf) -> Plan | None:
+        destinations = self._vacancies.destinations(plan, what_if)
+        return None if destinations is None else replace(plan, destinations=destinations)
+
+
+# The evictions that make room for a waiting pod, the least harmful first.
+EVICTIONS: dict[str, type[Goal]] = {goal.purpose: goal for goal in (Idle, Defragment, Preempt)}
+
+
+def evictions_on(settings: Settings) -> dict[str, type[Goal]]:
+    """Return those of `EVICTIONS` that the settings turn on."""
+    return {name: goal for name, goal in EVICTIONS.items() if getattr(settings.evictions, name)}
+
+
+def idle_seconds(scene: Scene, pod: PodInfo) -> float:
+    """Return for how long a pod has done no work on any of its cards; 0 if that is unknown."""
+    state = scene.ledger.states.get(pod.node)
+    readings = [
+        c.reading for card in (state.cards if state else ()) for c in card.charges if c.pod.uid == pod.uid
+    ]
+    since = [r.idle_since.timestamp() if r and r.idle_since else scene.now for r in readings]
+    return scene.now - max(since, default=scene.now)

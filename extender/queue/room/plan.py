@@ -1,0 +1,83 @@
+"""What the planners are given, and what they return."""
+
+from collections.abc import Callable, Container, Generator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TypeVar
+
+from extender.interfaces import Offered
+from extender.ledger.ledger import Ledger
+from extender.ledger.pod import PodInfo
+from extender.ledger.state import NodeState
+from extender.placement.rules.cache import FitCache
+from extender.queue.room.disruption_budgets import DisruptionBudgets
+
+T = TypeVar("T")
+
+# Work that yields every millisecond or so, for its caller to answer the scheduler. The ledger may change
+# at each yield, so a plan is proved again before it is carried out.
+Steps = Generator[None, None, T]
+
+
+def finish(steps: Steps[T]) -> T:
+    """Run all the steps at once, and return their result."""
+    while True:
+        try:
+            next(steps)
+        except StopIteration as done:
+            result: T = done.value
+            return result
+
+
+class Purpose(StrEnum):
+    """Why pods are to go. An eviction's value is the name of its setting."""
+
+    WAIT = ""  # nobody is evicted: the pod waits for them to end
+    PREEMPT = "preempt"
+    OVER_SIZE = "overSize"
+    IDLE = "idle"
+    DEFRAGMENT = "defragment"
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    purpose: Purpose
+    node: str
+    cards: tuple[str, ...]  # the UUIDs of those that the room is on, sorted
+    victims: tuple[PodInfo, ...]  # empty if the pods that are terminating already will leave enough
+    pod: PodInfo | None = None  # the waiting pod that gets the room; None for `overSize`
+    destinations: tuple[str, ...] = ()  # for `defragment`: a node where each victim's replacement fits
+
+
+@dataclass(frozen=True, slots=True)
+class Scene:
+    """The cluster as the planners see it."""
+
+    ledger: Ledger
+    now: float
+    cache: FitCache | None = None
+    disruption_budgets: DisruptionBudgets = field(default_factory=DisruptionBudgets)
+    offered: Offered = lambda _: None
+    evicted: Container[str] = ()  # the UIDs of pods that are terminating, though the watch may not say so yet
+    spared: Container[str] = ()  # the UIDs of pods whose eviction the API server has just refused
+    is_cooling_down: Callable[[PodInfo], bool] = lambda _: False  # it replaces a pod that was just evicted
+
+    def is_going(self, pod: PodInfo) -> bool:
+        return pod.leaving or pod.uid in self.evicted
+
+    def may_evict_on(self, state: NodeState) -> bool:
+        """Return whether a node's readings are fresh, and the kubelet has given its pods their cards.
+
+        A pod that ends changes the card that the device plugin gives to one that is still on its way.
+        """
+        unreported = (pod for pool in state.pools.values() for pod in pool.unreported)
+        return not state.stale and all(pod.admitted or pod.leaving for pod in unreported)
+
+    def may_evict(self, pod: PodInfo) -> bool:
+        """Return whether any planner may evict a pod. Holders, ignored pods and the system's are safe."""
+        return (
+            not (pod.is_holder or pod.request.policy.ignore or pod.uid in self.spared)
+            and self.ledger.bound(pod.key) is not None
+            and not self.ledger.settings.exempts(pod.namespace)
+            and self.disruption_budgets.allow([pod])
+        )

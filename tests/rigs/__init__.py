@@ -1,0 +1,1 @@
+"""Rigs that only tests and benchmarks use. The wheel has none of them."""
