@@ -12,45 +12,46 @@ from typing import Any, Self
 from kubernetes.aio import client, config
 
 from cluster.errors import GpupackError
-from cluster.proxy import proxy_from_environment
+from cluster.kubeconfig import Selected, select
+from cluster.objects import Json
+from cluster.proxy import http_proxy
 
 
 @dataclass(frozen=True)
 class Credentials:
-    """Credentials from `kubeconfig`, else `KUBECONFIG`, else our pod's account, else `~/.kube/config`."""
+    """Credentials from `kubeconfig`, else `KUBECONFIG`, else `~/.kube/config`, else our pod's account."""
 
     kubeconfig: Path | None
     context: str | None
     namespace: str  # the context's default
     _configuration: Any
+    _impersonation: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     async def load(cls, kubeconfig: Path | None = None, context: str | None = None) -> Self:
-        configuration, namespace = client.Configuration(), "default"
-        files = str(kubeconfig or os.environ.get("KUBECONFIG", ""))
-        in_cluster = not files and not context and "KUBERNETES_SERVICE_HOST" in os.environ
-        files = files or str(Path.home() / ".kube" / "config")
-        if not in_cluster and not any(map(os.path.exists, files.split(os.pathsep))):
-            raise GpupackError(f"no kubeconfig at {files}: pass --kubeconfig, or set KUBECONFIG")
+        configuration = client.Configuration()
+        given = str(kubeconfig or os.environ.get("KUBECONFIG", ""))
+        usual = Path.home() / ".kube" / "config"
+        in_cluster = not (given or context or usual.exists()) and "KUBERNETES_SERVICE_HOST" in os.environ
+        given = given or str(usual)
+        paths = [kubeconfig] if kubeconfig else [Path(each) for each in given.split(os.pathsep) if each]
+        if not (in_cluster or (paths := list(filter(Path.exists, paths)))):
+            raise GpupackError(f"no kubeconfig at {given}: pass --kubeconfig, or set KUBECONFIG")
         try:
             if in_cluster:
                 config.load_incluster_config(configuration)
-            else:
-                with _plugin_must_work():
-                    loader = await config.load_kube_config(
-                        files, context, configuration, persist_config=False
-                    )
-                namespace = loader.current_context["context"].get("namespace", namespace)
-                configuration.proxy = configuration.proxy or proxy_from_environment(configuration.host)
+                return cls(kubeconfig, context, "default", configuration)
+            chosen = select(paths, context)
+            with _plugin_must_work():
+                await config.load_kube_config_from_dict(_as_kubeconfig(chosen), None, configuration)
+            configuration.proxy = http_proxy(configuration.proxy, configuration.host)
         except Exception as error:  # the library raises whatever a malformed file happens to cause
-            source = "the pod's service account" if in_cluster else files
             cause = " ".join(str(error).split())
-            if isinstance(error, TypeError | AttributeError):
-                cause = "it must have a context that names a cluster and a user"
-            elif context and cause.endswith("/contexts list"):
-                cause = f"it has no context {context}"
+            if isinstance(error, TypeError | AttributeError | KeyError):
+                cause = "it must be a kubeconfig, with lists of named clusters, contexts and users"
+            source = "the pod's service account" if in_cluster else given
             raise GpupackError(f"can't use {source}: {cause}") from error
-        return cls(kubeconfig, context, namespace, configuration)
+        return cls(kubeconfig, context, chosen.namespace, configuration, tuple(chosen.impersonation))
 
     @property
     def server(self) -> str:
@@ -62,10 +63,13 @@ class Credentials:
         name = self._configuration.tls_server_name if self.server.startswith("https") else None
         return {"proxy": self._configuration.proxy, "server_hostname": name}
 
-    async def headers(self) -> dict[str, str]:
+    async def headers(self) -> list[tuple[str, str]]:
         """Return the authentication headers. Call it for every request, since tokens are rotated."""
-        methods = await self._configuration.auth_settings()
-        return {method["key"]: method["value"] for method in methods.values() if method["value"]}
+        methods = (await self._configuration.auth_settings()).values()
+        return [
+            *((each["key"], each["value"].strip()) for each in methods if each["value"]),
+            *self._impersonation,
+        ]
 
     def tls(self) -> ssl.SSLContext:
         given = self._configuration
@@ -82,6 +86,18 @@ class Credentials:
             context.check_hostname = False
             context.verify_mode = ssl.CERT_NONE
         return context
+
+
+def _as_kubeconfig(chosen: Selected) -> Json:
+    """Return a kubeconfig of just this context, for the library to get its credentials."""
+    parts = {
+        "cluster": chosen.cluster,
+        "user": chosen.user | {"name": ""},
+        "context": {"cluster": "it", "user": "it"},
+    }
+    return {"current-context": "it"} | {
+        f"{kind}s": [{"name": "it", kind: part}] for kind, part in parts.items()
+    }
 
 
 @contextmanager

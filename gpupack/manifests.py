@@ -1,31 +1,28 @@
 """Kubernetes manifests, read and written as kubectl would."""
 
-import codecs
+import base64
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import yaml
 
+from cluster import files
 from cluster.errors import GpupackError
 from cluster.objects import Json
-from cluster.yaml_files import BoundedLoader
 
 _TAG = "tag:yaml.org,2002:"
-_DEEPEST = 100  # levels of nesting; a large CustomResourceDefinition has under half of that
-_VALUE_CHARACTERS = 32  # a value costs about as much to handle as this much text
-_ALIAS_ALLOWANCE = 50_000  # values that aliases may add to a file, beyond what its length could hold
+_MAX_FILE_MIB = 32
+_JSON = json.JSONDecoder(object_pairs_hook=lambda pairs: _without_repeats(pairs))
+_SPACE = re.compile(r"\s*")
 
 
-class _Loader(BoundedLoader):
-    """A loader that reads a date, `12:30`, `=` and every key as text, as Kubernetes does."""
+class _Loader(files.Loader):
+    """Reads plain values as kubectl does: `y` is true and `0o400` a number, and a date or `12:30` is text."""
 
-    max_depth = _DEEPEST
-
-    def __init__(self, text: str) -> None:
-        super().__init__(text)
-        self.max_values = _most_values(text)  # type: ignore[misc]
+    bool_values: ClassVar = {**files.Loader.bool_values, "y": True, "n": False}
 
     def resolve(self, kind: type[yaml.Node], value: Any, implicit: Any) -> str:
         tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
@@ -33,11 +30,19 @@ class _Loader(BoundedLoader):
         return _TAG + "str" if is_text else tag
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        self.flatten_mapping(node)
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
+        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
                 key.tag = _TAG + "str"
         return super().construct_mapping(node, deep)
+
+
+for _tag, _pattern, _first in (
+    ("bool", "[yYnN]", "yYnN"),
+    ("int", "[-+]?0o[0-7_]+", "-+0"),
+    ("float", r"[-+]?(\.\d+|\d+(\.\d*)?)[eE][-+]?\d+", "-+.0123456789"),
+):
+    _Loader.add_implicit_resolver(_TAG + _tag, re.compile(f"(?:{_pattern})$"), list(_first))
+_Loader.add_constructor(_TAG + "binary", lambda _, node: base64.b64decode(node.value).decode())
 
 
 class _Dumper(yaml.SafeDumper):
@@ -53,21 +58,28 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def parse(content: bytes, source: str) -> list[Json]:
-    """Return every object in a YAML or JSON file, with lists unpacked and empty documents left out."""
-    text = _decode(content, source)
+def read(path: str) -> list[Json]:
+    """Return every object in a YAML or JSON file, or on standard input for "-"."""
+    return parse(files.read_text(path, _MAX_FILE_MIB), "standard input" if path == "-" else path)
+
+
+def parse(text: str, source: str) -> list[Json]:
+    """Return every object in a text, with lists unpacked and empty documents left out."""
     try:
         documents = [document for document in _documents(text) if document not in (None, {})]
-        _check_size(documents, _most_values(text), source)
         json.dumps(documents)  # YAML can say things that JSON, and so Kubernetes, can't
         objects = list(_objects(documents, source))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = _likely_cause(text, line) or error.problem
+        if problem == "second occurrence":
+            problem = "an anchor's name is used twice. Give each its own"
         raise GpupackError(f"{source}, line {line}: not valid YAML or JSON: {problem}") from None
     except RecursionError:
-        raise GpupackError(f"{source}: it is nested deeper than the limit of {_DEEPEST} levels") from None
-    except (yaml.YAMLError, ValueError, TypeError) as error:
+        raise GpupackError(
+            f"{source}: it is nested deeper than the limit of {files.DEEPEST} levels"
+        ) from None
+    except (yaml.YAMLError, ValueError, TypeError, KeyError, AttributeError) as error:
         raise GpupackError(f"{source}: not valid YAML or JSON: {' '.join(str(error).split())}") from None
     if not documents:
         raise GpupackError(f"{source} holds no Kubernetes object")
@@ -76,40 +88,6 @@ def parse(content: bytes, source: str) -> list[Json]:
 
 def to_yaml(manifest: Json) -> str:
     return yaml.dump(manifest, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
-
-
-def _most_values(text: str) -> int:
-    """Return how many values a file may have with its aliases expanded. One without aliases always passes."""
-    return len(text) + _ALIAS_ALLOWANCE
-
-
-def _check_size(documents: list[Any], most_values: int, source: str) -> None:
-    """Apply the loader's limits to what it can't see: JSON, long texts, and the sum of many documents."""
-    values, unvisited = 0, [(document, 1) for document in documents]
-    while unvisited:
-        value, depth = unvisited.pop()
-        values += 1 + (len(value) // _VALUE_CHARACTERS if isinstance(value, str) else 0)
-        if depth > _DEEPEST:
-            raise GpupackError(f"{source}: it is nested deeper than the limit of {_DEEPEST} levels")
-        if values > most_values:
-            raise GpupackError(
-                f"{source}: with its aliases expanded it exceeds the limit of {most_values:,} values"
-            )
-        if isinstance(value, dict | list):
-            children = [*value, *value.values()] if isinstance(value, dict) else value
-            unvisited += [(child, depth + 1) for child in children]
-
-
-def _decode(content: bytes, source: str) -> str:
-    # Windows PowerShell's `>` writes UTF-16.
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if utf16 else "utf-8")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise GpupackError(f"{source}, line {line}: not UTF-8 text. Save the file as UTF-8") from None
-    # Files joined with `cat` have a byte order mark each.
-    return re.sub("^\ufeff", "", text, flags=re.MULTILINE)
 
 
 def _likely_cause(text: str, line: int) -> str:
@@ -125,22 +103,31 @@ def _likely_cause(text: str, line: int) -> str:
 
 
 def _documents(text: str) -> list[Any]:
-    """Return the file's documents. JSON is tried first: YAML allows neither tabs nor objects in a row."""
+    """Return a text's documents. As kubectl does, it tries JSON first: YAML allows no objects in a row."""
     try:
         return list(_json_stream(text))
     except json.JSONDecodeError:
-        # A tab at the end of a line is nothing to kubectl, and an error to PyYAML.
-        try:
-            return list(yaml.load_all(text, _Loader))
-        except yaml.YAMLError:
-            return list(yaml.load_all(re.sub(r"[ \t]+(?=\r?$| #)", "", text, flags=re.MULTILINE), _Loader))
+        return list(files.load_all(text, _Loader))
 
 
 def _json_stream(text: str) -> Iterator[Any]:
-    while text := text.lstrip():
-        document, end = json.JSONDecoder().raw_decode(text)
+    end = 0
+    while (space := _SPACE.match(text, end)) and space.end() < len(text):
+        document, end = _JSON.raw_decode(text, space.end())
+        if _depth(document) > files.DEEPEST:
+            raise RecursionError
         yield document
-        text = text[end:]
+
+
+def _depth(value: Any) -> int:
+    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return 1 + max(map(_depth, children), default=0)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError(f"{Counter(key for key, _ in pairs).most_common(1)[0][0]} is given twice")
+    return found
 
 
 def _objects(documents: Iterable[Any], source: str) -> Iterator[Json]:

@@ -1,6 +1,5 @@
 """Reads a CSV file as people and spreadsheets save one."""
 
-import codecs
 import csv
 import io
 import re
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
+from cluster import files
 from cluster.errors import GpupackError
 from cluster.text import plain
 
@@ -17,7 +17,7 @@ _TITLE_LINES = 50  # how far down the header may be
 _BLANKS = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none", "-"})
 _NUMBER = re.compile(r"\+?\d")
 _LARGEST = 10**12
-_MAX_FILE_MIB = 256
+_MAX_FILE_MIB = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,21 +81,10 @@ def _is_comment(cells: list[str], header: list[str], required: Collection[str]) 
 
 
 def _decode(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_FILE_MIB * 2**20 + 1)
-    except OSError as error:
-        raise GpupackError(f"can't read {path}: {error.strerror}") from None
-    if len(data) > _MAX_FILE_MIB * 2**20:
-        raise GpupackError(f"{path} is larger than the limit of {_MAX_FILE_MIB} MiB")
+    data = files.read_bytes(path, _MAX_FILE_MIB)
     if data.startswith((b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")):
         raise GpupackError(f"{path} is a workbook or an archive. Save it, or unpack it, as CSV")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+    text = files.decode(data, str(path))
     if "\0" in text:
         raise GpupackError(f"{path} is not text. Save it as CSV, in UTF-8")
     return text.rstrip("\x1a")
