@@ -24,6 +24,8 @@ Params = Mapping[str, str]
 
 TIMEOUT = 10.0
 MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
 JSON_PATCH = "application/json-patch+json"
 
 _PAGE = 100  # objects: decoding one page holds up the event loop for some milliseconds
@@ -191,7 +193,7 @@ class Api:
         self, method: str, path: str, *, content_type: str = "application/json", **options: Any
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         credentials = self.credentials
-        headers = {"Content-Type": content_type, **await credentials.headers()}
+        headers = [("Content-Type", content_type), *await credentials.headers()]
         try:
             async with self._session.request(
                 method, credentials.server + path, headers=headers, **credentials.transport, **options

@@ -91,3 +91,8 @@ def replicas_of_each(resource: str, capacity: int, devices: int) -> int:
 def same_devices(resource: str, other: str) -> bool:
     """Return whether two resource names differ at most by the suffix that `renameByDefault` adds."""
     return resource.removesuffix(names.SHARED_SUFFIX) == other.removesuffix(names.SHARED_SUFFIX)
+
+
+def mps_share(memory_mib: int, replicas: int, shares: int = 1) -> int:
+    """Return the MiB to which MPS limits this many replicas of a card."""
+    return memory_mib * shares // replicas

@@ -12,6 +12,9 @@ from cluster.objects import Json, Model, Object, Time
 
 API_VERSION = "gpupack.io/v1alpha1"
 
+DRA = "dra"  # a kind of plugin: the node has none, and NVIDIA's DRA driver serves its cards
+TEGRA = "tegra"  # the device plugin's ID for a Jetson's GPU, and so a kind of plugin
+
 
 class ErrorCode(StrEnum):
     """Why NVML can't be read. Stored as text, so that a reader accepts codes newer than itself."""
@@ -83,6 +86,13 @@ class Device(Model):
     used_mib: int | None = Field(default=None, alias="usedMiB")
     utilization: int | None = None  # smoothed, in percent
     unmatched: bool = False  # its processes can't be matched to pods
+    exclusive: bool | None = None  # its compute mode allows one process, and that is not MPS's server
+    can_limit: bool | None = None  # its driver can hold a container to a memory limit
+    total_mib: int | None = Field(default=None, alias="totalMiB")  # with the driver's reservation
+    nvlink_group: int | None = (
+        None  # the lowest index among the cards that it has NVLink with, itself included
+    )
+    numa_node: int | None = None
     pods: list[PodUse] = Field(default_factory=list)
 
     @property
@@ -99,8 +109,9 @@ class Device(Model):
 class PluginReport(Model):
     """What the agent can tell about the node's device plugin."""
 
-    kind: str = ""  # "nvidia" or "gke", by the form of its device IDs
+    kind: str = ""  # "nvidia", "gke" or "tegra", by the form of its device IDs; or "dra"
     mps: bool | None = None  # it shares the cards through MPS
+    extended_resource: bool | None = None  # under DRA: a DeviceClass serves nvidia.com/gpu
 
 
 class GpuNodeStatus(Model):
@@ -113,6 +124,14 @@ class GpuNodeStatus(Model):
     devices: list[Device] = Field(default_factory=list)
     plugin: PluginReport | None = None  # None while the kubelet lists no ID on offer
     system_uuid: str | None = Field(default=None, alias="systemUUID")  # the Node's, to tell machines apart
+    # The agent serves gpupack.io/gpu just now. The Node says so too, but up to 10 s late.
+    offering: bool | None = None
+    has_limiter: bool | None = None  # the node has the library that `limiterLibrary` names
+    static_cpus: bool | None = None  # the kubelet gives whole CPUs to Guaranteed pods
+
+    @property
+    def through_dra(self) -> bool:
+        return self.plugin is not None and self.plugin.kind == DRA
 
     def to_json(self) -> Json:
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)

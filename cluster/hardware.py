@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, cast, get_args
 
 from cluster import names
+from cluster.objects import Node
 from cluster.policy import Sharing
 
 AllocationPolicy = Literal["distributed", "packed", "any"]
@@ -37,6 +38,11 @@ class Labelled:
     mps: bool
     gke_sharing: bool = False  # GKE's own plugin shares the cards
     allocation_policy: AllocationPolicy | None = None  # where the labels imply or state one
+
+    @property
+    def usable_mib(self) -> int | None:
+        """Return the memory less what a driver may reserve of a card. A slice's label has none of that."""
+        return self.memory_mib if self.mig or not self.memory_mib else self.memory_mib * 96 // 100
 
     def sharing(self, replicas: int) -> Sharing:
         return sharing_mode(replicas, mig=self.mig, mps=self.mps)
@@ -106,3 +112,11 @@ def maintenance_label(labels: Mapping[str, str]) -> str:
     # A driver pod that restarts outside an upgrade gives no other sign before it unloads the kernel module.
     paused = (key for key, value in labels.items() if _PAUSED in value and key.startswith(_DEPLOY_PREFIX))
     return min(paused, default="")
+
+
+def cordoned_cards(node: Node) -> dict[str, str]:
+    """Return why each of a node's cards is cordoned, by UUID. A card's slices count as cordoned too."""
+    marks = (
+        (key.removeprefix(names.CORDON_PREFIX), key, why) for key, why in node.metadata.annotations.items()
+    )
+    return {uuid: why for uuid, key, why in marks if uuid != key}

@@ -55,6 +55,12 @@ class Constraints(Model):
         required = self.affinity and self.affinity.node_affinity and self.affinity.node_affinity.required
         return required.node_selector_terms if required else []
 
+    @property
+    def names_its_nodes(self) -> bool:
+        """Return whether each term of its affinity lists nodes by name, as a DaemonSet's pods have it."""
+        terms = self.required_terms
+        return bool(terms) and all(any(each.operator == "In" for each in term.match_fields) for term in terms)
+
 
 def taint_text(taint: Taint) -> str:
     return f"{taint.key}={taint.value}:{taint.effect}" if taint.value else f"{taint.key}:{taint.effect}"

@@ -12,6 +12,8 @@ from pydantic.alias_generators import to_camel
 
 from cluster.names import DEFAULT_SCHEDULER
 
+CLOCK_SKEW_SECONDS = 60  # that is allowed for between our clock and the one that has dated an object
+
 Json = dict[str, Any]
 Quantities = dict[str, str]
 Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))]
@@ -36,6 +38,7 @@ class OwnerReference(Model):
 
 class Metadata(Model):
     name: str = ""
+    generate_name: str = ""
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""

@@ -19,6 +19,6 @@ def own_role(
 
 
 def booked_cards(annotations: Mapping[str, str]) -> tuple[str, ...]:
-    """Return the UUIDs that bind wrote on a pinned pod, without any CDI prefix."""
+    """Return the UUIDs that bind wrote on a pinned pod, without the prefix that `pinning: cdi` added."""
     written = annotations.get(names.CARDS, "").split(",")
     return tuple(dict.fromkeys(filter(None, (card.rpartition("=")[2].strip() for card in written))))

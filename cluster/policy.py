@@ -15,11 +15,15 @@ from cluster.errors import GpupackError
 from cluster.quantity import MIB, format_mib, parse_quantity
 
 Strategy = Literal["pack", "spread"]
+Framework = Literal["pytorch", "jax"]
 Sharing = Literal["none", "time-slicing", "mps", "mig"]
 
 MEMORY = names.PREFIX + "memory"
 FRACTION = names.PREFIX + "fraction"
 IDLE_TIMEOUT = names.PREFIX + "idle-timeout"
+START_ALONE = names.PREFIX + "start-alone"
+LEND, BORROW = names.PREFIX + "lend", names.PREFIX + "borrow"
+AUTO = "auto"  # as the value of MEMORY
 
 _LARGEST_MIB = 2**24  # 16 TiB: beyond any card, and small enough to be safe in any arithmetic
 _SMALLEST_FRACTION = Fraction(1, 10_000)
@@ -42,6 +46,7 @@ class Policy:
 
     memory: int | None = None  # MiB on each card
     fraction: Fraction | None = None  # of each card's memory
+    auto: bool | None = None  # its size is to come from its workload's history, and there is none yet
     compute: int | None = None  # expected utilization, in percent
     strategy: Strategy | None = None
     models: tuple[str, ...] | None = None
@@ -50,6 +55,10 @@ class Policy:
     container: str | None = None
     ignore: bool | None = None
     idle_timeout: int | None = None  # seconds without work, after which the pod may be evicted
+    frameworks: tuple[Framework, ...] | None = None  # whose caps are set from its size
+    start_alone: int | None = None  # the most seconds for which it has its cards to itself while it starts
+    lend: bool | None = None  # borrowers may use the part of its size that it doesn't
+    borrow: bool | None = None  # it may run in lent memory, and gives way to every other pod
 
     @classmethod
     def parse(cls, annotations: Mapping[str, str], *, lenient: bool = False) -> Self:
@@ -66,22 +75,34 @@ class Policy:
                 if not lenient:
                     why = str(error) if str(error).endswith("?") else f"{error}."
                     raise PolicyError(f'{key}: {text[:60]!r} {why} Example: "{example}"') from None
+        if values.get("lend") and values.get("borrow"):
+            if not lenient:
+                raise PolicyError(f"{LEND} and {BORROW} can't both be true. Keep one of them")
+            del values["lend"]
         if "memory" in values and "fraction" in values:
             if not lenient:
                 raise PolicyError(f"{MEMORY} and {FRACTION} both give a size. Keep one of them")
             del values["fraction"]
+        if values.get("memory") == AUTO:
+            values |= {"memory": None, "auto": True}
         return cls(**values)
 
     def annotations(self) -> dict[str, str]:
         """Return the keys that are set, as annotations in the canonical form that `parse` reads back."""
         values = {key: getattr(self, field) for key, (field, _, _) in _KEYS.items()}
-        return {key: _FORMATS.get(key, _format)(value) for key, value in values.items() if value is not None}
+        found = {key: _FORMATS.get(key, _format)(value) for key, value in values.items() if value is not None}
+        return {MEMORY: AUTO} | found if self.auto else found
 
     def over(self, weaker: "Policy") -> Self:
-        """Return this policy with its unset keys taken from a weaker one. The two sizes count as one key."""
+        """Return this policy with its unset keys taken from a weaker one.
+
+        The sizes count as one key. So do `lend` and `borrow`, if this one turns either on.
+        """
         gaps = {field.name for field in fields(self) if getattr(self, field.name) is None}
-        if self.sized:
-            gaps -= {"memory", "fraction"}
+        if self.sized or self.auto:
+            gaps -= {"memory", "fraction", "auto"}
+        if self.lend or self.borrow:
+            gaps -= {"lend", "borrow"}
         return replace(self, **{name: getattr(weaker, name) for name in gaps})
 
     @property
@@ -144,7 +165,9 @@ def _names_model(name: str, model: str) -> bool:
     return set(_words(name).split()) <= set(_words(model).split())
 
 
-def _memory(text: str) -> int:
+def _memory(text: str) -> int | str:
+    if text.lower() == AUTO:
+        return AUTO
     if re.fullmatch(_NUMBER, text, re.ASCII) and 0 < Fraction(text) < MIB:
         meant = f"{text}Mi" if Fraction(text) >= 200 else f"{text}Gi"
         raise ValueError(f"has no unit, so it means bytes. Did you mean {meant}?")
@@ -181,7 +204,7 @@ def _compute(text: str) -> int:
     return math.ceil(Fraction(match[1]))
 
 
-def _duration(text: str) -> int:
+def read_duration(text: str) -> int:
     """Return the seconds in a duration such as `30m`, `1.5h` or `1h30m`."""
     if re.fullmatch(_NUMBER, text, re.ASCII):
         raise ValueError(f"has no unit. Did you mean {text}m?")
@@ -220,6 +243,14 @@ def _sharing(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_choice(item, get_args(Sharing)) for item in _items(text)))
 
 
+def _frameworks(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_choice(item, get_args(Framework)) for item in _items(text)))
+
+
+def _flag(text: str) -> bool:
+    return _choice(text, ("true", "false")) == "true"
+
+
 def _container(text: str) -> str:
     if not re.fullmatch(r"[a-z0-9][-a-z0-9]{0,62}", text.lower()):
         raise ValueError("is not a container's name")
@@ -248,8 +279,16 @@ _KEYS: dict[str, tuple[str, Callable[[str], object], str]] = {
     names.PREFIX + "exclude-models": ("exclude_models", _items, "T4"),
     names.PREFIX + "sharing": ("sharing", _sharing, "time-slicing,mps"),
     names.PREFIX + "container": ("container", _container, "server"),
-    names.PREFIX + "ignore": ("ignore", lambda text: _choice(text, ("true", "false")) == "true", "true"),
-    IDLE_TIMEOUT: ("idle_timeout", _duration, "30m"),
+    names.PREFIX + "ignore": ("ignore", _flag, "true"),
+    IDLE_TIMEOUT: ("idle_timeout", read_duration, "30m"),
+    names.PREFIX + "framework": ("frameworks", _frameworks, "pytorch"),
+    START_ALONE: ("start_alone", read_duration, "10m"),
+    LEND: ("lend", _flag, "true"),
+    BORROW: ("borrow", _flag, "true"),
 }
-_FORMATS: dict[str, Callable[[Any], str]] = {MEMORY: format_mib, IDLE_TIMEOUT: _format_duration}
+_FORMATS: dict[str, Callable[[Any], str]] = {
+    MEMORY: format_mib,
+    IDLE_TIMEOUT: _format_duration,
+    START_ALONE: _format_duration,
+}
 POLICY_KEYS = tuple(_KEYS)

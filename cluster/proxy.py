@@ -2,13 +2,19 @@
 
 import contextlib
 import ipaddress
-import logging
 from urllib.parse import urlsplit
 from urllib.request import getproxies_environment
 
-log = logging.getLogger(__name__)
+from cluster.errors import GpupackError
 
 _NEVER_PROXIED = ("localhost", "127.0.0.0/8", "::1")
+
+
+def http_proxy(given: str | None, server: str) -> str | None:
+    """Return a kubeconfig's `proxy-url` if it has one, and else the environment's proxy for the server."""
+    if given and given.startswith("socks"):
+        raise GpupackError("its proxy-url is a SOCKS proxy, and only HTTP proxies are supported")
+    return given or proxy_from_environment(server)
 
 
 def proxy_from_environment(server: str) -> str | None:
@@ -23,8 +29,9 @@ def proxy_from_environment(server: str) -> str | None:
     if not proxy or any(_exempts(entry, url.hostname or "", port) for entry in exemptions):
         return None
     if proxy.startswith("socks"):
-        log.warning("SOCKS proxies are not supported, so %s is called directly", server)
-        return None
+        raise GpupackError(
+            f"SOCKS proxies are not supported. Use an HTTP one, or add {url.hostname} to NO_PROXY"
+        )
     return proxy if "://" in proxy else f"http://{proxy}"
 
 

@@ -1,17 +1,29 @@
 """The limits that gpupack reads from an ordinary ResourceQuota, and the pods that each one covers."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from pydantic import Field
 
+from cluster import names
 from cluster.matching import Requirement, Selector, selects
 from cluster.objects import Json, Model, Object, PodSpec, Quantities
-from cluster.policy import MEMORY
+from cluster.policy import MEMORY, Policy
 from cluster.quantity import format_mib, to_count, to_mib, to_milli
 from cluster.request import is_gpu_resource
+from cluster.settings import Settings
 
-MEMORY_KEYS = (f"limits.{MEMORY}", f"requests.{MEMORY}")
+BORROWED = names.PREFIX + "borrowed-memory"
+_MEMORY_KEY = re.compile(
+    rf"(limits|requests)\.(?P<resource>{re.escape(BORROWED)}|{re.escape(MEMORY)}(\.(?P<model>.+))?)"
+)
+
+_HAMI_QUOTAS = {
+    "nvidia.com/gpumem": f"Write limits.{MEMORY}, with the unit Mi",
+    "nvidia.com/gpumem-percentage": f"Write limits.{MEMORY}",
+    "nvidia.com/gpucores": "gpupack limits only memory and the number of GPUs",
+}
 
 # The quota scopes that a pod is in, written as labels so that a scope selector matches like any other.
 Scopes = tuple[tuple[str, str], ...]
@@ -41,6 +53,12 @@ class ResourceQuota(Object):
     spec: ResourceQuotaSpec = Field(default_factory=ResourceQuotaSpec)
     status: ResourceQuotaStatus = Field(default_factory=ResourceQuotaStatus)
 
+    @property
+    def selector(self) -> Selector:
+        """Return what a pod's `Scopes` must match for the quota to count it."""
+        scopes = [Requirement(key=scope, operator="Exists") for scope in self.spec.scopes]
+        return Selector(match_expressions=[*scopes, *self.spec.scope_selector.match_expressions])
+
 
 @dataclass(frozen=True, slots=True)
 class Budget:
@@ -48,13 +66,22 @@ class Budget:
 
     quota: str  # its name
     key: str
-    resource: str  # gpupack.io/memory, or a resource of the device plugin
+    resource: str  # gpupack.io/memory, gpupack.io/borrowed-memory, or a resource of the device plugin
     hard: int  # MiB, or GPUs and replicas
     selector: Selector
+    model: str = ""  # it counts only cards of this model, matched as gpupack.io/models is
 
     @property
     def is_memory(self) -> bool:
-        return self.resource == MEMORY
+        return self.resource in (MEMORY, BORROWED)
+
+    @property
+    def is_general(self) -> bool:
+        """Return whether it limits the GPU memory of all of its namespace's pods, on every model."""
+        return self.resource == MEMORY and not (self.model or self.selector.match_expressions)
+
+    def counts(self, model: str) -> bool:
+        return not self.model or Policy(models=(self.model,)).allows_model(model)
 
     def covers(self, scopes: Scopes) -> bool:
         return selects(self.selector, dict(scopes))
@@ -78,17 +105,40 @@ class Budget:
 
 def budgets_of(quota: ResourceQuota, resource_names: tuple[str, ...]) -> tuple[Budget, ...]:
     """Return a quota's limits on GPU memory, and on the count of each resource in `resource_names`."""
-    spec, name = quota.spec, quota.metadata.name
-    scopes = [Requirement(key=scope, operator="Exists") for scope in spec.scopes]
-    selector = Selector(match_expressions=[*scopes, *spec.scope_selector.match_expressions])
+    spec, name, selector = quota.spec, quota.metadata.name, quota.selector
     found = []
     for key, value in sorted(spec.hard.items()):
         kind, _, resource = key.partition(".")
-        if key in MEMORY_KEYS:
-            found.append(Budget(name, key, MEMORY, to_mib(value), selector))
+        if match := _MEMORY_KEY.fullmatch(key):
+            resource = BORROWED if match["resource"] == BORROWED else MEMORY
+            found.append(Budget(name, key, resource, to_mib(value), selector, match["model"] or ""))
         elif kind == "requests" and is_gpu_resource(resource, resource_names):
             found.append(Budget(name, key, resource, to_count(value), selector))
     return tuple(found)
+
+
+def applying(budgets: Iterable[Budget], scopes: Scopes, *, borrows: bool) -> list[Budget]:
+    """Return the budgets that hold a pod. A borrower that has one of its own is under no other of memory."""
+    covering = [each for each in budgets if each.covers(scopes)]
+    has_own = borrows and any(each.resource == BORROWED for each in covering)
+    return [each for each in covering if each.resource != (MEMORY if has_own else BORROWED)]
+
+
+def unread_keys(quota: ResourceQuota, settings: Settings) -> Iterator[str]:
+    """Yield a warning for each key that looks like a limit on GPUs, and that nothing enforces."""
+    for key in quota.spec.hard:
+        resource = key.removeprefix("limits.").removeprefix("requests.")
+        if "gpupack.io" in key and not _MEMORY_KEY.fullmatch(key) and key != f"requests.{names.PLUGIN_GPU}":
+            known = f"limits.{MEMORY}, limits.{MEMORY}.MODEL and limits.{BORROWED}"
+            yield (
+                f"ResourceQuota {quota.metadata.name} has {key}, which limits nothing. gpupack reads {known}"
+            )
+        elif "hami" in settings.translate and (resource in _HAMI_QUOTAS or key == f"limits.{names.GPU}"):
+            instead = _HAMI_QUOTAS.get(resource, f"Write requests.{names.GPU}")
+            yield (
+                f"ResourceQuota {quota.metadata.name} has {key}, which translated pods don't count against. "
+                f"{instead}"
+            )
 
 
 class Budgets:
@@ -118,7 +168,7 @@ def memory_budgets(quotas: Iterable[ResourceQuota]) -> dict[str, int]:
     for quota in quotas:
         namespace = quota.metadata.namespace
         for budget in budgets_of(quota, ()):
-            if not budget.selector.match_expressions:
+            if budget.is_general:
                 smallest[namespace] = min(budget.hard, smallest.get(namespace, budget.hard))
     return smallest
 

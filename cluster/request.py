@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum, auto
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
@@ -20,48 +19,43 @@ class ResourceCount:
     widest: int  # the most that any one container asks for
 
 
-class Delivery(Enum):
-    """How a pod's cards reach its containers."""
-
-    STOCK = auto()  # the stock device plugin chooses and delivers them
-    RUNTIME = auto()  # gpupack chooses one, and the container runtime delivers it: `pinning: env` or `cdi`
-    AGENT = auto()  # gpupack chooses them, and the agent has the stock plugin deliver: `pinning: plugin`
-
-
 @dataclass(frozen=True, slots=True)
 class GpuRequest:
     """A pod's GPU requests. It is falsy if the pod requests no GPU."""
 
-    resources: tuple[ResourceCount, ...] = ()
-    pinned: bool = False  # gpupack chooses its cards: it requests the marker, or gpupack.io/gpu
-    agent_cards: int = 0  # the most of gpupack.io/gpu that any one container requests
+    resources: tuple[ResourceCount, ...] = ()  # of the stock device plugin, which chooses their cards
+    pinned_cards: int = 0  # the different cards that gpupack must choose. Its containers share them
     replaces: str = ""  # the resource that gpupack.io/gpu stands for; "" for any
-    agent_containers: int = 1  # the most containers that have those cards at one time
+    containers: int = 1  # the most containers that have a GPU at one time
+    by_variable: bool = False  # 0.1.0 pinned it with `env` or `cdi`. It may run on, but can't be placed
+    at_zero: tuple[
+        str, ...
+    ] = ()  # resources that it lists at 0, as a pinned pod does the one that it asked for
 
     def __bool__(self) -> bool:
-        return self.pinned or bool(self.resources)
+        return bool(self.pinned_cards or self.resources)
 
     @property
-    def delivery(self) -> Delivery:
-        if self.agent_cards:
-            return Delivery.AGENT
-        return Delivery.RUNTIME if self.pinned else Delivery.STOCK
+    def pinned(self) -> bool:
+        return self.pinned_cards > 0
+
+    @property
+    def count(self) -> int:
+        """Return the number of cards or replicas that the pod has at one time."""
+        return self.pinned_cards or sum(each.count for each in self.resources)
 
     @property
     def widest(self) -> int:
         """Return the most devices that the stock device plugin is asked to give one container."""
-        return max([self.agent_cards, *(each.widest for each in self.resources)])
-
-    @property
-    def pinned_cards(self) -> int:
-        """Return the number of different cards that gpupack must choose. Its containers share them."""
-        return self.agent_cards or int(self.pinned)
+        return max([self.pinned_cards, *(each.widest for each in self.resources)])
 
     def may_pin_to(self, resource: str) -> bool:
         """Return whether the pod may be pinned to cards that are offered under this resource name."""
-        if self.delivery is Delivery.AGENT:
-            return self.replaces in ("", resource)
-        return self.pinned and resource == names.GPU
+        return self.pinned and self.replaces in ("", resource)
+
+    def draws_on(self, resource: str) -> bool:
+        """Return whether the pod may get cards that are offered under this resource name."""
+        return self.may_pin_to(resource) or any(each.resource == resource for each in self.resources)
 
 
 @lru_cache(maxsize=1024)
@@ -79,17 +73,25 @@ def gpu_request(spec: PodSpec, patterns: tuple[str, ...]) -> GpuRequest:
     """Return the GPUs that a pod requests. A fraction, seen only before admission, counts as one."""
     containers = (*spec.init_containers, *spec.containers)
     listed = {name for c in containers for name in (*c.resources.limits, *c.resources.requests)}
+    counts = {
+        name: _effective(spec, name, to_count) for name in sorted(listed) if is_gpu_resource(name, patterns)
+    }
     resources = [
         ResourceCount(name, count, max(to_count(amount(container, name)) for container in containers))
-        for name in sorted(listed)
-        if is_gpu_resource(name, patterns) and (count := _effective(spec, name, to_count)) > 0
+        for name, count in counts.items()
+        if count > 0
     ]
-    cards = (
-        max(to_count(amount(c, names.PLUGIN_GPU)) for c in containers) if names.PLUGIN_GPU in listed else 0
-    )
-    marked = names.MARKER in listed and _effective(spec, names.MARKER, to_count) > 0
-    together = _effective(spec, names.PLUGIN_GPU, lambda text: to_count(text) > 0) if cards > 0 else 1
-    return GpuRequest(tuple(resources), marked or cards > 0, max(cards, 0), agent_containers=together)
+    if names.MARKER in listed and _effective(spec, names.MARKER, to_count):
+        return GpuRequest(tuple(resources), 1, names.GPU, by_variable=True)
+    cards = 0
+    if names.PLUGIN_GPU in listed:
+        cards = max(to_count(amount(container, names.PLUGIN_GPU)) for container in containers)
+    at_zero = tuple(name for name, count in counts.items() if count <= 0 and (cards or resources))
+    if len(containers) == 1:
+        return GpuRequest(tuple(resources), cards, at_zero=at_zero)
+    used = [names.PLUGIN_GPU] if cards else [each.resource for each in resources]
+    together = sum(_effective(spec, name, lambda text: to_count(text) > 0) for name in used)
+    return GpuRequest(tuple(resources), cards, containers=together or 1, at_zero=at_zero)
 
 
 def host_request(spec: PodSpec) -> tuple[int, int]:

@@ -3,12 +3,21 @@
 from pydantic import Field
 
 from cluster import objects
-from cluster.matching import Affinity, Constraints
+from cluster.matching import Affinity, Constraints, Selector
 from cluster.objects import Json, Model
 
 
+class PodTerm(Model):
+    label_selector: Selector | None = None
+    topology_key: str = ""
+    namespaces: list[str] | None = None
+    namespace_selector: Json | None = None
+
+
 class _PodTerms(Model):
-    required: list[Json] | None = Field(default=None, alias="requiredDuringSchedulingIgnoredDuringExecution")
+    required: list[PodTerm] | None = Field(
+        default=None, alias="requiredDuringSchedulingIgnoredDuringExecution"
+    )
 
 
 class _Affinity(Affinity):
@@ -22,10 +31,15 @@ _NO_AFFINITY = _Affinity()
 class _Volume(Model):
     persistent_volume_claim: Json | None = None
     ephemeral: Json | None = None
+    host_path: Json | None = None
 
 
 class _Spread(Model):
     when_unsatisfiable: str = ""
+
+
+class _Gate(Model):
+    name: str = ""
 
 
 class _Port(Model):
@@ -39,11 +53,13 @@ class _Container(objects.Container):
 class SchedulingSpec(objects.PodSpec, Constraints):
     preemption_policy: str = ""
     restart_policy: str = "Always"
+    termination_grace_period_seconds: int = 30
     affinity: _Affinity | None = None
     containers: list[_Container] = Field(default_factory=list)  # type: ignore[assignment]
     volumes: list[_Volume] | None = None
     topology_spread_constraints: list[_Spread] | None = None
     resource_claims: list[Json] | None = None
+    scheduling_gates: list[_Gate] = Field(default_factory=list)
 
     @property
     def other_filters(self) -> list[str]:
@@ -58,6 +74,12 @@ class SchedulingSpec(objects.PodSpec, Constraints):
             "topology spread": any(each.when_unsatisfiable == "DoNotSchedule" for each in spreads),
         }
         return [kind for kind, found in has.items() if found]
+
+    @property
+    def repels(self) -> list[PodTerm]:
+        """Return the terms of its required anti-affinity, which keep other pods away too."""
+        terms = (self.affinity or _NO_AFFINITY).pod_anti_affinity
+        return (terms.required if terms else None) or []
 
     @property
     def needs_other_filters(self) -> bool:

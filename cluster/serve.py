@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ipaddress
 import logging
 import os
 import signal
@@ -13,7 +14,7 @@ from typing import Any, TypeVar
 
 import orjson
 import uvicorn
-from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, CollectorRegistry, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, ValidationError
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 
 M = TypeVar("M", bound=BaseModel)
 Job = Coroutine[Any, Any, Any]
+Exposition = Callable[[], Awaitable[bytes]]
 
 # Go's clients keep an idle connection for 90 s. Closing one sooner races with their next request.
 _KEEP_ALIVE_SECONDS = 120
@@ -39,14 +41,13 @@ def application(
     routes: Sequence[Route] = (),
     *,
     unready: Callable[[], str],
-    registry: CollectorRegistry = REGISTRY,
     unhealthy: Callable[[], str] = lambda: "",
-    more_metrics: Callable[[], Awaitable[bytes]] | None = None,
+    exposition: Exposition | None = None,
 ) -> Starlette:
     """Return an app with the routes, /healthz, /readyz and /metrics.
 
-    `unready` and `unhealthy` return why their probe fails, or "" if it passes. `more_metrics` returns
-    the text of metrics that are too many to render in one go.
+    `unready` and `unhealthy` return why their probe fails, or "" if it passes. `exposition` returns the
+    metrics as text; by default, all of the process's.
     """
 
     async def healthz(_: Request) -> Response:
@@ -56,8 +57,9 @@ def application(
         return _probe_reply(unready())
 
     async def metrics(_: Request) -> Response:
-        more = await more_metrics() if more_metrics else b""
-        return Response(generate_latest(registry) + more, media_type=CONTENT_TYPE_LATEST)
+        return Response(
+            await exposition() if exposition else generate_latest(), media_type=CONTENT_TYPE_LATEST
+        )
 
     probes = [Route("/healthz", healthz), Route("/readyz", readyz), Route("/metrics", metrics)]
     return Starlette(routes=[*routes, *probes], exception_handlers={413: _too_large})
@@ -132,6 +134,13 @@ def listen(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=family, dualstack_ipv6=both, backlog=2048)
     except (OSError, OverflowError, ValueError) as error:
         raise GpupackError(f"can't listen on {host}:{port}: {error}") from None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 async def serve(

@@ -1,7 +1,6 @@
 """The settings file: one YAML document in camelCase, shared by every service. Every key has a default."""
 
 import difflib
-import json
 import re
 import unicodedata
 from collections.abc import Mapping
@@ -21,14 +20,14 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from cluster import names
+from cluster import files, names
 from cluster.errors import GpupackError, first_problem
 from cluster.hardware import AllocationPolicy
 from cluster.policy import POLICY_KEYS, Policy, PolicyError
-from cluster.yaml_files import BoundedLoader
 
 _DAY = 24 * 3600
-_MAX_FILE_BYTES = 2**20  # all that a ConfigMap can hold
+_MAX_FILE_MIB = 1  # all that a ConfigMap can hold
+PINNING_REMEDY = "Use plugin: pods that are running keep their cards, and waiting ones must be created again"
 _WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _KEY = rf"({names.OBJECT_NAME}/)?{_WORD}"
 
@@ -127,7 +126,7 @@ class Certificates(Section):
 
 
 class Placement(Section):
-    allocation_policy: AllocationPolicy = "distributed"  # must match the device plugin's
+    allocation_policy: AllocationPolicy = "any"  # anything else must match the device plugin's
     several_replicas_on_mps: bool = False
     stale_after_seconds: Seconds = 120
     warm_up_seconds: Seconds = 600
@@ -147,25 +146,31 @@ class Holder(Section):
     linger_seconds: Seconds = 10
 
 
-class _Autoscaler(Section):
+class Autoscaler(Section):
     placeholders: Literal["none", "cluster-autoscaler", "karpenter"] = "none"
     delay_seconds: Seconds = 15  # how long a pod waits before it gets a placeholder
     max_placeholders: int = Field(default=10, ge=1, le=100)
     timeout_seconds: Seconds = 900  # how long a placeholder may wait for its node
 
 
-class _Evictions(Section):
-    preempt: bool = False
-    over_size: bool = False
+class Evictions(Section):
+    preempt: bool = True
+    over_size: bool = True
     idle: bool = False
     defragment: bool = False
+    unhealthy: bool = False
     dry_run: bool = False
+    max_moves: int = Field(default=8, ge=1, le=64)  # that `defragment` makes for one pod
     max_per_minute: int = Field(default=30, ge=1)
     cool_down_seconds: Seconds = 300
 
     @property
     def any_on(self) -> bool:
-        return self.preempt or self.over_size or self.idle or self.defragment
+        return self.preempt or self.over_size or self.idle or self.defragment or self.unhealthy
+
+
+class Lending(Section):
+    after_seconds: Seconds = 600  # from when a pod first uses its card
 
 
 class Agent(Section):
@@ -185,16 +190,26 @@ class Settings(Section):
         default=(names.GPU, names.GPU + names.SHARED_SUFFIX, names.MIG_PREFIX + "*"), min_length=1
     )
     runtime_class_name: Annotated[str, _like(f"({names.OBJECT_NAME})?", _A_NAME)] = ""
-    pinning: Literal["none", "env", "cdi", "plugin"] = "none"
-    memory_limit: Literal["none", "auto"] = "none"  # applies only to pods pinned with `plugin`
+    pinning: Literal["none", "plugin"] = "plugin"
+    memory_limit: Literal["none", "auto"] = "none"  # applies only to pinned pods
+    limiter_library: Annotated[str, _like(r"(/[-\w./]+)?", "a file's absolute path on the nodes")] = ""
+    framework_controls: bool = True  # sets the variables that can harm no program
     translate: tuple[Literal["hami", "kai"], ...] = ()  # whose manifests the webhook takes as they are
     defaults: dict[str, str] = Field(default_factory=dict)  # policy annotations, without their prefix
     certificates: Certificates = Certificates()
     placement: Placement = Placement()
     holder: Holder = Holder()
     agent: Agent = Agent()
-    evictions: _Evictions = _Evictions()
-    autoscaler: _Autoscaler = _Autoscaler()
+    evictions: Evictions = Evictions()
+    lending: Lending = Lending()
+    autoscaler: Autoscaler = Autoscaler()
+
+    @field_validator("pinning", mode="before")
+    @classmethod
+    def _not_removed(cls, given: Any) -> Any:
+        if str(given).strip().lower() in ("env", "cdi"):
+            raise ValueError(f"{given} was removed in 0.2.0. {PINNING_REMEDY}")
+        return given
 
     @field_validator("selector", mode="before")
     @classmethod
@@ -223,6 +238,13 @@ class Settings(Section):
             raise ValueError(str(error).removeprefix(names.PREFIX)) from None
         return texts
 
+    @model_validator(mode="after")
+    def _limits_need_pinning(self) -> Self:
+        if self.pinning == "none" and (self.memory_limit == "auto" or self.limiter_library):
+            key = "limiterLibrary" if self.limiter_library else "memoryLimit: auto"
+            raise ValueError(f"{key} limits only pinned pods. Remove it, or set pinning: plugin")
+        return self
+
     def exempts(self, namespace: str) -> bool:
         """Return whether the webhook is skipped for a namespace: gpupack's own, and the system's."""
         system = re.fullmatch(r"kube-(system|public|node-lease)|openshift(-.*)?", namespace)
@@ -230,22 +252,11 @@ class Settings(Section):
 
     @classmethod
     def load(cls, path: Path | None) -> Self:
-        """Return the settings in a file, or the defaults if `path` is None."""
+        """Return the settings in a file of them or of the chart's values. With no path, the defaults."""
         if path is None:
             return cls()
         try:
-            with path.open("rb") as file:
-                content = file.read(_MAX_FILE_BYTES + 1)
-            if len(content) > _MAX_FILE_BYTES:
-                raise GpupackError(f"{path} is larger than the limit of 1 MiB for settings")
-            return cls.model_validate(read_yaml(content))
-        except OSError as error:
-            raise GpupackError(f"can't read the settings in {path}: {error.strerror}") from None
-        except UnicodeDecodeError as error:
-            line = error.object.count(b"\n", 0, error.start) + 1
-            raise GpupackError(
-                f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8"
-            ) from None
+            return cls.model_validate(read_yaml(files.read_text(path, _MAX_FILE_MIB)))
         except yaml.YAMLError as error:
             raise GpupackError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
         except ValidationError as error:
@@ -253,39 +264,15 @@ class Settings(Section):
             raise GpupackError(f"{path}: {problem}") from None
 
 
-def read_yaml(content: str | bytes) -> Any:
+def read_yaml(text: str) -> Any:
     """Return a settings file's content, for `Settings.model_validate`. Raises `yaml.YAMLError`.
 
     No-break and zero-width spaces, which come with text copied from a web page, are read as they look.
     """
-    text = content if isinstance(content, str) else content.decode(json.detect_encoding(content))
     visible = re.sub("[\u200b-\u200f\u2060\ufeff]", "", unicodedata.normalize("NFKC", text))
-    return yaml.load(visible, _Loader) or {}
-
-
-class _Loader(BoundedLoader):
-    def resolve(self, kind: type[yaml.Node], value: Any, implicit: Any) -> str:
-        """Tag plain values as text, for the model to read. YAML would turn `gpu: on` into `true`."""
-        tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
-        is_value = kind is yaml.ScalarNode and not tag.endswith((":null", ":merge"))
-        return self.DEFAULT_SCALAR_TAG if is_value else tag
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        """Refuse a key that is given twice. PyYAML would silently keep the last."""
-        seen = set()
-        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    problem = f"{key.value} is given twice"
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-for _tag in ("bool", "float", "int", "timestamp"):  # PyYAML raises any kind of error for `!!int x`
-    _Loader.add_constructor(
-        f"tag:yaml.org,2002:{_tag}", _Loader.yaml_constructors[_Loader.DEFAULT_SCALAR_TAG]
-    )
+    given = files.load(visible, files.TextLoader) or {}
+    is_chart_values = isinstance(given, dict) and ("settings" in given or "image" in given)
+    return (given.get("settings") or {}) if is_chart_values else given
 
 
 def _comma_list(key: str, value: object) -> str:

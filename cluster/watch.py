@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable
 from contextlib import aclosing
 from http import HTTPStatus
-from typing import Any, Generic, NamedTuple, NoReturn
+from typing import Generic, NamedTuple, NoReturn
 
 import orjson
 from prometheus_client import Counter
@@ -57,7 +57,6 @@ class Watch(Generic[T]):
     ) -> None:
         self.synced = asyncio.Event()  # set by the first whole list, and never cleared
         self.error = ""  # why the last list or watch failed, until one works
-        self._forbidden = asyncio.Event()  # set by a 403, until a list works
         self._api, self._kind, self._namespace = api, kind, namespace
         self._put, self._drop = put, drop
         self._seconds = seconds
@@ -90,16 +89,6 @@ class Watch(Generic[T]):
         """List again, and return once the consumer has every change stored before this call."""
         await self._ask_for_list()
 
-    async def synced_or_forbidden(self, *, relist: bool = False) -> None:
-        """Wait for the first list, or a new one, unless RBAC forbids it: for an optional permission."""
-        listed = self._ask_for_list() if relist else asyncio.ensure_future(self.synced.wait())
-        waits: list[asyncio.Future[Any]] = [listed, asyncio.ensure_future(self._forbidden.wait())]
-        try:
-            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for each in waits:
-                each.cancel()
-
     async def repaired(self) -> None:
         """Wait until a failed watch has caught up; return at once if it hasn't failed.
 
@@ -128,8 +117,6 @@ class Watch(Generic[T]):
             self._version = ""
             return
         ERRORS.labels(self._kind.plural).inc()
-        if error.status == HTTPStatus.FORBIDDEN:
-            self._forbidden.set()
         absent = error.status == HTTPStatus.NOT_FOUND
         why = f"the cluster has no {self._kind.plural}: install their CRD" if absent else str(error)
         if why != self.error:
@@ -149,7 +136,6 @@ class Watch(Generic[T]):
         self._version = version
         LISTS.labels(self._kind.plural).inc()
         self.synced.set()
-        self._forbidden.clear()
         self._replayed.set()
         for _ in range(answered):
             if not (done := self._wanted.pop(0)).cancelled():

@@ -9,20 +9,34 @@ import yaml
 
 from certs import rotation
 from cluster.gpunode import GpuNode
-from cluster.objects import Node, Pod
+from cluster.objects import Node
 from cluster.policy import Policy
+from cluster.scheduling import SchedulingPod
 from cluster.settings import Settings
 from extender.ledger.dump import dump
 from extender.ledger.ledger import Ledger
 from webhook.preview import preview
 
-FOLDER = Path(__file__).parent / "0.1.0" / "format-1"
-STORED_AT = datetime(2026, 12, 1, 12, tzinfo=UTC)
+FIRST, SECOND = FORMATS = [Path(__file__).parent / "0.1.0" / f"format-{number}" for number in (1, 2)]
+STORED_AT = datetime(2026, 12, 1, 12, tzinfo=UTC)  # the first
+every_format = pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
 
 
-def stored(kind):
-    objects = yaml.safe_load_all((FOLDER / "objects.yaml").read_text())
+def stored(kind, folder=FIRST):
+    objects = yaml.safe_load_all((folder / "objects.yaml").read_text())
     return [each for each in objects if each["kind"] == kind]
+
+
+def ledger_of(folder, settings):
+    reports = {
+        each["metadata"]["name"]: GpuNode.model_validate(each).status for each in stored("GpuNode", folder)
+    }
+    nodes, pods = (
+        map(Node.model_validate, stored("Node", folder)),
+        map(SchedulingPod.model_validate, stored("Pod", folder)),
+    )
+    now = max(report.observed_at for report in reports.values()).timestamp()
+    return Ledger.of(settings, nodes, pods, reports, lambda: now)
 
 
 def narrowed(tree, shape):
@@ -34,21 +48,24 @@ def narrowed(tree, shape):
     return tree
 
 
-def test_a_gpu_node_loses_no_field():
-    for report in stored("GpuNode"):
+@every_format
+def test_a_gpu_node_loses_no_field(folder):
+    for report in stored("GpuNode", folder):
         read = GpuNode.model_validate(report).status.to_json()
         assert narrowed(read, report["status"]) == report["status"]
 
 
-@pytest.mark.parametrize("pinning", ["env", "cdi"])
-def test_pods_holders_and_reports_give_the_same_ledger(pinning):
-    reports = {each["metadata"]["name"]: GpuNode.model_validate(each).status for each in stored("GpuNode")}
-    nodes, pods = map(Node.model_validate, stored("Node")), map(Pod.model_validate, stored("Pod"))
-    ledger = Ledger.of(Settings(pinning=pinning), nodes, pods, reports)
-    ledger.refresh(STORED_AT.timestamp())
+@every_format
+@pytest.mark.parametrize("pinning", ["plugin", "none"])
+def test_pods_holders_and_reports_give_the_same_ledger(folder, pinning):
+    released = yaml.safe_load((folder / "ledger.yaml").read_text())
+    assert narrowed(dump(ledger_of(folder, Settings(pinning=pinning))), released) == released
 
-    released = yaml.safe_load((FOLDER / "ledger.yaml").read_text())
-    assert narrowed(dump(ledger), released) == released
+
+def test_a_waiting_pod_keeps_its_room_and_its_placeholder():
+    ledger = ledger_of(SECOND, Settings())
+    assert [ledger.pending[uid].name for uid in ledger.kept.rooms] == ["urgent"]
+    assert sorted(pod.is_placeholder for pod in ledger.pending.values()) == [False, True]
 
 
 def test_a_pods_policy_is_read_whole():
@@ -57,8 +74,9 @@ def test_a_pods_policy_is_read_whole():
     assert Policy.parse(annotations).annotations() == {k: v for k, v in annotations.items() if k not in own}
 
 
-def test_a_stored_template_still_gives_its_pods_the_fraction():
-    (deployment,) = stored("Deployment")
+@every_format
+def test_a_stored_template_still_gives_its_pods_the_fraction(folder):
+    (deployment,) = stored("Deployment", folder)
     pod = {"apiVersion": "v1", "kind": "Pod", **deployment["spec"]["template"]}
     (created,) = preview([*stored("Node"), pod], Settings(), "default")
     assert created.patch.result["metadata"]["annotations"]["gpupack.io/fraction"] == "0.25"

@@ -16,6 +16,7 @@ spec:
         - {name: Model, type: string, jsonPath: ".status.devices[0].model"}
         - {name: Driver, type: string, jsonPath: .status.driverVersion}
         - {name: Observed, type: date, jsonPath: .status.observedAt}
+        - {name: Unhealthy, type: string, jsonPath: ".status.devices[?(@.healthy==false)].problem"}
         - {name: Error, type: string, jsonPath: .status.error}
       schema:
         openAPIV3Schema:
@@ -35,11 +36,15 @@ spec:
                 warnings: {type: array, items: {type: string}, description: What the agent has to do without.}
                 driverVersion: {type: string}
                 systemUUID: {type: string, description: The Node's. A report with another is from an earlier machine.}
+                offering: {type: boolean, description: The agent serves gpupack.io/gpu just now. It says false before it stops.}
+                hasLimiter: {type: boolean, description: The node has the library that the setting limiterLibrary names.}
+                staticCpus: {type: boolean, description: The kubelet gives whole CPUs to Guaranteed pods.}
                 plugin:
                   description: The node's device plugin. Left out while the kubelet lists no ID on offer.
                   type: object
                   properties:
-                    kind: {type: string, description: "nvidia or gke, by the form of its device IDs."}
+                    kind: {type: string, description: "nvidia, gke or tegra, by the form of its device IDs; or dra."}
+                    extendedResource: {type: boolean, description: "Under DRA: a DeviceClass serves nvidia.com/gpu."}
                     mps: {type: boolean, description: It shares the cards through MPS.}
                 devices:
                   description: The cards or, for a card in MIG mode, its slices.
@@ -60,6 +65,11 @@ spec:
                       usedMiB: {type: integer, minimum: 0}
                       utilization: {type: integer, minimum: 0, description: "Smoothed, in percent."}
                       unmatched: {type: boolean, description: Its processes can't be matched to pods.}
+                      exclusive: {type: boolean, description: "Its compute mode allows one process, and that is not MPS's server."}
+                      canLimit: {type: boolean, description: "Its driver can hold a container to a memory limit. Read only with memoryLimit: auto."}
+                      totalMiB: {type: integer, minimum: 0, description: "Memory with the driver's reservation, as CUDA reports it at most."}
+                      nvlinkGroup: {type: integer, minimum: 0, description: "The lowest index among the cards that it has NVLink with, itself included."}
+                      numaNode: {type: integer, minimum: 0}
                       pods:
                         type: array
                         items:

@@ -1,0 +1,8 @@
+"""The NumPy array types of the score, and of simulations."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
