@@ -2,6 +2,8 @@
 
     free = usable memory - the sum of its pods' charges - stray memory
 
+Borrowers' charges count only as far as they exceed what is lent: see `lending.py`.
+
 A charge is the MiB counted for one pod on one card: see `_PoolBuilder._charge`. Stray memory is in use by
 no pod that we count, such as a host process.
 """
@@ -13,18 +15,21 @@ from typing import NamedTuple
 
 from cluster.device_plugin import DevicePlugin
 from cluster.gpunode import Device, GpuNodeStatus, PodUse
-from cluster.request import Delivery
-from cluster.settings import Placement
+from cluster.settings import Placement, Settings
 from extender.ledger.facts import NodeFacts
 from extender.ledger.guesses import guess_ends
-from extender.ledger.host import Offer, inventory
+from extender.ledger.host import NodeResource, inventory
+from extender.ledger.lending import lends, lent_mib
 from extender.ledger.locate import PodOnDevice, locate
 from extender.ledger.pod import PodInfo, PodRequest
 from extender.ledger.state import Basis, Card, Charge, Free, NodeState, Pool, StartingHolder
 
-RequestWithPeaks = Callable[[PodInfo], PodRequest]  # `Ledger.request_with_peaks`
+RequestOf = Callable[[PodInfo], PodRequest]  # `Ledger.request_of`
 
 _NO_CARDS = frozenset[str]()
+_START_SECONDS = (
+    120  # for which a pod that isn't ready holds up one that starts alone, unless it names a time
+)
 
 
 class _Unreported(NamedTuple):
@@ -35,56 +40,63 @@ class _Unreported(NamedTuple):
     older: list[tuple[PodInfo, int]]  # of the uncertain, those from before the plugin was reconfigured
 
 
-def account(
-    facts: NodeFacts, request_with_peaks: RequestWithPeaks, rules: Placement, now: float
-) -> NodeState:
+def account(facts: NodeFacts, request_of: RequestOf, settings: Settings, now: float) -> NodeState:
     """Return a node's state at the time `now`."""
+    rules = settings.placement
     stale = now > facts.fresh_until(rules)
     if facts.report_is_of_another_machine(stale=stale):
         facts, stale = replace(facts, report=None), True
+    if facts.report and facts.report.through_dra and not facts.host.offers:
+        facts = replace(facts, host=facts.host.with_dra_cards(facts.report))
+    lends_if_used_by = -math.inf if stale else _reading_time(facts.report) - settings.lending.after_seconds
     builder = _PoolBuilder(
-        facts, request_with_peaks, rules, stale, now, _warm_if_used_by(facts.report, rules)
+        facts, request_of, rules, stale, now, _warm_if_used_by(facts.report, rules), lends_if_used_by
     )
     host, offered = facts.host, inventory(facts.host, facts.report, stale=stale)
     if len(offered) < len(host.offers):
         host = replace(host, offers={name: host.offers[name] for name in offered})
+    if host.pins and facts.report and facts.report.offering is False:
+        host = replace(host, pins=False)
     pools = {name: builder.pool(name, devices) for name, devices in offered.items()}
 
     pods = facts.pods.values()
     starting_holders: tuple[StartingHolder, ...] = ()
     unheld = unseen = _NO_CARDS
-    if any(pod.card or pod.is_holder for pod in pods):
+    if any(pod.cards or pod.is_holder for pod in pods):
         cards = {card.uuid: card for pool in pools.values() for card in pool.cards}
         held = {card.holder: card.uuid for pool in pools.values() for card in pool.cards if card.holder}
         starting_holders = tuple(
             StartingHolder(holder.name, _in_order([p for p in pods if holder.name in p.awaited_holders]))
             for holder in _in_order([p for p in pods if p.is_holder and not p.leaving and p.name not in held])
         )
-        unheld = _needing_holders(pods, cards).difference(held.values())
         unseen = frozenset(uuid for pod in pods for uuid in pod.cards).difference(cards)
+        # A card that fresh readings lack has been replaced, and the plugin can't give it away.
+        replaced = unseen if cards and not stale and all(cards) else _NO_CARDS
+        unheld = _needing_holders(pods, cards).difference(held.values(), replaced)
     return NodeState(
         host=host,
         pools=pools,
         free_cpu=facts.host.cpu - facts.requested_cpu,
         free_ram_mib=facts.host.ram_mib - facts.requested_ram_mib,
+        free_pod_slots=facts.host.pod_slots - len(facts.pods) - len(facts.others),
         stale=stale,
         starting_holders=starting_holders,
         unheld=unheld,
         holder_failed=facts.holder_failed,
-        next_guess_ends=builder.next_guess_ends,
+        changes_at=builder.changes_at,
         unseen=unseen,
+        has_limiter=bool(facts.report and facts.report.has_limiter),
     )
 
 
 def _needing_holders(pods: Iterable[PodInfo], cards: dict[str, Card]) -> frozenset[str]:
-    """Return the UUIDs of the pinned pods' cards, less the shared ones that the agent delivers."""
+    """Return the UUIDs of the pinned pods' cards, less the shared ones."""
     all_shared = bool(cards) and all(card.shared for card in cards.values())
     return frozenset(
         uuid
         for pod in pods
         for uuid in pod.cards
-        if pod.request.gpus.delivery is Delivery.RUNTIME
-        or not (cards[uuid].shared if uuid in cards else all_shared)
+        if not (cards[uuid].shared if uuid in cards else all_shared)
     )
 
 
@@ -94,14 +106,14 @@ def proven_peaks(facts: NodeFacts, rules: Placement) -> dict[tuple[str, str], in
     A pod with a card to itself proves nothing, because many programs take all the memory that they find.
     """
     peaks: dict[tuple[str, str], int] = {}
-    if facts.report is None or not any(pod.workload for pod in facts.pods.values()):
+    if facts.report is None or not any(pod.alike for pod in facts.pods.values()):
         return peaks
     used_by = _warm_if_used_by(facts.report, rules)
     for device in facts.report.devices:
         for use in device.pods if device.replicas > 1 else ():
             pod = facts.pod(use)
-            if pod and pod.workload and not use.whole_card and _peak(use) and _first_use(pod, use) <= used_by:
-                key = pod.workload, device.model
+            if pod and pod.alike and not use.whole_card and _peak(use) and _first_use(pod, use) <= used_by:
+                key = pod.alike, device.model
                 peaks[key] = max(peaks.get(key, 0), _peak(use))
     return peaks
 
@@ -120,12 +132,13 @@ def replica_loads(
 @dataclass(slots=True)
 class _PoolBuilder:
     facts: NodeFacts
-    request_with_peaks: RequestWithPeaks
+    request_of: RequestOf
     rules: Placement
     stale: bool
     now: float
     warm_if_used_by: float
-    next_guess_ends: float = math.inf
+    lends_if_used_by: float
+    changes_at: float = math.inf
 
     def pool(self, resource: str, devices: list[Device]) -> Pool:
         offer = self.facts.host.offers[resource]
@@ -162,7 +175,7 @@ class _PoolBuilder:
         return Pool(
             resource=resource,
             cards=tuple(cards),
-            vacant=offer.allocatable - located.requested,
+            vacant=offer.allocatable - located.requested - sum(card.claimed for card in cards),
             unreported=tuple(map(self.facts.pods.__getitem__, located.unreported)),
             incoming=incoming,
             uncertain=uncertain,
@@ -172,14 +185,14 @@ class _PoolBuilder:
     def _card(
         self,
         device: Device,
-        offer: Offer,
+        offer: NodeResource,
         plugin: DevicePlugin,
         placed_pods: list[PodOnDevice],
         unknown_pods: list[PodUse],
         unreported: _Unreported,
         offered: bool,
     ) -> Card:
-        memory = device.memory_mib or offer.labels.memory_mib
+        memory = device.memory_mib or offer.labels.usable_mib
         replicas, (incoming, uncertain, older) = max(device.replicas, 1), unreported
         # Pods from before sharing was turned off go on sharing the card.
         shares = replicas if replicas > 1 else max(sum(placed.held.outdated for placed in placed_pods), 2)
@@ -215,7 +228,14 @@ class _PoolBuilder:
                 self._loads(uncertain, *on_card, old_guesses=False) if uncertain else (),
             )
 
+        lent = lent_mib(charges, memory or 0)
+        in_lent = min(lent, sum(charge.mib for charge in charges if charge.borrows)) if lent else 0
+        if without_guesses:
+            without_guesses = without_guesses._replace(mib=without_guesses.mib + in_lent)
+        cordoned = self.facts.host.cordoned_cards
         busy, ended = device.utilization, self.facts.ended
+        strangers = sum(use.replicas for use in unknown_pods if use.uid not in ended) if unknown_pods else 0
+        claimed = bool(strangers) and self.facts.host.dra
         return Card(
             uuid=device.uuid,
             model=device.model or offer.labels.model,
@@ -228,18 +248,22 @@ class _PoolBuilder:
             load=None if busy is None else busy + unseen_compute,
             charges=tuple(charges),
             stray=stray,
-            free=(memory or 0) - sum(amounts) - stray,
+            free=(memory or 0) - sum(amounts) - stray + in_lent,
             holder=holder,
-            taken=taken,
+            taken=taken + claimed,
             leaving=leaving,
-            unknown_pods=sum(use.replicas for use in unknown_pods if use.uid not in ended)
-            if unknown_pods
-            else 0,
+            unknown_pods=strangers,
             incoming=self._loads(incoming, *on_card) if incoming else (),
             uncertain=self._loads(uncertain, *on_card) if uncertain else (),
             unsure=unsure,
             without_guesses=without_guesses,
             maybe_older=int(sum(self._loads(older, *on_card))) if older else 0,
+            cordoned=device.uuid in cordoned or device.parent in cordoned,
+            lent=lent,
+            starting=tuple([pod for pod, _, _ in placed_pods if not pod.ready and self._is_starting(pod)]),
+            device=device,
+            exclusive=bool(device.exclusive),
+            claimed=claimed,
         )
 
     def _loads(
@@ -255,7 +279,7 @@ class _PoolBuilder:
         loads: list[float] = []
         for pod, count in pods:
             of_share = int(old_guesses or self._guess_holds(pod, None))
-            loads += replica_loads(self.request_with_peaks(pod), count, model, memory, replicas, of_share)
+            loads += replica_loads(self.request_of(pod), count, model, memory, replicas, of_share)
         return tuple(sorted(loads, reverse=True))
 
     def _charge(self, placed: PodOnDevice, model: str, memory: int, replicas: int, shares: int) -> Charge:
@@ -273,13 +297,25 @@ class _PoolBuilder:
         elif warmed_up:
             mib, basis = peak + math.ceil(peak * self.rules.peak_margin), "peak"
         else:
-            known = self.request_with_peaks(pod).expected(model, memory)
-            own_shares = min(held.replicas or pod.request.gpus.agent_containers, shares)
+            known = self.request_of(pod).expected(model, memory)
+            own_shares = min(held.replicas or pod.request.gpus.containers, shares)
             mib = memory * own_shares // shares if known is None else known
             basis = "share" if known is None else "workload's peak"
             if peak > mib:
                 mib, basis = peak, "peak"
-        return Charge(pod, held.replicas, mib, basis, use, warmed_up, held.outdated, held.unsure)
+        lending = lends(pod, use, self.lends_if_used_by)
+        return Charge(pod, held.replicas, mib, basis, use, warmed_up, held.outdated, held.unsure, lending)
+
+    def _is_starting(self, pod: PodInfo) -> bool:
+        """Return whether a pod that isn't ready still has time to become so."""
+        if pod.is_holder or pod.leaving:
+            return False
+        if not pod.admitted:
+            return True
+        ends = (pod.started or 0) + (pod.request.policy.start_alone or _START_SECONDS)
+        if starting := self.now <= ends:
+            self.changes_at = min(self.changes_at, ends)
+        return starting
 
     def _without_old_guess(self, charge: Charge, memory: int, replicas: int) -> int:
         """Return a charge's MiB, or just the pod's peak if it is a guess that has run out."""
@@ -295,7 +331,7 @@ class _PoolBuilder:
 
     def _guess_holds(self, pod: PodInfo, use: PodUse | None) -> bool:
         if holds := self.now <= (ends := guess_ends(pod, use, self.rules)):
-            self.next_guess_ends = min(self.next_guess_ends, ends)
+            self.changes_at = min(self.changes_at, ends)
         return holds
 
     def _stray(
@@ -329,9 +365,13 @@ def _warm_if_used_by(report: GpuNodeStatus | None, rules: Placement) -> float:
 
     That is judged at the time of the reading, so that a pod can't warm up while the agent is down.
     """
+    return _reading_time(report) - rules.warm_up_seconds
+
+
+def _reading_time(report: GpuNodeStatus | None) -> float:
     if report is None or report.observed_at is None or report.error:  # with an error, the figures are old
         return -math.inf
-    return report.observed_at.timestamp() - rules.warm_up_seconds
+    return report.observed_at.timestamp()
 
 
 def _first_use(pod: PodInfo, use: PodUse) -> float:

@@ -31,16 +31,18 @@ class Expected:
 class ExpectedPods:
     """A pod has at most one entry for each `Why`."""
 
-    def __init__(self) -> None:
+    def __init__(self, now: Callable[[], float]) -> None:
+        self._now = now
         self.observers: list[Callable[[Expected], object]] = []  # told of each entry that comes or goes
         self._entries: dict[Why, dict[str, Expected]] = {why: {} for why in Why}  # by pod key, oldest first
 
     def of(self, why: Why) -> Collection[Expected]:
+        self.expire()
         return self._entries[why].values()
 
-    def add(self, pod: PodInfo, node: str, why: Why, now: float = 0) -> None:
+    def add(self, pod: PodInfo, node: str, why: Why) -> None:
         self.remove(pod.key, why)
-        self._entries[why][pod.key] = entry = Expected(pod, node, why, now)
+        self._entries[why][pod.key] = entry = Expected(pod, node, why, self._now())
         self._notify(entry)
 
     def remove(self, key: str, why: Why | None = None) -> None:
@@ -49,10 +51,10 @@ class ExpectedPods:
             if (entry := entries.pop(key, None)) is not None:
                 self._notify(entry)
 
-    def expire(self, now: float) -> None:
+    def expire(self) -> None:
         for why, seconds in _LIFETIME_SECONDS.items():
             entries = self._entries[why]
-            while entries and now > (oldest := next(iter(entries.values()))).since + seconds:
+            while entries and self._now() > (oldest := next(iter(entries.values()))).since + seconds:
                 self.remove(oldest.pod.key, why)
 
     def _notify(self, entry: Expected) -> None:

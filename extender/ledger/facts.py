@@ -14,6 +14,7 @@ from extender.ledger.pod import PodInfo
 class NodeFacts:
     host: Host
     report: GpuNodeStatus | None = None
+    received: float = math.inf  # when that came, by our clock
     lapsed: bool = False  # the GpuNode has gone or has no readings, and `report` is the last that had any
     orphaned: bool = False  # the Node has been deleted since `report`, so it may be another machine's
     pods: dict[str, PodInfo] = field(default_factory=dict)  # its GPU pods, bound or being bound, by key
@@ -38,7 +39,8 @@ class NodeFacts:
             self.last_capacity = capacity
         self.host = host
 
-    def put_report(self, report: GpuNodeStatus) -> None:
+    def put_report(self, report: GpuNodeStatus, now: float) -> None:
+        self.received = now
         self.report, self.lapsed, self.orphaned, self.relabelled = report, False, False, False
         self.ended.clear()
         known = self.replicas_when_listed
@@ -100,7 +102,8 @@ class NodeFacts:
         """Return the time at which the readings go stale, or minus infinity if there are none."""
         if self.report is None or self.lapsed or self.report.error or self.report.observed_at is None:
             return -math.inf
-        return self.report.observed_at.timestamp() + rules.stale_after_seconds
+        # A clock that is ahead must not hide a dead agent.
+        return min(self.report.observed_at.timestamp(), self.received) + rules.stale_after_seconds
 
     def pod(self, use: PodUse) -> PodInfo | None:
         """Return the live GPU pod that an entry of the report is about."""

@@ -1,24 +1,25 @@
 """A node, reduced to what placement needs, and the devices that it is believed to have."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from cluster import names
 from cluster.device_plugin import layout, same_devices
 from cluster.gpunode import Device, GpuNodeStatus
-from cluster.hardware import Labelled, labelled, maintenance
+from cluster.hardware import Labelled, cordoned_cards, labelled, maintenance
 from cluster.objects import Metadata, Node
 from cluster.quantity import to_count, to_mib, to_millicores
 from cluster.request import offered
 from cluster.settings import Settings
 
+_ENOUGH_PODS = 10**6  # for a node that states no limit
 _MOST_DEVICES = 256  # a label can say anything
 _MEMORY_TOLERANCE = 0.15  # a label includes the driver's reservation, and a reading doesn't
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class NodeResource:
     """One resource of the device plugin, as the Node object describes it."""
 
     allocatable: int  # the replicas that the plugin thinks healthy
@@ -29,15 +30,19 @@ class Offer:
 @dataclass(frozen=True, slots=True)
 class Host:
     name: str
-    offers: dict[str, Offer] = field(default_factory=dict)
+    offers: dict[str, NodeResource] = field(default_factory=dict)
     cpu: int = 0  # allocatable millicores
     ram_mib: int = 0  # allocatable
+    pod_slots: int = _ENOUGH_PODS  # the most pods that its kubelet admits
+    renamed: frozenset[str] = frozenset()  # old resource names, which the kubelet keeps for five minutes
     cordoned: bool = False
+    cordoned_cards: frozenset[str] = frozenset()  # UUIDs
     maintenance: str = ""
     prefer_no_schedule: bool = False  # it has a taint with this effect
     system_uuid: str = ""  # the machine's
     labelled_card: tuple[str, int | None] = ("", None)  # the model and MiB in its labels, offered or not
-    pins: bool = False  # its agent offers gpupack.io/gpu, so it can take pods pinned with `plugin`
+    pins: bool = False  # its agent offers gpupack.io/gpu, so it can take pinned pods
+    dra: bool = False  # NVIDIA's DRA driver serves its cards, which only its agent's report lists
     node: Node = field(default_factory=Node)  # only its name, labels and taints, for selectors to match
 
     @classmethod
@@ -45,24 +50,40 @@ class Host:
         labels, status = node.metadata.labels, node.status
         allocatable = offered(status.allocatable, settings.resource_names)
         capacity = allocatable | offered(status.capacity, settings.resource_names)
+        renamed = frozenset(
+            old
+            for old in capacity.keys() - allocatable.keys()
+            if any(same_devices(old, new) for new in allocatable)
+        )
         card = labelled(labels, names.GPU)
         return cls(
             name=node.metadata.name,
             offers={
-                resource: Offer(allocatable.get(resource, 0), count, labelled(labels, resource))
+                resource: NodeResource(allocatable.get(resource, 0), count, labelled(labels, resource))
                 for resource, count in capacity.items()
-                # After a rename the kubelet keeps the old name's capacity for five minutes.
-                if resource in allocatable or not any(same_devices(resource, name) for name in allocatable)
+                if resource not in renamed
             },
+            renamed=renamed,
             cpu=to_millicores(status.allocatable.get("cpu", "0")),
             ram_mib=to_mib(status.allocatable.get("memory", "0")),
+            pod_slots=to_count(status.allocatable.get("pods", _ENOUGH_PODS)),
             cordoned=node.spec.unschedulable,
+            cordoned_cards=frozenset(cordoned_cards(node)),
             maintenance=maintenance(labels),
             prefer_no_schedule=any(taint.effect == "PreferNoSchedule" for taint in node.spec.taints),
             system_uuid=status.node_info.system_uuid,
             labelled_card=(card.model, card.memory_mib),
             pins=to_count(status.allocatable.get(names.PLUGIN_GPU, "0")) > 0,
             node=Node(metadata=Metadata(name=node.metadata.name, labels=labels), spec=node.spec),
+        )
+
+    def with_dra_cards(self, report: GpuNodeStatus) -> Self:
+        """Return the host as if a device plugin offered the report's cards unshared."""
+        cards = sum(not device.parent for device in report.devices)
+        return replace(
+            self,
+            dra=True,
+            offers={names.GPU: NodeResource(cards, cards, labelled({}, names.GPU))} if cards else {},
         )
 
 
@@ -118,7 +139,7 @@ def _reported_as(resource: str, reported: list[Device], host: Host) -> list[Devi
     return [d for d in reported if d.resource not in host.offers and same_devices(d.resource, resource)]
 
 
-def _recounted(devices: list[Device], offer: Offer, stale: bool) -> list[Device]:
+def _recounted(devices: list[Device], offer: NodeResource, stale: bool) -> list[Device]:
     """Return the devices with the Node's replica count, which can change before the agent says so."""
     replicas, rest = divmod(offer.capacity, len(devices))
     vouched = not stale and all("replicas" in device.model_fields_set for device in devices)
@@ -129,12 +150,12 @@ def _recounted(devices: list[Device], offer: Offer, stale: bool) -> list[Device]
     return [d if d.replicas == replicas else d.model_copy(update={"replicas": replicas}) for d in devices]
 
 
-def _from_labels(resource: str, offer: Offer) -> list[Device]:
+def _from_labels(resource: str, offer: NodeResource) -> list[Device]:
     """Return devices with no UUID and no readings."""
     labels = offer.labels
     count, replicas = layout(labels, resource, offer.capacity)
     if count > _MOST_DEVICES:
         count, replicas = _MOST_DEVICES, -(-offer.capacity // _MOST_DEVICES)
     return [
-        Device(model=labels.model, resource=resource, replicas=replicas, memory_mib=labels.memory_mib)
+        Device(model=labels.model, resource=resource, replicas=replicas, memory_mib=labels.usable_mib)
     ] * count

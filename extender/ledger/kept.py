@@ -1,4 +1,4 @@
-"""The room that is kept for waiting pods. `eviction/line.py` chooses it, and `fit/kept.py` enforces it."""
+"""The room that is kept for waiting pods. The queue chooses it, and `rules/kept.py` enforces it."""
 
 from collections.abc import Callable
 

@@ -9,9 +9,8 @@ three things of its own:
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import filterfalse
 
 from cluster.gpunode import GpuNodeStatus
 from cluster.objects import Node, Pod
@@ -22,7 +21,7 @@ from extender.ledger.expected import ExpectedPods, Why
 from extender.ledger.facts import NodeFacts
 from extender.ledger.host import Host
 from extender.ledger.kept import KeptRooms
-from extender.ledger.likely_cards import needs_cards, with_likely_cards
+from extender.ledger.outgrown import Outgrown
 from extender.ledger.peaks import WorkloadPeaks
 from extender.ledger.pod import PodInfo, PodRequest, refused_by_plugin
 from extender.ledger.state import NodeState
@@ -34,23 +33,26 @@ from extender.ledger.what_if import NO_CHANGE, WhatIf
 _REFUSAL_SECONDS = 3600
 
 
+Clock = Callable[[], float]  # returns seconds since the epoch
+
+
 class Ledger:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.states: dict[str, NodeState] = {}  # by node, as of the last `refresh`
+    def __init__(self, settings: Settings, now: Clock) -> None:
+        self.settings, self.now = settings, now
         self.pending: dict[str, PodInfo] = {}  # pods with no node yet, by UID
-        self.expected = ExpectedPods()
+        self.expected = ExpectedPods(now)
         self.budgets = Budgets(settings.resource_names)
         self.tallies = Tallies()
         self.kept = KeptRooms()
-        self.last_resort: set[str] = set()  # the UIDs of pending pods that have found no node
+        self.outgrown = Outgrown(settings.evictions.cool_down_seconds)
         self.observers: list[Callable[[str], object]] = []  # told the name of each node whose state changes
         self.pending_observers: list[Callable[[str], object]] = []  # told the UID, as `pending` changes
         self.peak_observers: list[Callable[[str], object]] = []  # told each workload whose peak changes
-        self.openings = 0  # how often kube-scheduler's own filters may have found new room on a GPU node
         self.departures = 0  # GPU pods that have ended, ever
         self.on_edit: Callable[[], object] = lambda: None  # told when `refresh` comes to have work to do
 
+        self._states: dict[str, NodeState] = {}
+        self._refreshing = False
         self._facts: dict[str, NodeFacts] = {}  # also of nodes that only a pod or a report names
         self._hosts: set[str] = set()  # the nodes that exist
         self._bound: dict[str, PodInfo] = {}  # every live pod that has a node, CPU pods too, by key
@@ -66,10 +68,15 @@ class Ledger:
 
     @classmethod
     def of(
-        cls, settings: Settings, nodes: Iterable[Node], pods: Iterable[Pod], reports: dict[str, GpuNodeStatus]
+        cls,
+        settings: Settings,
+        nodes: Iterable[Node],
+        pods: Iterable[Pod],
+        reports: dict[str, GpuNodeStatus],
+        now: Clock,
     ) -> "Ledger":
-        """Return a ledger built from the cluster's objects alone. Call `refresh` before reading it."""
-        ledger = cls(settings)
+        """Return a ledger built from the cluster's objects alone."""
+        ledger = cls(settings, now)
         for node in nodes:
             ledger.put_host(Host.of(node, settings))
         for pod in pods:
@@ -88,7 +95,6 @@ class Ledger:
         if host.name not in self._hosts or self._facts[host.name].host != host:
             self._edit(host.name).put_host(host)
             self._hosts.add(host.name)
-            self.openings += bool(host.offers)
 
     def drop_host(self, name: str) -> None:
         self._hosts.discard(name)
@@ -102,7 +108,7 @@ class Ledger:
         if (report.error or report.observed_at is None) and not report.devices:
             self.drop_report(node)
         elif facts.lapsed or facts.report != report:
-            facts.put_report(report)
+            facts.put_report(report, self.now())
 
     def drop_report(self, node: str) -> None:
         """Mark a node's readings as stale. They are kept, being a better guess than an empty card."""
@@ -114,7 +120,7 @@ class Ledger:
     def put_pod(self, pod: PodInfo) -> None:
         """Add or update a pod that has not finished, whether or not it has a node."""
         if not pod.node:
-            self._put_pending(pod)
+            self._put_pending(self.outgrown.raised(pod))
         elif self._bound.get(pod.key) != pod:
             earlier = self._take(pod.key)
             self._bound[pod.key] = pod
@@ -159,10 +165,10 @@ class Ledger:
                 del self._reserved[key]
                 self._retired.discard(key)
 
-    def expect_bind(self, pod: PodInfo, node: str, now: float) -> None:
+    def expect_bind(self, pod: PodInfo, node: str) -> None:
         """Note that the scheduler has chosen a node for a pod, so that the next pods allow for it."""
         if not self._places_of(pod.key):
-            self.expected.add(pod, node, Why.CHOSEN, now)
+            self.expected.add(pod, node, Why.CHOSEN)
 
     def retire(self, holder: str) -> None:
         """Keep new pods off a holder's card from now on, so that the holder can be deleted."""
@@ -184,57 +190,66 @@ class Ledger:
         """
         for name, facts in self._facts.items():
             facts.uncertain = set(facts.pods)
-            if name in self.states and any(pool.unreported for pool in self.states[name].pools.values()):
+            if name in self._states and any(pool.unreported for pool in self._states[name].pools.values()):
                 self._edit(name)
 
     # Reading.
 
-    def refresh(self, now: float) -> None:
-        """Bring `states` and `expected` up to date."""
-        rules = self.settings.placement
-        self.expected.expire(now)
+    @property
+    def states(self) -> Mapping[str, NodeState]:
+        """Return each node's present state, by name."""
+        self.refresh()
+        return self._states
+
+    def refresh(self) -> None:
+        """Work out the states that are out of date, and tell the observers. Reading `states` does this."""
+        now = self.now()
+        if self._refreshing or not (self._dirty or now > self._next_expiry):
+            return
         if now > self._next_expiry:
             self._dirty.update(name for name, time in self._expiries.items() if now > time)
             self._next_expiry = min((t for t in self._expiries.values() if now <= t), default=math.inf)
-        if self._dirty:  # peaks come first, as a peak on one node is an estimate on others
-            peaks = {node: proven_peaks(self._facts[node], rules) for node in self._dirty}
+        self._refreshing = True  # observers read the ledger too
+        try:
+            # Peaks come first, as a peak on one node is an estimate on others.
+            peaks = {node: proven_peaks(self._facts[node], self.settings.placement) for node in self._dirty}
             self._dirty |= self._peaks.update(peaks)
-        while self._dirty:
-            self._restate(self._dirty.pop(), now)
+            while self._dirty:
+                self._restate(self._dirty.pop(), now)
+        finally:
+            self._refreshing = False
 
-    def request_with_peaks(self, pod: PodInfo) -> PodRequest:
-        """Return a pod's request, with its workload's known peaks and `last_resort` filled in."""
-        peaks = self._peaks.of(pod.workload)
-        last_resort = pod.uid in self.last_resort and not pod.request.policy.sized
-        return (
-            replace(pod.request, peaks=peaks, last_resort=last_resort)
-            if peaks or last_resort
-            else pod.request
-        )
+    def request_of(self, pod: PodInfo) -> PodRequest:
+        """Return a pod's request, with its workload's known peaks filled in."""
+        peaks = self._peaks.of(pod.alike)
+        return replace(pod.request, peaks=peaks) if peaks else pod.request
 
-    def state_if(self, what_if: WhatIf, node: str, now: float) -> NodeState:
+    def state_if(self, what_if: WhatIf, node: str) -> NodeState:
         """Return the state that a node would have after a change, free CPU and RAM included."""
-        if (facts := self._facts_if(what_if, node, now)) is None:
-            return self.states[node]
-        return account(facts, self.request_with_peaks, self.settings.placement, now)
+        state, facts = self.states[node], self._facts_if(what_if, node)
+        return state if facts is None else self._account(facts)
+
+    def nodes_changed_by(self, what_if: WhatIf) -> set[str]:
+        removed = (pod for key in what_if.removed for pod in self._places_of(key))
+        return {pod.node for pod in (*removed, *what_if.added)}
 
     def usage_on(self, node: str) -> list[tuple[PodInfo, Usage]]:
         """Return the GPU memory that each of a node's pods reserves and uses."""
         state = self.states.get(node)
-        return usage_by_pod(state, self.pods(node), self.request_with_peaks) if state else []
+        return usage_by_pod(state, self.pods(node), self.request_of) if state else []
 
-    def quota_tally(self, namespace: str, now: float, what_if: WhatIf = NO_CHANGE) -> Tally:
+    def quota_tally(self, namespace: str, what_if: WhatIf = NO_CHANGE) -> Tally:
         """Return what a namespace's pods count against its quotas, reservations included."""
-        self.refresh(now)
+        self.refresh()
         while self._uncounted:
             node = self._uncounted.pop()
             self.tallies.recount(self.states[node], self.usage_on(node))
         total = self.tallies.total(namespace)
         removed = (pod for key in what_if.removed for pod in self._places_of(key))
         for node in {pod.node for pod in (*removed, *what_if.added) if pod.namespace == namespace}:
-            if (facts := self._facts_if(what_if, node, now)) is not None:
-                state = account(facts, self.request_with_peaks, self.settings.placement, now)
-                after = tally_node(state, usage_by_pod(state, facts.pods.values(), self.request_with_peaks))
+            if (facts := self._facts_if(what_if, node)) is not None:
+                state = self._account(facts)
+                after = tally_node(state, usage_by_pod(state, facts.pods.values(), self.request_of))
                 total.update(after.get(namespace))
                 total.subtract(self.tallies.on_node(node, namespace))
         return total
@@ -243,6 +258,12 @@ class Ledger:
         """Return whether one of these pods has ended, and a fresh report from before that still lists it."""
         state = self.states.get(node)
         return state is not None and not state.stale and not self._facts[node].ended.isdisjoint(uids)
+
+    def time_on(self, node: str) -> float:
+        """Return the present by a node's own clock, which dates its readings. It is never ahead of that."""
+        facts = self._facts[node]
+        observed = facts.report and facts.report.observed_at
+        return observed.timestamp() + max(self.now() - facts.received, 0) if observed else -math.inf
 
     def has_host(self, name: str) -> bool:
         return name in self._hosts
@@ -273,23 +294,20 @@ class Ledger:
             self._facts[node] = NodeFacts(Host(node))
         return self._facts[node]
 
-    def _facts_if(self, what_if: WhatIf, node: str, now: float) -> NodeFacts | None:
+    def _account(self, facts: NodeFacts) -> NodeState:
+        return account(facts, self.request_of, self.settings, self.now())
+
+    def _facts_if(self, what_if: WhatIf, node: str) -> NodeFacts | None:
         """Return a node's facts after a change, or None if the change doesn't touch the node."""
+        if not what_if:
+            return None
         removed = {key: pod for key in what_if.removed if (pod := self._place_on(key, node))}
         added = {
             pod.key: pod
             for pod in what_if.added
             if pod.node == node and (pod.key in removed or not self._place_on(pod.key, node))
         }
-        if not (removed or added):
-            return None
-        facts = self._facts[node].changed(removed.values(), list(filterfalse(needs_cards, added.values())))
-        for pod in filter(needs_cards, added.values()):
-            state = account(facts, self.request_with_peaks, self.settings.placement, now)
-            facts = facts.changed(
-                (), with_likely_cards(pod, self.request_with_peaks(pod), state, self.settings)
-            )
-        return facts
+        return self._facts[node].changed(removed.values(), added.values()) if removed or added else None
 
     def _places_of(self, key: str) -> list[PodInfo]:
         """Return a pod as it is bound, or else once for each node where it is reserved."""
@@ -300,12 +318,9 @@ class Ledger:
         return next((pod for pod in self._places_of(key) if pod.node == node), None)
 
     def _put_pending(self, pod: PodInfo) -> None:
-        was_unschedulable = pod.uid in self.pending and self.pending[pod.uid].unschedulable
         self.pending[pod.uid] = pod
         _tell(self.pending_observers, pod.uid)
         self.kept.store(pod.uid, None if pod.leaving else pod.kept_room)
-        if pod.unschedulable and not was_unschedulable:  # from then on, filter says
-            self.last_resort.add(pod.uid)
         if pod.nominated_node and pod.request.gpus:
             self.expected.add(pod, pod.nominated_node, Why.NOMINATED)
         else:
@@ -314,13 +329,12 @@ class Ledger:
     def _take(self, key: str) -> list[PodInfo]:
         """Remove a pod from every index, and return its places. They still count on their nodes."""
         places = self._places_of(key)
-        if key in self.pending:
+        self._reserved.pop(key, None)
+        self._bound.pop(key, None)
+        if self.pending.pop(key, None) is not None:
             _tell(self.pending_observers, key)
-        for index in (self.pending, self._reserved, self._bound):
-            index.pop(key, None)
         self.expected.remove(key)
         self.kept.remove(key)
-        self.last_resort.discard(key)
         return places
 
     def _enter(self, pod: PodInfo) -> None:
@@ -336,7 +350,6 @@ class Ledger:
         facts = self._edit(pod.node)
         facts.remove(pod)
         self._peaks.remove(pod)
-        self.openings += for_good and bool(facts.host.offers)
         if for_good and pod.request.gpus.resources:
             # Its replicas came free before or after the plugin placed the unreported pods. We can't tell.
             facts.uncertain = set(facts.pods)
@@ -346,19 +359,19 @@ class Ledger:
         facts, rules = self._facts[node], self.settings.placement
         if node in self._hosts or facts.pods:
             self._uncounted.add(node)
-            state = account(facts, self.request_with_peaks, rules, now)
-            self._expiries[node] = min(facts.next_expiry(rules, now), state.next_guess_ends)
+            state = self._account(facts)
+            self._expiries[node] = min(facts.next_expiry(rules, now), state.changes_at)
             self._next_expiry = min(self._next_expiry, self._expiries[node])
-            if state == self.states.get(node):
+            if state == self._states.get(node):
                 return
-            self.states[node] = state
+            self._states[node] = state
         else:
             self._uncounted.discard(node)
             self._expiries.pop(node, None)
             self.tallies.forget(node)
             if facts.report is None and not facts.others and facts.refuses_several_until < now:
                 del self._facts[node]
-            if self.states.pop(node, None) is None:
+            if self._states.pop(node, None) is None:
                 return
         _tell(self.observers, node)
 

@@ -60,7 +60,7 @@ def locate(facts: NodeFacts, resource: str, devices: list[Device], *, stale: boo
     unreported, index_of, requested = {}, {}, 0
     for key, count in sorted(counts.items()):
         pod, uses, missing = facts.pods[key], listed[key], count
-        for index, replicas in _replicas_by_device(pod, count, uses, len(devices)):
+        for index, replicas in _replicas_by_device(pod, count, uses, devices):
             if (entry := uses.get(index)) is None:
                 held = Held(replicas)
             else:
@@ -76,7 +76,7 @@ def locate(facts: NodeFacts, resource: str, devices: list[Device], *, stale: boo
         if key not in renamed:
             requested += count
 
-    if pinned := [pod for pod in facts.pods.values() if pod.card or pod.awaited_holder]:
+    if pinned := [pod for pod in facts.pods.values() if pod.cards or pod.awaited_holders]:
         index_of |= {device.uuid: index for index, device in enumerate(devices) if device.uuid}
         for pod in pinned:
             for index in {index_of[name] for name in pod.cards or pod.awaited_holders if name in index_of}:
@@ -87,11 +87,14 @@ def locate(facts: NodeFacts, resource: str, devices: list[Device], *, stale: boo
 
 
 def _replicas_by_device(
-    pod: PodInfo, count: int, uses: dict[int, PodUse], devices: int
+    pod: PodInfo, count: int, uses: dict[int, PodUse], devices: list[Device]
 ) -> list[tuple[int, int]]:
     """Return the index of each device that a pod is known to be on, with its replicas there."""
-    if devices == 1 and not pod.is_holder:  # a holder proves nothing until it is reported
+    if len(devices) == 1 and not pod.is_holder:  # a holder proves nothing until it is reported
         return [(0, count)]
+    if pod.claims and not uses:  # it will have the card that it names, unless another claim has that
+        vacant = ((n, d) for n, d in enumerate(devices) if not any(use.replicas for use in d.pods))
+        return [(index, 1) for index, device in vacant if device.uuid == pod.claims]
     where = [(index, use.replicas) for index, use in uses.items() if use.replicas]
     if not where and len(uses) <= count:  # without the kubelet's word, its processes show where it is
         return [(index, 1) for index in uses]

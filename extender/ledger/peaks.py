@@ -20,14 +20,14 @@ class WorkloadPeaks:
         return self._peaks.get(workload, ())
 
     def add(self, pod: PodInfo) -> None:
-        if pod.workload:
-            self._pods[pod.workload].add((pod.key, pod.node))
+        if pod.alike:
+            self._pods[pod.alike].add((pod.key, pod.node))
 
     def remove(self, pod: PodInfo) -> None:
-        if pod.workload:
-            self._pods[pod.workload].remove((pod.key, pod.node))
-            if not self._pods[pod.workload]:
-                del self._pods[pod.workload]
+        if pod.alike:
+            self._pods[pod.alike].remove((pod.key, pod.node))
+            if not self._pods[pod.alike]:
+                del self._pods[pod.alike]
 
     def update(self, by_node: Mapping[str, NodePeaks]) -> set[str]:
         """Take in these nodes' peaks, and return the nodes that have a pod whose estimate changed."""

@@ -5,11 +5,11 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from cluster.device_plugin import DevicePlugin
-from cluster.gpunode import PodUse
+from cluster.gpunode import Device, PodUse
 from cluster.policy import Sharing
 from extender.ledger.host import Host
 from extender.ledger.pod import PodInfo, PodRequest
@@ -39,6 +39,11 @@ class Charge:
     warmed_up: bool = False  # it has used the card for long enough that its peak can be trusted
     outdated: int = 0  # of its replicas, those that the plugin has stopped counting
     unsure: int = 0  # and those that it may have
+    lends: bool = False  # borrowers may have the part of its size that is above its peak
+
+    @property
+    def borrows(self) -> bool:
+        return self.pod.request.borrows
 
     @property
     def used_mib(self) -> int | None:
@@ -79,6 +84,30 @@ class Card:
     unsure: int = 0  # of `taken` and not `leaving`, those that the plugin may have stopped counting
     without_guesses: Free | None = None  # but for recent ones: see `guesses.py`. None if there are none
     maybe_older: int = 0  # MiB of unreported pods that could be here without the plugin counting them
+    cordoned: bool = False
+    lent: int = 0  # MiB of its pods' charges that borrowers may use: see `lending.py`
+    starting: tuple[PodInfo, ...] = ()  # its pods that aren't ready yet, and may still be loading
+    device: Device = field(default_factory=Device, compare=False)  # for what never changes, such as its links
+    exclusive: bool = False  # its compute mode allows one process
+    claimed: bool = False  # another pod has it through a DRA claim, which `taken` counts
+
+    @property
+    def awaits_holder(self) -> bool:
+        """Return whether its holder's DRA claim has yet to be allocated."""
+        return any(charge.pod.is_holder and charge.reading is None for charge in self.charges)
+
+    @property
+    def usable(self) -> bool:
+        return self.healthy and not self.cordoned
+
+    @property
+    def borrowed(self) -> int:
+        return sum(charge.mib for charge in self.charges if charge.borrows)
+
+    @property
+    def free_to_borrow(self) -> int:
+        """Return the MiB that one more borrower could have: free and lent ones. Negative if some must go."""
+        return self.free + max(self.lent - self.borrowed, 0)
 
     @property
     def shared(self) -> bool:
@@ -95,8 +124,9 @@ class Card:
 
     @property
     def declared(self) -> int:
-        """Return the sum of its pods' sizes, in MiB."""
-        return sum(charge.pod.request.policy.size_on(self.memory or 0) or 0 for charge in self.charges)
+        """Return the sum of its pods' sizes in MiB, borrowers aside."""
+        owners = (charge.pod for charge in self.charges if not charge.borrows)
+        return sum(pod.request.policy.size_on(self.memory or 0) or 0 for pod in owners)
 
     @property
     def overbooked(self) -> bool:
@@ -136,6 +166,14 @@ class Pool:
         unreported = sum(each.count for each in requests if each.resource == self.resource)
         return card.most_in_use + len(card.pinned) + unreported
 
+    def takes_one_more(self, card: Card) -> bool:
+        """Return whether a card's replica count allows one more pod, whatever its memory."""
+        if card.exclusive and any(not charge.pod.is_holder for charge in card.charges):
+            return False
+        if card.shared:
+            return self.most_places_taken(card) < card.replicas
+        return bool(card.holder) or card.taken < card.replicas
+
 
 @dataclass(frozen=True, slots=True)
 class StartingHolder:
@@ -151,12 +189,14 @@ class NodeState:
     pools: dict[str, Pool]
     free_cpu: int  # millicores
     free_ram_mib: int
+    free_pod_slots: int
     stale: bool  # there are no readings, or only old ones
     starting_holders: tuple[StartingHolder, ...]
     unheld: frozenset[str]  # cards with pinned pods and no holder, which the plugin could give away
     holder_failed: bool  # a holder failed to start here a short while ago
     unseen: frozenset[str] = frozenset()  # cards with pinned pods that are in none of its pools
-    next_guess_ends: float = math.inf  # when some card's `without_guesses` next changes
+    has_limiter: bool = False  # its agent preloads the library that `limiterLibrary` names
+    changes_at: float = math.inf  # when some card's `without_guesses` or `starting` next changes
 
     @property
     def name(self) -> str:
@@ -167,14 +207,15 @@ class NodeState:
         return request.cpu <= max(self.free_cpu, 0) and request.ram_mib <= max(self.free_ram_mib, 0)
 
     def is_short_for(self, request: PodRequest) -> bool:
-        """Return whether too little CPU or RAM is free for a pod, or too few of a resource that it offers."""
+        """Return whether it lacks the CPU, the RAM, a pod slot or the replicas for a pod."""
         pools = ((self.pools.get(each.resource), each.count) for each in request.gpus.resources)
-        return any(pool and pool.vacant < count for pool, count in pools) or not self.has_cpu_and_ram(request)
+        lacks_replicas = any(pool and pool.vacant < count for pool, count in pools)
+        return lacks_replicas or self.free_pod_slots < 1 or not self.has_cpu_and_ram(request)
 
     def is_contested(self, card: Card) -> bool:
         """Return whether a card with pinned pods has lost its holder, and been given to another pod."""
         taken = (charge.replicas and not charge.pod.is_holder for charge in card.charges)
-        return card.uuid in self.unheld and card.sharing == "none" and any(taken)
+        return card.uuid in self.unheld and card.sharing == "none" and (card.claimed or any(taken))
 
     @property
     def cards(self) -> Iterator[Card]:

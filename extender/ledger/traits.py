@@ -8,9 +8,10 @@ from functools import lru_cache
 from typing import Self
 
 from cluster import names
+from cluster.history import workload_of
 from cluster.matching import Constraints, unselected, untolerated
 from cluster.objects import Node, Pod
-from cluster.policy import _duration
+from cluster.policy import read_duration
 from cluster.request import is_gpu_resource
 from cluster.scheduling import SchedulingSpec
 from cluster.settings import Settings
@@ -30,8 +31,11 @@ _NO_SPEC = SchedulingSpec()
 class PodTraits:
     may_preempt: bool = True  # its preemptionPolicy is not Never
     finite: bool = False  # it runs to completion: its restartPolicy is not Always
+    grace_seconds: int = 30
     controller: str = ""  # the UID of the controller that would replace it
+    workload: str = ""  # `Kind/name`, which outlasts it
     tied_to_node: bool = False  # its replacement would come back to the same node
+    has_host_path: bool = False  # its data may be on this node alone
     needs_peers: bool = False  # it may be one of a distributed job's workers, which end only together
     undisturbed_seconds: float = 0  # from its start, by the do-not-disrupt annotations; often infinite
     constraints: str = "{}"  # its selector, node affinity and tolerations, as JSON that like pods share
@@ -46,8 +50,11 @@ class PodTraits:
         return cls(
             may_preempt=spec.preemption_policy != "Never",
             finite=spec.restart_policy != "Always",
+            grace_seconds=spec.termination_grace_period_seconds,
             controller=owner.uid if owner else "",
+            workload=sys.intern(workload_of(pod.metadata)),
             tied_to_node=owner is not None and owner.kind in _TIED_TO_THE_NODE,
+            has_host_path=any(each.host_path for each in spec.volumes or ()),
             needs_peers=owner is not None and (owner.kind != "Job" or _JOB_INDEX in annotations),
             undisturbed_seconds=_undisturbed_seconds(annotations),
             constraints=_constraints(spec),
@@ -94,6 +101,6 @@ def _undisturbed_seconds(annotations: Mapping[str, str]) -> float:
     if (value := annotations.get(names.DO_NOT_DISRUPT, "false").strip().lower()) == "false":
         return 0
     try:
-        return _duration(value)
+        return read_duration(value)
     except ValueError:
         return math.inf

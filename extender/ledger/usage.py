@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from cluster import names
-from extender.ledger.account import RequestWithPeaks, replica_loads
+from extender.ledger.account import RequestOf, replica_loads
 from extender.ledger.pod import PodInfo, PodRequest
 from extender.ledger.state import Card, NodeState
 
@@ -20,7 +20,7 @@ class Usage:
 
 
 def usage_by_pod(
-    node: NodeState, pods: Iterable[PodInfo], request_with_peaks: RequestWithPeaks
+    node: NodeState, pods: Iterable[PodInfo], request_of: RequestOf
 ) -> list[tuple[PodInfo, Usage]]:
     """Return the usage of each of a node's GPU pods but holders, summed over its cards.
 
@@ -37,7 +37,7 @@ def usage_by_pod(
                 pinned[charge.pod.key] += not charge.replicas
 
     def of(pod: PodInfo) -> Usage:
-        request, total = request_with_peaks(pod), usage.get(pod.key, Usage())
+        request, total = request_of(pod), usage.get(pod.key, Usage())
         for wanted in request.gpus.resources:
             resource = wanted.resource.removesuffix(names.SHARED_SUFFIX)
             if (missing := wanted.count - located[pod.key, resource]) > 0:
@@ -61,7 +61,13 @@ def most_reserved(request: PodRequest, replicas: int, cards: Sequence[Card]) -> 
         if card.replicas == 1:
             return card.memory or 0
         return sum(
-            replica_loads(request, request.gpus.agent_containers, card.model, card.memory, card.replicas)
+            replica_loads(
+                request,
+                request.gpus.containers if request.gpus.pinned else 1,
+                card.model,
+                card.memory,
+                card.replicas,
+            )
         )
 
     # A size counts once on each card, however many of its replicas the pod has.

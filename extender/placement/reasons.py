@@ -1,4 +1,4 @@
-"""Every reason for which filter refuses a node. `_init__.py` says which module decides what.
+"""Every reason for which filter refuses a node. `rules/__init__.py` says which module decides what.
 
 The scheduler counts equal sentences together ("0/9 nodes are available: 7 node(s) had ..."), so they hold
 no figures; `gpupack explain` has those. It also takes them for format strings, so they hold no percent sign.
@@ -22,6 +22,9 @@ class Reason(Enum):
     PINNED_PODS_FILL = "node(s) might give the pod a card that has as many pods as replicas", False
     HOLDER_LOST = "node(s) had a pinned GPU that has lost its holder pod", False
 
+    STARTING = "node(s) had a pod still starting on the card, and one of the two starts alone", False
+    NO_SLOT_FOR_HOLDER = "node(s) had no pod slot left for a GPU holder pod", False
+
     # Hopeless, so kube-scheduler preempts nothing on such a node.
     NO_GPU = "node(s) didn't offer the GPU resource", True
     WRONG_MODEL = "node(s) didn't have a GPU model that the pod accepts", True
@@ -34,8 +37,9 @@ class Reason(Enum):
     MEMORY_UNKNOWN = "node(s) had GPUs whose memory is unknown", True
     QUOTA_UNCOUNTABLE = "node(s) had GPUs of unknown memory, which the namespace's quota can't count", True
     UNHEALTHY = "node(s) might give the pod an unhealthy GPU", True
+    CORDONED = "node(s) might give the pod a cordoned GPU", True
     MAINTENANCE = "node(s) had a GPU driver upgrade or MIG change under way", True
-    NOT_PINNABLE = "node(s) had no unshared GPU to pin a fraction to", True
+    RENAMED = "node(s) had just renamed a GPU resource that the pod lists", True
     NO_AGENT_PLUGIN = "node(s) didn't offer gpupack.io/gpu", True
     ONLY_SLICES = "node(s) had only GPUs that a pod can't be pinned to, such as MIG slices", True
     TOO_FEW_CARDS = "node(s) had fewer suitable GPUs than the pod requests", True
@@ -44,10 +48,14 @@ class Reason(Enum):
     STALE = "node(s) had no fresh GPU readings, which a pinned fraction needs", True
     HOLDER_FAILED = "node(s) recently failed to start a GPU holder pod", True
     UNKNOWN_NODE = "node(s) were not yet known to gpupack", True
-    PINNING_OFF = "node(s) can't take a pinned fraction while gpupack's pinning is off", True
     PINNING_CHANGED = "node(s) can't take a fraction that was admitted under another pinning mode", True
     PLACEHOLDER = "node(s) can't take a placeholder, which only asks the autoscaler for a node", True
     BAD_POLICY = "node(s) can't take a pod with an invalid gpupack.io annotation", True
+
+    # kube-scheduler's own filters refuse these nodes first, and in their own words.
+    NO_CPU_OR_RAM = "node(s) had too little free CPU or RAM, or no pod slot", False
+    TAINT = "node(s) had a taint that the pod doesn't tolerate", True
+    SELECTOR = "node(s) didn't match the pod's node selector or affinity", True
 
     def __init__(self, text: str, hopeless: bool) -> None:
         self.text = text

@@ -1,11 +1,10 @@
-"""A few nodes, a real ledger and placer, and pods that are placed as the scheduler would place them."""
+"""A few nodes, a real ledger and engine, and pods that are placed as the scheduler would place them."""
 
 from dataclasses import replace
 
 from cluster.names import GPU
 from cluster.settings import Placement, Settings
 from extender.ledger.host import Host
-from extender.server.booking import pin
 from lab.plugin import candidates
 from tests.extender.builders import SimCluster, device, use
 
@@ -18,7 +17,7 @@ class SmallCluster(SimCluster):
     """Cards have 20,000 MiB unless told otherwise, and a placed pod is reported at once."""
 
     def __init__(self, rule="distributed"):
-        super().__init__(Settings(pinning="env", placement=Placement(allocation_policy=rule)))
+        super().__init__(Settings(placement=Placement(allocation_policy=rule)))
         self.devices = {}
 
     def add(self, *names, cards=1, cpu=0, ram=0, prefer_no_schedule=False, **card):
@@ -27,7 +26,7 @@ class SmallCluster(SimCluster):
             self.node(*self.devices[name], name=name)
             offers = self.state(name).host.offers
             self.ledger.put_host(
-                Host(name, offers, 1000 * cpu, 1024 * ram, prefer_no_schedule=prefer_no_schedule)
+                Host(name, offers, 1000 * cpu, 1024 * ram, prefer_no_schedule=prefer_no_schedule, pins=True)
             )
         return self
 
@@ -37,28 +36,27 @@ class SmallCluster(SimCluster):
 
     def learn(self, pods):
         for pod in pods:
-            self.placer.demand.record(pod)
-        self.placer.refresh(self.now)
-        if learn := self.placer.learning_job():
-            self.placer.weights = learn()
+            self.engine.ranker.demand.record(pod)
+        self.engine.ranker.learn()
 
     def ranking(self, pod):
-        self.placer.refresh(self.now, deciding=pod.key)
-        return list(self.placer.rank(self.ledger.request_with_peaks(pod), self.devices))
+        self.engine.bind_ended(pod.key)
+        return [each.node for each in self.engine.assignments(pod, self.devices, passed=True)]
 
     def scores(self, pod):
-        self.placer.refresh(self.now, deciding=pod.key)
-        return self.placer.scores(self.ledger.request_with_peaks(pod), self.devices)
+        return self.engine.scores(pod, list(self.devices))
 
     def place(self, pod, node=None, **reading):
         """Returns the node, which is the best one unless it is given."""
         self.learn([pod])
         node = node or self.ranking(pod)[0]
         booking = self.book(pod, node)
-        if booking.new_holder:
-            self._hand_out(booking.new_holder)
+        for holder in booking.new_holders:
+            self._hand_out(holder)
         if pod.request.gpus.pinned:
-            self.ledger.put_pod(pin(self.ledger, booking.pod, self.now))
+            self.ledger.put_pod(
+                self.engine.confirm(booking.pod) if booking.pod.awaited_holders else booking.pod
+            )
         else:
             self._hand_out(booking.pod, **reading)
         return node

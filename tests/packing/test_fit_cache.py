@@ -7,9 +7,9 @@ import pytest
 
 from cluster.names import GPU
 from cluster.request import GpuRequest, ResourceCount
+from extender.placement.answers import Refusal
 from extender.placement.reasons import Reason
 from extender.placement.rules import cache
-from extender.placement.rules.check import Check
 from tests.extender.builders import device, gpu_pod, pinned
 from tests.packing.small_cluster import SmallCluster
 
@@ -68,13 +68,15 @@ def test_the_check_gives_the_same_answers_with_and_without_it(seed):
     nodes, seen = [*cluster.devices, "unknown"], set()
     for step in range(40):
         disturb(cluster, rng.choice(list(cluster.devices)), step, rng)
-        cluster.placer.refresh(cluster.now)
+        cluster.engine.ranker.sync_table()
         for request in requests(cluster, rng):
             pod = replace(PODS[0], request=request)
-            refused = Check(cluster.ledger, pod, cluster.now).refusals(nodes)
-            cached = Check(cluster.ledger, pod, cluster.now, cache=cluster.placer.fit_cache)
-            assert cached.refusals(nodes) == refused
-            assert list(cached.passing(nodes)) == [node for node in nodes if node not in refused]
+            uncached = {node: cluster.engine.assign(pod, node, passed=True) for node in nodes}
+            refused = {node: each.reason for node, each in uncached.items() if isinstance(each, Refusal)}
+            assert cluster.engine.reasons(pod, nodes, passed=True) == refused
+            assert list(cluster.engine.fitting(pod, nodes, passed=True)) == [
+                n for n in nodes if n not in refused
+            ]
             seen.update(refused.values())
     assert seen >= {Reason.NO_MEMORY, Reason.NO_MEMORY_ON_SOME, Reason.TOO_SMALL, Reason.OVER_MPS_LIMIT}
 
@@ -82,9 +84,9 @@ def test_the_check_gives_the_same_answers_with_and_without_it(seed):
 def test_the_rules_run_once_a_node_for_all_sizes(monkeypatch):
     cluster, tried = SmallCluster().add("a", "b", cards=2, stray=12064), []
     cluster.change("b", 1, used_mib=0)
-    cluster.placer.refresh(cluster.now)
-    room_on = cache.room_on
-    monkeypatch.setattr(cache, "room_on", lambda *given: tried.append(given) or room_on(*given))
+    cluster.engine.ranker.sync_table()
+    fit_on = cache.fit_on
+    monkeypatch.setattr(cache, "fit_on", lambda *given: tried.append(given) or fit_on(*given))
     for policy, refused in (
         ({"memory": "8000Mi", "strategy": "spread"}, {}),
         ({"memory": "10000Mi"}, {"a": Reason.NO_MEMORY, "b": Reason.NO_MEMORY_ON_SOME}),

@@ -95,12 +95,12 @@ def test_it_lets_a_nearly_empty_node_drain_for_multi_gpu_pods():
 def test_draining_is_worth_more_once_pods_are_seen_to_leave():
     cluster = SmallCluster().add(*spare(20), cards=8, replicas=1)
     cluster.learn([*many(gpu_pod("one"), 20), gpu_pod("eight", 8)])
-    still = cluster.placer.weights.drain_value.max()
+    still = cluster.engine.ranker.weights.drain_value.max()
     for pod in many(gpu_pod("brief", node="spare-000"), 21):
         cluster.ledger.put_pod(pod)
         cluster.ledger.drop_pod(pod.key)
     cluster.learn([*many(gpu_pod("more"), 20), gpu_pod("another", 8)])
-    assert cluster.placer.weights.drain_value.max() == pytest.approx(7.5 * still)
+    assert cluster.engine.ranker.weights.drain_value.max() == pytest.approx(7.5 * still)
 
 
 def test_it_keeps_a_roomy_card_s_last_replica_for_a_large_pod():
@@ -140,9 +140,9 @@ def test_after_a_restart_demand_comes_back_from_the_ledger():
     cluster = SmallCluster().add("a", "b", replicas=8)
     for pod in [*many(gpu_pod("p", memory="2Gi", node="a"), 3), gpu_pod("q", node="b")]:
         cluster.ledger.put_pod(pod)
-    cluster.placer.refresh(cluster.now)
-    cluster.placer.seed_demand()
-    assert [(request.policy.memory, pods) for request, pods in cluster.placer.demand.summary()] == [
+    cluster.engine.ranker.sync_table()
+    cluster.engine.ranker.seed_demand()
+    assert [(request.policy.memory, pods) for request, pods in cluster.engine.ranker.demand.summary()] == [
         (2048, 3),
         (None, 1),
     ]
@@ -152,8 +152,8 @@ def test_weights_are_learned_again_only_when_much_has_changed():
     cluster = SmallCluster().add(*spare(10))
     cluster.learn(many(gpu_pod("p"), 100))
     for pod in many(gpu_pod("q"), 10):
-        cluster.placer.demand.record(pod)
-    assert cluster.placer.learning_job() is None
+        cluster.engine.ranker.demand.record(pod)
+    assert cluster.engine.ranker.learning_job() is None
     cluster.add("other", model="Tesla T4")
     assert cluster.ranking(gpu_pod("r", models="T4")) == ["other"], "it ranks a class that has no weights yet"
-    assert cluster.placer.learning_job() is not None
+    assert cluster.engine.ranker.learning_job() is not None

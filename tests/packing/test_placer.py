@@ -1,11 +1,13 @@
-"""The placer keeps tables and caches. None of them may change an answer."""
+"""The ranker keeps tables and caches. None of them may change an answer."""
 
+from functools import partial
 from random import Random
 
 import numpy as np
 import pytest
 
-from extender.placement.score.placer import Placer
+from extender.placement.rules.cache import FitCache
+from extender.placement.score.ranker import Ranker
 from tests.extender.builders import gpu_pod, pinned
 from tests.packing.small_cluster import SmallCluster, needing
 
@@ -26,7 +28,7 @@ def any_pod(name, rng):
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("seed", range(6))
-def test_it_ranks_exactly_the_nodes_that_fit_and_as_a_new_placer_would(seed):
+def test_it_ranks_exactly_the_nodes_that_fit_and_as_a_new_ranker_would(seed):
     rng = Random(seed)
     cluster, running = SmallCluster(rng.choice(["distributed", "packed"])), []
     for step in range(150):
@@ -48,9 +50,12 @@ def test_it_ranks_exactly_the_nodes_that_fit_and_as_a_new_placer_would(seed):
         )
         assert sorted(ranking) == fitting
 
-        fresh = Placer(cluster.ledger)
-        fresh._table.classes, fresh.weights = dict(cluster.placer._table.classes), cluster.placer.weights
-        assert _costs(fresh, pod, fitting) == pytest.approx(_costs(cluster.placer, pod, fitting))
+        fresh = Ranker(cluster.ledger, FitCache(cluster.ledger))
+        fresh._table.classes, fresh.weights = (
+            dict(cluster.engine.ranker._table.classes),
+            cluster.engine.ranker.weights,
+        )
+        assert _costs(fresh, pod, fitting) == pytest.approx(_costs(cluster.engine.ranker, pod, fitting))
         del cluster.ledger.observers[-2:], cluster.ledger.expected.observers[-1]
 
         scores = cluster.scores(pod)
@@ -67,6 +72,11 @@ def _costs(placer, pod, nodes):
     return [cost[placer._table.names.index(node)] for node in nodes]
 
 
+def short_list(cluster, pod, among):
+    passing = partial(cluster.engine.fitting, pod, passed=True)
+    return cluster.engine.ranker.short_list(pod.request, among, passing)
+
+
 def test_scores_fall_with_rank_and_only_the_best_has_ten():
     cluster = SmallCluster().add(*(f"n{n:03}" for n in range(300)))
     scores = list(cluster.scores(gpu_pod("p", memory="1Gi")).values())
@@ -80,17 +90,15 @@ def test_the_short_list_is_the_best_candidate_that_fits():
         SmallCluster().add("a", stray=19000).add("b", stray=9000).add("c", "d"),
         gpu_pod("p", memory="4Gi"),
     )
-    cluster.placer.refresh(cluster.now)
-    assert cluster.placer.short_list(pod.request, set("abcd")) == ["b"]
-    assert cluster.placer.short_list(pod.request, {"a", "d", "unknown"}) == ["d"]
-    assert cluster.placer.short_list(pod.request, {"a"}) == []
+    assert short_list(cluster, pod, set("abcd")) == ["b"]
+    assert short_list(cluster, pod, {"a", "d", "unknown"}) == ["d"]
+    assert short_list(cluster, pod, {"a"}) == []
 
 
 def test_the_short_list_is_empty_once_assumed_pods_leave_no_room_but_nothing_is_refused():
     cluster, pod = SmallCluster().add("a"), gpu_pod("p", memory="4Gi")
-    cluster.ledger.expect_bind(gpu_pod("first", fraction="1"), "a", cluster.now)
-    cluster.placer.refresh(cluster.now)
-    assert cluster.placer.short_list(pod.request, {"a"}) == []
+    cluster.ledger.expect_bind(gpu_pod("first", fraction="1"), "a")
+    assert short_list(cluster, pod, {"a"}) == []
     assert cluster.filter(pod, ["a"]) == (["a"], {})
 
 
@@ -99,6 +107,5 @@ def test_the_short_list_leaves_a_prefer_no_schedule_taint_to_the_scheduler():
         SmallCluster().add("a", "b", stray=9000, prefer_no_schedule=True).add("c", "d"),
         gpu_pod("p", memory="4Gi"),
     )
-    cluster.placer.refresh(cluster.now)
-    assert cluster.placer.short_list(pod.request, set("abcd")) == ["a", "c"]
-    assert cluster.placer.short_list(pod.request, set("ab")) == ["a"]
+    assert short_list(cluster, pod, set("abcd")) == ["a", "c"]
+    assert short_list(cluster, pod, set("ab")) == ["a"]

@@ -5,7 +5,7 @@ from statistics import fmean
 
 import pytest
 
-from extender.placement.score import placer
+from extender.placement.score import ranker
 from gpupack.replay.run import POLICIES, RunOptions, run
 from gpupack.replay.trace import Shape, TraceNode, TracePod, arrivals
 from tests.packing import traces
@@ -55,13 +55,13 @@ def test_nothing_is_overbooked_and_every_pod_that_fits_is_placed(policy, options
 
 
 def test_pack_is_the_extender_s_own_score(monkeypatch):
-    def worst_first(*given, costs=placer.costs):
+    def worst_first(*given, costs=ranker.costs):
         places, cost = costs(*given)
         return places, -cost
 
     trace = traces.nodes(20), traces.pods(200), "pack", RunOptions(1)
     best = run(*trace).at(100)
-    monkeypatch.setattr(placer, "costs", worst_first)
+    monkeypatch.setattr(ranker, "costs", worst_first)
     assert run(*trace).at(100) < best - 5
 
 

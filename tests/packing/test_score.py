@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from cluster.names import GPU, MARKER
+from cluster.names import GPU, PLUGIN_GPU
 from extender.ledger.expected import BIND_SECONDS
 from tests.extender.builders import gpu_pod, pinned
 from tests.packing.small_cluster import SmallCluster, needing
@@ -45,7 +45,7 @@ def test_three_pods_of_any_sizes_keep_to_one_of_two_nodes():
 
 
 @pytest.mark.parametrize("size", ["4Gi", "10Gi", "18Gi"])
-@pytest.mark.parametrize(("resource", "replicas"), [(GPU, 4), (GPU, 1), (MARKER, 1)])
+@pytest.mark.parametrize(("resource", "replicas"), [(GPU, 4), (GPU, 1), (PLUGIN_GPU, 1)])
 def test_a_pod_takes_the_smallest_card_that_will_do(size, resource, replicas):
     cluster = SmallCluster().add("a-large", memory=80000, replicas=replicas).add("b-small", replicas=replicas)
     pods = (gpu_pod(memory, resource=resource, memory=memory) for memory in (size, "75Gi"))
@@ -111,7 +111,7 @@ def test_several_replicas_prefer_distinct_cards(policy):
     cluster.place(gpu_pod("earlier", memory="1Gi"), "uneven")
     pod = gpu_pod("p", 2, **policy)
     assert cluster.ranking(pod)[0] == "two"
-    assert [node for node in cluster.devices if cluster.verdict(pod, node)[0].distinct] == ["two"]
+    assert [node for node in cluster.devices if cluster.assign(pod, node).distinct] == ["two"]
 
 
 @pytest.mark.parametrize("policy", [{}, {"memory": "4Gi"}, {"memory": "4Gi", "strategy": "spread"}])
@@ -198,7 +198,7 @@ def test_in_a_burst_filters_overtake_binds(make, strategy, nodes):
     for n in range(len(nodes)):
         pod = make(f"p{n}", strategy=strategy)
         chosen += cluster.ranking(pod)[0]
-        cluster.ledger.expect_bind(pod, chosen[-1], cluster.now)
+        cluster.ledger.expect_bind(pod, chosen[-1])
     assert chosen == nodes
 
 
@@ -208,17 +208,17 @@ def test_an_assumed_pod_refuses_nobody_and_is_soon_forgotten():
         gpu_pod("first", fraction="1"),
         gpu_pod("second", fraction="1"),
     )
-    cluster.ledger.expect_bind(first, "a", cluster.now)
+    cluster.ledger.expect_bind(first, "a")
     assert cluster.ranking(second) == ["b", "a"]
     assert cluster.ranking(first) == ["a", "b"], "a pod is not in its own way"
-    cluster.ledger.expect_bind(first, "a", cluster.now)
+    cluster.ledger.expect_bind(first, "a")
     cluster.now += BIND_SECONDS + 1
     assert cluster.ranking(second) == ["a", "b"]
 
 
 def test_an_assumed_pod_is_not_counted_twice_once_it_is_booked():
     cluster, first = SmallCluster().add("a", "b"), gpu_pod("first", fraction="0.5")
-    cluster.ledger.expect_bind(first, "b", cluster.now)
+    cluster.ledger.expect_bind(first, "b")
     cluster.book(first, "b")
     assert cluster.ranking(gpu_pod("second", fraction="0.5")) == ["b", "a"]
 

@@ -1,17 +1,18 @@
-"""Whether a pod may go on a node. Start at `check.py`; `reasons.py` lists every refusal. No I/O.
+"""Whether a pod may go on a node. `../reasons.py` lists every refusal, and `check.py` applies the rules.
 
-The refusals are decided here, in this order. The first one that applies is the one that is given.
+They are decided in this order, and the first refusal is the one that filter gives.
 
-    _question     the node is unknown
-    _node_rules   the pod's policy is invalid, or the node is under maintenance
-    _replicas     for a pod whose cards the device plugin chooses, by the rule in `plugin_choice`
-    _pinned       for a pod whose cards gpupack chooses
-    _cards        for both: model, sharing mode, health, free replicas and memory
-    _dra          the node serves its GPUs through DRA
-    _check        the pod is a placeholder
-    _quota        its namespace's budget
-    _nominees     memory that is kept for a pod that has preempted others
-    _kept         room that is kept for a pod that is ahead in line
+    question          the node is unknown
+    node_rules        the pod's policy is invalid, or the node is under maintenance
+    replicas          for a pod whose cards the stock plugin chooses, by the bounds in `stock_plugin`
+    pinned            for a pod whose cards gpupack chooses
+    cards             for both: model, sharing mode, health, free replicas and memory
+    dra               the node serves its GPUs through DRA
+    check             the pod is a placeholder
+    quota             its namespace's budget
+    nominees          memory that is kept for a pod that has preempted others
+    kept              room that is kept for a pod that is ahead in line
+    stock_scheduler   kube-scheduler's own filters, unless it has run them
 
-A pinned pod is checked once more when its new holder has got a card: see `pin` in `server/booking.py`.
+A pinned pod is checked once more when its new holder has got a card: see `Engine.confirm`.
 """

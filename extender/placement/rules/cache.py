@@ -7,7 +7,7 @@ from extender.ledger.ledger import Ledger
 from extender.ledger.pod import PodRequest
 from extender.placement.reasons import Reason
 from extender.placement.rules.limits import Limit, Limits, Shape, size_of
-from extender.placement.rules.node_rules import room_on
+from extender.placement.rules.node_rules import fit_on
 
 _MOST_ENTRIES = 300_000
 _MOST_SHAPES = 256
@@ -23,12 +23,12 @@ class _LimitsByNode(dict[str, Limits]):
     def __missing__(self, node: str) -> Limits:
         if not self._ledger.has_host(node):
             return _UNKNOWN_NODE
-        self[node] = limits = room_on(self._ledger.states[node], self._shape, self._ledger.settings).limits
+        self[node] = limits = fit_on(self._ledger.states[node], self._shape, self._ledger.settings).limits
         return limits
 
 
 class FitCache:
-    """Answers for the node rules alone, as of the ledger's last refresh. `Check` gives the whole answer."""
+    """Answers for the node rules alone. `Check` gives the whole answer."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -69,6 +69,7 @@ class FitCache:
             limits.pop(node, None)
 
     def _limits(self, shape: Shape) -> _LimitsByNode:
+        self._ledger.refresh()
         limits = self._by_shape.pop(shape, None) or _LimitsByNode(self._ledger, shape)
         most = min(_MOST_SHAPES, max(_MOST_ENTRIES // (len(self._ledger.states) + 1), 2))
         while len(self._by_shape) >= most:

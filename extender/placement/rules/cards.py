@@ -1,13 +1,16 @@
 """The rules about cards that hold however a pod gets one."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 
+from cluster.device_plugin import mps_share
+from cluster.request import GpuRequest
 from cluster.settings import Settings
 from extender.ledger.guesses import LEAST_OF_SHARE
-from extender.ledger.pod import PodRequest
+from extender.ledger.pod import PodInfo, PodRequest
 from extender.ledger.state import Card, Free, Pool
 from extender.placement.reasons import Reason
-from extender.placement.rules.limits import CardRoom, Limit, Shape
+from extender.placement.rules.limits import CardFit, Limit, Shape
 
 
 def limits_when_empty(shape: Shape, cards: Sequence[Card]) -> Iterator[Limit]:
@@ -22,7 +25,7 @@ def limits_when_empty(shape: Shape, cards: Sequence[Card]) -> Iterator[Limit]:
 
 
 def limits_on_any(
-    shape: Shape, rooms: Sequence[CardRoom], passed_over: Sequence[CardRoom] = ()
+    shape: Shape, rooms: Sequence[CardFit], passed_over: Sequence[CardFit] = ()
 ) -> Iterator[Limit]:
     """Yield the limits for a pod that may get any of these cards, and so must fit them all.
 
@@ -33,6 +36,8 @@ def limits_on_any(
         yield Limit(Reason.NO_REPLICA)
     elif not all(card.healthy for card in cards):
         yield Limit(Reason.UNHEALTHY)
+    elif any(card.cordoned for card in cards):
+        yield Limit(Reason.CORDONED)
     elif not all(map(shape.policy.allows_model, {card.model for card in cards})):
         yield Limit(Reason.WRONG_MODEL_ON_SOME)
     elif shape.unit and any(card.memory is None for card in cards):
@@ -41,6 +46,17 @@ def limits_on_any(
         sizes = [shape.larger_than(room.mib, room.card) for room in (*rooms, *passed_over)]
         yield Limit(Reason.NO_MEMORY, max(sizes))
         yield Limit(Reason.NO_MEMORY_ON_SOME, min(sizes[: len(rooms)]))
+        if any(waits_for_start(shape, card.starting) for card in cards):
+            yield Limit(Reason.STARTING)
+
+
+def waits_for_start(shape: Shape, starting: Sequence[PodInfo]) -> bool:
+    """Return whether a pod must wait for these pods of its card to start, as it or one of them starts alone.
+
+    A pod with no size asked nothing of gpupack, and waits for no other.
+    """
+    alone = (pod.request.policy.start_alone for pod in starting)
+    return bool(starting) and bool(shape.policy.start_alone or (shape.unit and any(alone)))
 
 
 def limits_on_several(replicas: int, pool: Pool, settings: Settings) -> Iterator[Limit]:
@@ -57,9 +73,27 @@ def limits_on_several(replicas: int, pool: Pool, settings: Settings) -> Iterator
         yield Limit(Reason.SEVERAL_ON_MPS if setting_would_help else Reason.ONE_REPLICA_ONLY)
 
 
+def limits_of_mps(shape: Shape, pool: Pool, cards: Iterable[Card]) -> Iterator[Limit]:
+    for card in cards:
+        if card.sharing == "mps":
+            yield Limit(Reason.OVER_MPS_LIMIT, shape.larger_than(mps_limit(shape.gpus, card, pool), card))
+
+
+def mps_limit(gpus: GpuRequest, card: Card, pool: Pool) -> int:
+    """Return the most MiB that MPS lets a pod's containers use on a card, together."""
+    wanted = next((each for each in gpus.resources if each.resource == pool.resource), None)
+    if wanted is None:  # pinned
+        shares = 1
+    elif pool.plugin.gke:  # its limit grows with a container's replicas
+        shares = min(wanted.count, card.replicas)
+    else:
+        shares = math.ceil(wanted.count / wanted.widest)
+    return mps_share(card.memory or 0, card.replicas, shares)
+
+
 def free_for(request: PodRequest, card: Card) -> tuple[Free, float]:
     """Return what is free on a card for a pod, and the part of its share that it needs if it has no size."""
-    with_guesses = Free(card.free, card.incoming, card.uncertain)
+    with_guesses = Free(card.free_to_borrow if request.borrows else card.free, card.incoming, card.uncertain)
     return (
         (card.without_guesses or with_guesses, LEAST_OF_SHARE) if request.last_resort else (with_guesses, 1)
     )

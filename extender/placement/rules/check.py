@@ -1,4 +1,4 @@
-"""The one answer to "may this pod go on this node?". Filter, bind, retry, preempt and `explain` all ask here.
+"""Applies all the rules to one pod. Only the engine uses it.
 
 A pod must pass two sets of rules, in this order:
 
@@ -7,11 +7,8 @@ A pod must pass two sets of rules, in this order:
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 
-from extender.ledger.ledger import Ledger
-from extender.ledger.pod import PodInfo, is_checked
-from extender.ledger.what_if import NO_CHANGE, WhatIf
+from extender.ledger.pod import is_checked
 from extender.placement.reasons import Reason
 from extender.placement.rules.cache import FitCache
 from extender.placement.rules.dra import dra_verdict
@@ -20,6 +17,7 @@ from extender.placement.rules.limits import Verdict
 from extender.placement.rules.nominees import leaves_room_for_nominees
 from extender.placement.rules.question import ClusterRule, NodeTest, Question
 from extender.placement.rules.quota import stays_within_quota
+from extender.placement.rules.stock_scheduler import passes_stock_scheduler, scheduler_objections
 
 
 def _is_no_placeholder(question: Question) -> NodeTest | None:
@@ -35,64 +33,63 @@ CLUSTER_RULES: tuple[ClusterRule, ...] = (
 
 
 class Check:
-    """One pod against the ledger at the time `now`. Make a new one once the ledger has changed.
+    """One question against the ledger. Make a new one once the ledger has changed.
 
-    With `what_if`, it answers for the cluster as that would leave it. A `cache` only makes it quicker.
-    `last_resort` overrides the ledger's word on whether the pod has found no node before.
-    With `scheduler_passed`, the nodes asked about have passed kube-scheduler's own filters: see `dra.py`.
+    `passed` says that the nodes asked about have passed kube-scheduler's own filters. Those are then
+    skipped, and a node that lacks the pod's resource must be serving it through DRA.
     """
 
-    def __init__(
-        self,
-        ledger: Ledger,
-        pod: PodInfo,
-        now: float,
-        *,
-        what_if: WhatIf = NO_CHANGE,
-        cache: FitCache | None = None,
-        last_resort: bool | None = None,
-        scheduler_passed: bool = False,
-    ) -> None:
-        ledger.refresh(now)
-        self.request = ledger.request_with_peaks(pod)
-        if last_resort is not None and last_resort != self.request.last_resort:
-            self.request = replace(self.request, last_resort=last_resort)
-        self._scheduler_passed = scheduler_passed
-        self._question = question = Question(ledger, pod, self.request, now, what_if)
-        self._cache = None if what_if else cache
+    def __init__(self, question: Question, cache: FitCache, *, passed: bool) -> None:
+        self.question, self.request, self._cache, self._passed = question, question.request, cache, passed
+        self._changed = question.ledger.nodes_changed_by(question.what_if)  # the cache is wrong about these
         rules = CLUSTER_RULES if is_checked(self.request) else (stays_within_quota,)  # none may opt out
         self._tests = [test for rule in rules if (test := rule(question)) is not None]
+        if not passed:
+            self._tests.append(passes_stock_scheduler(question))
 
     def verdict(self, node: str) -> Verdict:
         """Return the ways to place the pod on a node, or the reason why there is none."""
-        verdict = self._question.by_node_rules(node)
-        if verdict is Reason.NO_GPU and self._scheduler_passed:
-            verdict = dra_verdict(self.request, self._question.ledger.states[node])
-        if isinstance(verdict, Reason):
+        if isinstance(verdict := self._by_node_rules(node), Reason):
             return verdict
-        return self._by_cluster_rules(node) or outside_kept_room(self._question, node, verdict)
+        return self._by_cluster_rules(node) or outside_kept_room(self.question, node, verdict)
 
-    def passes(self, node: str) -> bool:
-        return next(self.passing([node]), None) is not None
+    def every_reason(self, node: str) -> list[Reason]:
+        """Return the reason of each rule that refuses a node, where `verdict` stops at the first."""
+        first = self._by_node_rules(node)
+        found = [first if isinstance(first, Reason) else None]
+        if first is not Reason.UNKNOWN_NODE:
+            found += [test(node) for test in self._tests]
+            objections = scheduler_objections(self.question.pod, self.question.state(node))
+            found += [each for each in objections if not (self._passed and each is Reason.NO_GPU)]
+        return list(dict.fromkeys(filter(None, found)))
 
     def passing(self, nodes: Iterable[str]) -> Iterator[str]:
         """Yield the nodes that the pod may go on, taking no more of `nodes` than the caller consumes."""
-        if self._cache is None:
-            return (node for node in nodes if not isinstance(self.verdict(node), Reason))
+        if self._changed:
+            return (node for node in nodes if not self.refusals([node]))
         return (node for node in self._cache.fitting(self.request, nodes) if not self._by_cluster_rules(node))
 
     def refusals(self, nodes: Sequence[str]) -> dict[str, Reason]:
         """Return the reason for each of the nodes that the pod may not go on."""
-        if self._cache is None:
-            return {node: verdict for node in nodes if isinstance(verdict := self.verdict(node), Reason)}
         refused = self._cache.refusals(self.request, nodes)
+        again = self._changed.intersection(nodes) if self._changed else set()
+        if self._passed and Reason.NO_GPU in refused.values():
+            again |= {node for node, reason in refused.items() if reason is Reason.NO_GPU}
+        for node in again:
+            if isinstance(verdict := self._by_node_rules(node), Reason):
+                refused[node] = verdict
+            else:
+                refused.pop(node, None)
         if self._tests:
             fitting = [node for node in nodes if node not in refused]
             refused |= {node: reason for node in fitting if (reason := self._by_cluster_rules(node))}
-        if self._scheduler_passed and Reason.NO_GPU in refused.values():
-            again = {node: self.verdict(node) for node, reason in refused.items() if reason is Reason.NO_GPU}
-            refused = {node: why for node, why in (refused | again).items() if isinstance(why, Reason)}
         return refused
+
+    def _by_node_rules(self, node: str) -> Verdict:
+        verdict = self.question.by_node_rules(node)
+        if verdict is Reason.NO_GPU and self._passed:
+            return dra_verdict(self.request, self.question.state(node))
+        return verdict
 
     def _by_cluster_rules(self, node: str) -> Reason | None:
         for test in self._tests:

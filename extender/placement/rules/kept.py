@@ -42,7 +42,7 @@ def leaves_kept_room(question: Question) -> NodeTest | None:
             return Reason.BEING_FREED
         if node not in ahead:
             return None
-        state = ledger.state_if(question.what_if, node, question.now)
+        state = question.state(node)
         closed = _closed_cards(request, state, ahead[node], ledger)
         if own is None and all(card.uuid in closed for card in state.cards):
             return Reason.KEPT_IN_LINE
@@ -58,9 +58,7 @@ def outside_kept_room(question: Question, node: str, options: tuple[Option, ...]
     ledger = question.ledger
     if not (is_checked(question.request) and (ahead := kept_from(question.pod, ledger).get(node))):
         return options
-    closed = _closed_cards(
-        question.request, ledger.state_if(question.what_if, node, question.now), ahead, ledger
-    )
+    closed = _closed_cards(question.request, question.state(node), ahead, ledger)
     return avoiding(closed, options, question.pod, node, ledger)
 
 
@@ -88,7 +86,7 @@ def _closed_cards(request: PodRequest, state: NodeState, ahead: Ahead, ledger: L
     """Return the UUIDs of the cards on which a pod could delay one of the pods ahead of it."""
     closed = set()
     for first, room in ahead:
-        wanted = ledger.request_with_peaks(first)
+        wanted = ledger.request_of(first)
         if _takes(request.cpu, wanted.cpu, state.free_cpu) or _takes(
             request.ram_mib, wanted.ram_mib, state.free_ram_mib
         ):

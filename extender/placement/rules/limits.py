@@ -57,6 +57,8 @@ def _shape(
         exclude_models=policy.exclude_models,
         sharing=policy.sharing,
         ignore=policy.ignore,
+        borrow=policy.borrow,
+        start_alone=policy.start_alone and 1,
     )
     if not policy.sized:
         return Shape(
@@ -94,7 +96,7 @@ class Limits(NamedTuple):
         return None
 
 
-class CardRoom(NamedTuple):
+class CardFit(NamedTuple):
     card: Card
     mib: int  # the largest size that fits; for a pod with no size, what is left after its expected use
     most_spare: float = math.inf  # MiB that stay free however small the pod is, if other pods are on the way
@@ -127,7 +129,7 @@ Verdict = Reason | tuple[Option, ...]
 class Place(NamedTuple):
     """An `Option` for every pod of the shape that is smaller than `too_large`."""
 
-    cards: tuple[CardRoom, ...] = ()
+    cards: tuple[CardFit, ...] = ()
     distinct: bool = True
     holder: str = ""
     too_large: float = math.inf
@@ -140,7 +142,7 @@ class Place(NamedTuple):
         )
 
 
-class Room(NamedTuple):
+class Fit(NamedTuple):
     limits: Limits
     places: tuple[Place, ...] = ()
 

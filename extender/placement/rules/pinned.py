@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterator, Sequence
 
 from cluster import names
-from cluster.request import Delivery
 from cluster.settings import Settings
 from extender.ledger.account import replica_loads
 from extender.ledger.pod import PodInfo
@@ -16,47 +15,41 @@ from extender.placement.reasons import Reason
 from extender.placement.rules.cards import (
     free_for,
     free_when_vacated,
+    limits_of_mps,
     limits_on_any,
     limits_on_several,
     limits_when_empty,
     not_full,
+    waits_for_start,
 )
-from extender.placement.rules.limits import CardRoom, Limit, Limits, Place, Room, Shape
+from extender.placement.rules.limits import CardFit, Fit, Limit, Limits, Place, Shape
 
-_Choice = tuple[str, tuple[CardRoom, ...]]  # a holder's name or "", and the cards that it may stand for
+_Choice = tuple[str, tuple[CardFit, ...]]  # a holder's name or "", and the cards that it may stand for
 
 
-def pinned_room(shape: Shape, node: NodeState, settings: Settings) -> Room:
+def pinned_fit(shape: Shape, node: NodeState, settings: Settings) -> Fit:
     """Return a node's room for a pinned pod. Each place is one card, and the pod takes one or more."""
-    if shape.gpus.delivery is Delivery.RUNTIME:
-        return _room_for_runtime(shape, node, settings)
+    if shape.gpus.by_variable:
+        return _refused(Reason.PINNING_CHANGED)
     if not node.host.pins:
         return _refused(Reason.NO_AGENT_PLUGIN)
     pools = [pool for pool in node.pools.values() if shape.gpus.may_pin_to(pool.resource)]
     rooms = [
-        _shared_room(shape, pool, settings) if pool.shared else _unshared_room(shape, node, pool)
+        _shared_fit(shape, pool, settings) if pool.shared else _unshared_fit(shape, node, pool)
         for pool in pools
         if pool.shared or _can_be_held(pool)
     ]
     if not rooms:
         return _refused(Reason.ONLY_SLICES if pools else Reason.NO_GPU)
     roomiest = max(rooms, key=lambda room: room.limits.too_large)
-    return Room(roomiest.limits, tuple(place for room in rooms for place in room.places))
+    return Fit(roomiest.limits, tuple(place for room in rooms for place in room.places))
 
 
-def _room_for_runtime(shape: Shape, node: NodeState, settings: Settings) -> Room:
-    """Return the room for a pod that was admitted under `pinning: env` or `cdi`."""
-    if settings.pinning not in ("env", "cdi"):
-        return _refused(Reason.PINNING_OFF if settings.pinning == "none" else Reason.PINNING_CHANGED)
-    pool = node.pools.get(names.GPU)
-    return _unshared_room(shape, node, pool) if pool and _can_be_held(pool) else _refused(Reason.NOT_PINNABLE)
+def _refused(reason: Reason) -> Fit:
+    return Fit(Limits.of([Limit(reason)]))
 
 
-def _refused(reason: Reason) -> Room:
-    return Room(Limits.of([Limit(reason)]))
-
-
-def _room_among(shape: Shape, pool: Pool, choices: Sequence[_Choice], if_too_few: Reason | None) -> Room:
+def _fit_among(shape: Shape, pool: Pool, choices: Sequence[_Choice], if_too_few: Reason | None) -> Fit:
     """Return the room for a pod that must fit as many of these choices as it wants cards."""
     wanted = shape.gpus.pinned_cards
     limits = [Limits.of(limits_on_any(shape, rooms)) for _, rooms in choices]
@@ -75,10 +68,10 @@ def _room_among(shape: Shape, pool: Pool, choices: Sequence[_Choice], if_too_few
         Place(rooms, holder=holder, too_large=min(own.too_large, room.too_large), resource=pool.resource)
         for (holder, rooms), own in zip(choices, limits, strict=True)
     )
-    return Room(room, tuple(places))
+    return Fit(room, tuple(places))
 
 
-def _shared_room(shape: Shape, pool: Pool, settings: Settings) -> Room:
+def _shared_fit(shape: Shape, pool: Pool, settings: Settings) -> Fit:
     """Return the room on time-sliced or MPS cards, each of which takes as many pods as it has replicas."""
     wanted = shape.gpus.pinned_cards
     accepted = [
@@ -86,25 +79,21 @@ def _shared_room(shape: Shape, pool: Pool, settings: Settings) -> Room:
         for card in pool.cards
         if card.shared and shape.policy.allows_model(card.model) and shape.policy.allows_sharing(card.sharing)
     ]
-    healthy = [card for card in accepted if card.healthy and card.offered]
-    not_at_limit = (card for card in healthy if card.uuid and pool.most_places_taken(card) < card.replicas)
+    healthy = [card for card in accepted if card.usable and card.offered]
+    not_at_limit = (card for card in healthy if card.uuid and pool.takes_one_more(card))
     choices = [("", (_shared_card(shape, card),)) for card in not_at_limit]
 
     if_too_few = None
     if not all(card.uuid for card in pool.cards):
         if_too_few = Reason.CARDS_UNKNOWN
     elif len(healthy) < wanted:
-        if_too_few = Reason.TOO_FEW_CARDS if len(accepted) < wanted else Reason.TOO_FEW_HEALTHY
-    room = _room_among(shape, pool, choices, if_too_few)
+        unusable = Reason.CORDONED if any(card.cordoned for card in accepted) else Reason.TOO_FEW_HEALTHY
+        if_too_few = Reason.TOO_FEW_CARDS if len(accepted) < wanted else unusable
+    room = _fit_among(shape, pool, choices, if_too_few)
     several = limits_on_several(wanted, pool, settings) if accepted else ()
-    limits = Limits.of([*several, *_mps_limits(shape, accepted), *room.limits.in_order])
+    limits = Limits.of([*several, *limits_of_mps(shape, pool, accepted), *room.limits.in_order])
     places = (place._replace(too_large=min(place.too_large, limits.too_large)) for place in room.places)
-    return Room(limits, tuple(places))
-
-
-def _mps_limits(shape: Shape, cards: Sequence[Card]) -> Iterator[Limit]:
-    for card in (card for card in cards if card.sharing == "mps" and card.memory):
-        yield Limit(Reason.OVER_MPS_LIMIT, shape.larger_than((card.memory or 0) // card.replicas, card))
+    return Fit(limits, tuple(places))
 
 
 def _unreported_loads(card: Card, free: Free) -> list[float]:
@@ -115,23 +104,29 @@ def _unreported_loads(card: Card, free: Free) -> list[float]:
     return sorted((*free.incoming, *free.uncertain), reverse=True)[: card.replicas - card.fewest_in_use]
 
 
-def _shared_card(shape: Shape, card: Card) -> CardRoom:
+def _shared_card(shape: Shape, card: Card) -> CardFit:
     if card.memory is None:
-        return CardRoom(card, 0)
+        return CardFit(card, 0)
     free, of_share = free_for(shape.unsized, card)
-    shares = 0 if shape.unit else shape.gpus.agent_containers  # with no size, one for each container
+    shares = 0 if shape.unit else shape.gpus.containers  # with no size, one for each container
     own = replica_loads(shape.unsized, shares, card.model, card.memory, card.replicas, of_share)
-    return CardRoom(card, free.mib - int(sum([*own, *_unreported_loads(card, free)]) + 1e-6))
+    return CardFit(card, free.mib - int(sum([*own, *_unreported_loads(card, free)]) + 1e-6))
 
 
 def _can_be_held(pool: Pool) -> bool:
     return pool.resource == names.GPU and all(card.sharing == "none" for card in pool.cards)
 
 
-def _unshared_room(shape: Shape, node: NodeState, pool: Pool) -> Room:
+def _unshared_fit(shape: Shape, node: NodeState, pool: Pool) -> Fit:
     """Return the room on held cards, with starting holders, and with new ones."""
     blocked = _against_new_holders(node, pool)
-    return _room_among(shape, pool, list(_holders(shape, node, pool, may_start=blocked is None)), blocked)
+    choices = list(_holders(shape, node, pool, may_start=blocked is None))
+    held, new = [each for each in choices if each[0]], [each for each in choices if not each[0]]
+    if (slots := max(node.free_pod_slots - 1, 0)) < min(
+        len(new), shape.gpus.pinned_cards
+    ):  # one is the pod's
+        return _fit_among(shape, pool, [*held, *new[:slots]], Reason.NO_SLOT_FOR_HOLDER)
+    return _fit_among(shape, pool, choices, blocked)
 
 
 def _against_new_holders(node: NodeState, pool: Pool) -> Reason | None:
@@ -145,15 +140,21 @@ def _against_new_holders(node: NodeState, pool: Pool) -> Reason | None:
 def _holders(shape: Shape, node: NodeState, pool: Pool, *, may_start: bool) -> Iterator[_Choice]:
     """Yield each holder that the pod could share ("" for a new one), with the cards that it may stand for."""
 
-    def room(card: Card, free: int) -> CardRoom:
-        return CardRoom(card, free if shape.unit else free - (card.memory or 0))  # no size: the whole card
+    def room(card: Card, free: int) -> CardFit:
+        return CardFit(card, free if shape.unit else free - (card.memory or 0))  # no size: the whole card
 
-    def any_free_card(beside: Sequence[PodInfo]) -> tuple[CardRoom, ...]:
+    def any_free_card(beside: Sequence[PodInfo]) -> tuple[CardFit, ...]:
         return tuple(room(card, free_when_vacated(card) - _taken(beside, card)) for card in not_full(pool))
 
-    yield from ((card.holder, (room(card, card.free),)) for card in pool.cards if card.holder)
-    if may_start:
-        yield from ((starting.holder, any_free_card(starting.pods)) for starting in node.starting_holders)
+    held = (card for card in pool.cards if card.holder and pool.takes_one_more(card))
+    yield from ((card.holder, (room(card, free_for(shape.unsized, card)[0].mib),)) for card in held)
+    if may_start and node.host.dra:  # a new holder claims the card that we choose
+        yield from (("", (room(card, card.free),)) for card in not_full(pool) if not card.taken)
+    elif may_start:
+        alone = any(card.exclusive for card in not_full(pool))
+        for starting in node.starting_holders:
+            if not (starting.pods and (alone or waits_for_start(shape, starting.pods))):
+                yield starting.holder, any_free_card(starting.pods)
         vacant = pool.vacant - sum(each.count for each in shape.gpus.resources if each.resource == names.GPU)
         yield from [("", any_free_card(()))] * min(vacant, shape.gpus.pinned_cards)
 

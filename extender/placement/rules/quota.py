@@ -7,22 +7,31 @@ and is checked here only where pinned pods hide part of the count from it.
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from cluster import names
 from cluster.policy import MEMORY
-from cluster.quota import Budget
-from cluster.request import Delivery
+from cluster.quota import Budget, applying
 from extender.ledger.ledger import Ledger
 from extender.ledger.pod import PodInfo
 from extender.ledger.state import NodeState
-from extender.ledger.tally import used
+from extender.ledger.tally import counts_any, in_use, models_on, used
 from extender.ledger.usage import most_reserved
 from extender.ledger.what_if import NO_CHANGE, WhatIf
 from extender.placement.reasons import Reason
 from extender.placement.rules.nominees import nominated_ahead_of, nominees
 from extender.placement.rules.question import NodeTest, Question
 
-_Needs = dict[str, int]  # by resource. It lacks gpupack.io/memory if a card's memory is unknown.
+
+class _Needs(NamedTuple):
+    """What a pod would count on one node."""
+
+    amounts: dict[str, int]  # by resource. It lacks gpupack.io/memory if a card's memory is unknown
+    models: str | None  # as in `Counted`; None if the node is unknown
+
+    def of(self, budget: Budget) -> int:
+        counts = not budget.model if self.models is None else counts_any(budget, self.models)
+        return self.amounts.get(MEMORY if budget.is_memory else budget.resource, 0) if counts else 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,17 +68,16 @@ class QuotaCheck:
         self,
         ledger: Ledger,
         pod: PodInfo,
-        now: float,
         what_if: WhatIf = NO_CHANGE,
         promised: Iterable[tuple[PodInfo, str]] = (),
     ) -> None:
         self._ledger, self._pod = ledger, pod
-        self._used = list(_use_of_budgets(ledger, pod, now, what_if))
+        self._used = list(_use_of_budgets(ledger, pod, what_if))
         self._reasons: dict[str, Reason | None] = {}  # by layout
         for other, node in promised if self._used else ():
             needs = self._needs_on(ledger.states[node], other)
             self._used = [
-                (budget, amount + needs.get(budget.resource, 0) * budget.covers(other.scopes))
+                (budget, amount + needs.of(budget) * budget.covers(other.scopes))
                 for budget, amount in self._used
             ]
 
@@ -103,7 +111,7 @@ class QuotaCheck:
         """Return the most pods like this one that the budgets have room for."""
 
         def allowed(needs: _Needs) -> float:
-            shares = ((b.hard - amount) // n for b, amount in self._used if (n := needs.get(b.resource)))
+            shares = ((b.hard - amount) // n for b, amount in self._used if (n := needs.of(b)))
             return max(min(shares, default=math.inf), 0)
 
         return max(map(allowed, self._possible_needs())) if self else math.inf
@@ -112,43 +120,42 @@ class QuotaCheck:
         short = (
             Shortfall(budget, amount, needed)
             for budget, amount in self._used
-            if (needed := needs.get(budget.resource)) and amount + needed > budget.hard
+            if (needed := needs.of(budget)) and amount + needed > budget.hard
         )
         return max(short, key=lambda each: each.permanent, default=None)
 
     def _can_count(self, needs: _Needs) -> bool:
-        return MEMORY in needs or not any(budget.is_memory for budget, _ in self._used)
+        return MEMORY in needs.amounts or not any(budget.is_memory for budget, _ in self._used)
 
     def _possible_needs(self) -> list[_Needs]:
         """Return what the pod would count on each kind of node or, with none, the least on any card."""
         examples = {layout: node for node, layout in self._ledger.tallies.layouts.items()}
         found = (self._needs_on(self._ledger.states[node]) for node in examples.values())
-        if known := [needs for needs in found if MEMORY in needs]:
+        if known := [needs for needs in found if MEMORY in needs.amounts]:
             return known
         gpus, size = self._pod.request.gpus, self._pod.request.policy.memory
         counts = {wanted.resource: wanted.count for wanted in gpus.resources}
-        counts |= {gpus.replaces: gpus.agent_cards} if gpus.replaces else {}
-        return [counts | {MEMORY: (size or 1) * max(gpus.pinned_cards, 1)}]
+        counts |= {gpus.replaces: gpus.pinned_cards} if gpus.replaces else {}
+        return [_Needs(counts | {MEMORY: (size or 1) * max(gpus.pinned_cards, 1)}, None)]
 
     def _needs_on(self, node: NodeState, other: PodInfo | None = None) -> _Needs:
         """Return the most that the pod, or another, could count once it is reserved on a node."""
-        request = self._ledger.request_with_peaks(other or self._pod)
+        request = self._ledger.request_of(other or self._pod)
         gpus, pools = request.gpus, node.pools
         needs = {wanted.resource: wanted.count for wanted in gpus.resources}
         choices = [(count, pools[name].cards if name in pools else ()) for name, count in needs.items()]
         if gpus.pinned:
             usable = [name for name in pools if gpus.may_pin_to(name)]
             choices.append((gpus.pinned_cards, tuple(node.cards) if usable else ()))
-            if gpus.delivery is Delivery.AGENT:
-                cards = (name for name in usable if not name.startswith(names.MIG_PREFIX))
-                needs |= {name: needs.get(name, 0) + gpus.pinned_cards for name in cards}
+            cards = (name for name in usable if not name.startswith(names.MIG_PREFIX))
+            needs |= {name: needs.get(name, 0) + gpus.pinned_cards for name in cards}
         if all(cards and all(card.memory for card in cards) for _, cards in choices):
             needs[MEMORY] = sum(most_reserved(request, count, cards) for count, cards in choices)
-        return needs
+        return _Needs(needs, models_on(node))
 
 
 def stays_within_quota(question: Question) -> NodeTest | None:
-    check = QuotaCheck(question.ledger, question.pod, question.now, question.what_if)
+    check = QuotaCheck(question.ledger, question.pod, question.what_if)
     return check.refusal if check else None
 
 
@@ -170,15 +177,17 @@ def promised_places(
             yield other, node
 
 
-def _use_of_budgets(
-    ledger: Ledger, pod: PodInfo, now: float, what_if: WhatIf
-) -> Iterator[tuple[Budget, int]]:
+def _use_of_budgets(ledger: Ledger, pod: PodInfo, what_if: WhatIf) -> Iterator[tuple[Budget, int]]:
     """Yield each budget that gpupack must hold the pod to, with the amount that is in use."""
-    budgets = [each for each in ledger.budgets.of(pod.namespace) if each.covers(pod.scopes)]
-    if not (budgets and pod.request.gpus) or pod.is_holder:
+    every, borrows = ledger.budgets.of(pod.namespace), pod.request.borrows
+    if not (every and pod.request.gpus) or pod.is_holder:
         return
-    tally = ledger.quota_tally(pod.namespace, now, what_if)
-    is_rewritten = pod.request.gpus.delivery is Delivery.AGENT
-    for budget in budgets:
-        if budget.is_memory or is_rewritten or used(tally, budget, names.PLUGIN_GPU):
-            yield budget, used(tally, budget)
+    tally = ledger.quota_tally(pod.namespace, what_if)
+    for budget in applying(every, pod.scopes, borrows=borrows):
+        if (
+            budget.is_memory
+            or pod.request.gpus.pinned
+            or used(tally, budget, borrowed=False, resource=names.PLUGIN_GPU)
+        ):
+            # Borrowers give way to an ordinary pod here too: see `queue/reclaim.py`.
+            yield budget, in_use(tally, budget, every) if borrows else used(tally, budget, borrowed=False)

@@ -3,8 +3,7 @@
 We choose the node and the plugin chooses the card, so the pod must fit every card that it might get.
 """
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from cluster import names
 from cluster.request import ResourceCount
@@ -16,30 +15,31 @@ from extender.placement.reasons import Reason
 from extender.placement.rules.cards import (
     free_for,
     free_when_vacated,
+    limits_of_mps,
     limits_on_any,
     limits_on_several,
     limits_when_empty,
     not_full,
 )
-from extender.placement.rules.limits import CardRoom, Limit, Limits, Place, Room, Shape
+from extender.placement.rules.limits import CardFit, Fit, Limit, Limits, Place, Shape
 from extender.placement.rules.stock_plugin import max_replicas_per_card
 
 
-def replica_room(shape: Shape, wanted: ResourceCount, node: NodeState, settings: Settings) -> Room:
+def replica_fit(shape: Shape, wanted: ResourceCount, node: NodeState, settings: Settings) -> Fit:
     """Return a node's room for a pod's request of one resource."""
-    if (pool := node.pools.get(wanted.resource)) is None:
-        return Room(Limits.of([Limit(Reason.NO_GPU)]))
+    if (pool := node.pools.get(wanted.resource)) is None or node.host.dra:
+        return Fit(Limits.of([Limit(Reason.NO_GPU)]))
     limits = [
         *limits_when_empty(shape, pool.cards),
         *limits_on_several(wanted.widest, pool, settings),
-        *_mps_limits(shape, wanted, pool),
+        *limits_of_mps(shape, pool, pool.cards),
     ]
     if node.unheld and wanted.resource == names.GPU and any(card.sharing == "none" for card in pool.cards):
-        return Room(Limits.of([*limits, Limit(Reason.HOLDER_LOST)]))
+        return Fit(Limits.of([*limits, Limit(Reason.HOLDER_LOST)]))
     if node.unseen and pool.shared and not all(card.uuid for card in pool.cards):
-        return Room(Limits.of([*limits, Limit(Reason.CARDS_UNKNOWN)]))  # pinned pods may be on any of them
+        return Fit(Limits.of([*limits, Limit(Reason.CARDS_UNKNOWN)]))  # pinned pods may be on any of them
     if pool.vacant < wanted.count:
-        return Room(Limits.of([*limits, Limit(Reason.NO_REPLICA)]))
+        return Fit(Limits.of([*limits, Limit(Reason.NO_REPLICA)]))
 
     policy = pool.plugin.allocation_policy(settings.placement.allocation_policy)
     most = max_replicas_per_card(pool.cards, policy, wanted.count + pool.incoming, pool.uncertain)
@@ -54,7 +54,7 @@ def replica_room(shape: Shape, wanted: ResourceCount, node: NodeState, settings:
         wanted.widest == 1
         or max(max_replicas_per_card(pool.cards, policy, wanted.widest, pool.incoming + pool.uncertain)) <= 1
     )
-    return Room(Limits.of(limits), (Place(tuple(rooms), distinct),))
+    return Fit(Limits.of(limits), (Place(tuple(rooms), distinct),))
 
 
 def _most_beside_pinned(card: Card, wanted: ResourceCount, pool: Pool) -> int:
@@ -67,43 +67,30 @@ def _most_beside_pinned(card: Card, wanted: ResourceCount, pool: Pool) -> int:
     return max(min(wanted.count + pool.incoming, card.replicas - card.fewest_in_use), 0)
 
 
-def mps_limit(wanted: ResourceCount, card: Card, pool: Pool) -> int:
-    """Return the most MiB that MPS lets a pod's containers use on a card, together."""
-    if pool.plugin.gke:  # its limit grows with a container's replicas
-        return (card.memory or 0) * min(wanted.count, card.replicas) // card.replicas
-    return (card.memory or 0) * math.ceil(wanted.count / wanted.widest) // card.replicas
-
-
-def _mps_limits(shape: Shape, wanted: ResourceCount, pool: Pool) -> Iterator[Limit]:
-    for card in pool.cards:
-        if card.sharing == "mps":
-            yield Limit(Reason.OVER_MPS_LIMIT, shape.larger_than(mps_limit(wanted, card, pool), card))
-
-
-def _passed_over(shape: Shape, wanted: ResourceCount, pool: Pool, rooms: list[CardRoom]) -> list[CardRoom]:
+def _passed_over(shape: Shape, wanted: ResourceCount, pool: Pool, rooms: list[CardFit]) -> list[CardFit]:
     """Return the room for one replica on each card, where the plugin's choice alone may keep the pod out."""
     if pool.unreported or (wanted.count == 1 and len(rooms) == len(pool.cards)) or len(pool.cards) == 1:
         return []
     return [_room(shape, wanted, card, 1) for card in not_full(pool)]
 
 
-def _room(shape: Shape, wanted: ResourceCount, card: Card, got: int) -> CardRoom:
+def _room(shape: Shape, wanted: ResourceCount, card: Card, got: int) -> CardFit:
     """Return a card's room if it gets `got` of the replicas still to be handed out: the largest ones."""
     if card.memory is None:
-        return CardRoom(card, 0)
+        return CardFit(card, 0)
     if not shape.unit:
-        return CardRoom(card, _left_by_unsized(shape.unsized, wanted.count, card, got))
+        return CardFit(card, _left_by_unsized(shape.unsized, wanted.count, card, got))
     if card.replicas == 1:
-        return CardRoom(card, free_when_vacated(card) - card.maybe_older)
+        return CardFit(card, free_when_vacated(card) - card.maybe_older)
     slots = card.replicas - card.fewest_in_use
     if not (card.incoming or card.uncertain):
-        return CardRoom(card, card.free)
+        return CardFit(card, card.free)
     if card.maybe_older:  # pods from before the plugin was reconfigured may take none of today's replicas
         slots += len(card.uncertain)
     # Unreported pods get the card either beside this pod or in its place, and both outcomes must fit.
     beside = card.free - _heaviest(card.incoming, got - 1, card.uncertain, slots - 1)
     instead = card.free - _heaviest(card.incoming, got, card.uncertain, slots)
-    return CardRoom(card, beside if instead >= 0 else -1, instead)
+    return CardFit(card, beside if instead >= 0 else -1, instead)
 
 
 def _left_by_unsized(request: PodRequest, count: int, card: Card, got: int) -> int:

@@ -29,18 +29,19 @@ strategy, for an unsized pod on a shared card, whichever it names: the most MiB 
     strategy = _WRONG_SHARING_PENALTY - _UNSIZED_ROOM_BONUS * free MiB / the largest card's MiB
                - _TIE_BREAK * (empty cards + node's value)
 
-mismatch: the sum of those that apply. Only the second applies with `pinning: plugin`, and none with `env`.
+mismatch: the sum of those that apply. Only the second and the last apply to a pinned pod.
 
     _USED_MEMORY_PENALTY * part in use    the card is unshared, but something outside Kubernetes uses it
     _WRONG_SHARING_PENALTY                a sized pod would take a whole card
     _SAME_CARD_PENALTY                    a container's replicas would not all be on different cards
+    _MIXING_PENALTY                       pinned pods and replica pods would meet on a node of several cards
 
 contention, with the card's load and the pod's `compute` as parts of 1:
 
     contention = _OVERLOAD_PENALTY * (the compute that exceeds the idle time + compute * load above 1)
                  + _SHARED_LOAD_PENALTY * compute * load, if pods share the card
 
-Last, the placer gives NO_ROOM_PENALTY to a node on which no group has room, and adds STALE_PENALTY.
+Last, the ranker gives NO_ROOM_PENALTY to a node on which no group has room, and adds STALE_PENALTY.
 """
 
 from collections.abc import Sequence
@@ -49,9 +50,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cluster.request import Delivery
+from cluster.arrays import Floats, Ints, Mask
 from extender.ledger.pod import PodRequest
-from extender.placement.score.arrays import Floats, Ints, Mask
 from extender.placement.score.features import (
     ACCEPTS_PINNED,
     ACCEPTS_RESOURCE,
@@ -70,6 +70,9 @@ NO_ROOM_PENALTY = 1e6  # the pod may fit now, but not once the assumed pods have
 _SAME_CARD_PENALTY = 1e5  # a container that requests 2 replicas expects 2 cards
 _WRONG_SHARING_PENALTY = 1e4  # sized pods go to shared cards first, and unsized pods to unshared ones
 
+_MIXING_PENALTY = (
+    100  # the plugin takes pinned cards for empty, so one full one closes a node to replica pods
+)
 _USED_MEMORY_PENALTY = 10  # a pod with an unshared card expects all of its memory
 _UNSIZED_ROOM_BONUS = 4  # for an unsized pod, a card's free memory counts twice as much as its overload
 _OVERLOAD_PENALTY = 2  # two busy pods take a card each rather than pack
@@ -123,15 +126,16 @@ def costs(
 
     if not request.gpus.pinned:
         cost += _USED_MEMORY_PENALTY * ~shared * (1 - groups.free / WHOLE_CARD)
-    if request.gpus.delivery is not Delivery.RUNTIME:
-        if request.policy.sized:
-            cost += _WRONG_SHARING_PENALTY * classes.whole[groups.card_class]
-        else:
-            room = _UNSIZED_ROOM_BONUS * groups.free / WHOLE_CARD * size
-            room += _TIE_BREAK * (groups.empty_cards + node_value)
-            cost = np.where(shared, _WRONG_SHARING_PENALTY - room, cost)
+    if request.policy.sized:
+        cost += _WRONG_SHARING_PENALTY * classes.whole[groups.card_class]
+    else:
+        room = _UNSIZED_ROOM_BONUS * groups.free / WHOLE_CARD * size
+        room += _TIE_BREAK * (groups.empty_cards + node_value)
+        cost = np.where(shared, _WRONG_SHARING_PENALTY - room, cost)
+    other_kind = ACCEPTS_RESOURCE if request.gpus.pinned else ACCEPTS_PINNED
+    cost += _MIXING_PENALTY * (groups.pods_accepted & other_kind > 0)
     if not request.gpus.pinned and (widest := max(each.widest for each in request.gpus.resources)) > 1:
-        cost += _SAME_CARD_PENALTY * (groups.peers + 1 < min(widest, WHOLE_CARD))
+        cost += _SAME_CARD_PENALTY * (groups.distinct < min(widest, WHOLE_CARD))
     return columns, cost + _contention(request, groups.load / 100, shared | request.gpus.pinned)
 
 

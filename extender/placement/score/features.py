@@ -10,7 +10,6 @@ from typing import Generic, NamedTuple, TypeVar
 
 from cluster.hardware import AllocationPolicy
 from cluster.policy import Sharing
-from cluster.request import Delivery
 from extender.ledger.host import Host
 from extender.ledger.pod import PodRequest
 from extender.ledger.state import Card, NodeState, Pool
@@ -63,8 +62,10 @@ class CardGroup(NamedTuple, Generic[N]):
     peers_free: N  # the least `free` among them
     behind: N  # the number of cards that it will hand out only after those
     behind_free: N  # the least `free` among them
+    distinct: N  # the number of different cards that the plugin would hand out next
     is_empty: N  # 1 if the card and its peers have no pod
     empty_cards: N  # the number of cards with no pod in the whole pool
+    pods_accepted: N  # the `accepts` bits of the pods that are on the pool's cards, if mixing them matters
     free_cpu: N  # the node's, in millicores
     free_ram_mib: N
 
@@ -127,6 +128,12 @@ def card_groups(
         policy = pool.plugin.allocation_policy(rule)
         cards = _project(node, pool, assumed, policy)
         empty_cards = [each.pods for each in cards].count(0)
+        kinds = 0
+        if host.pins and pool.shared and len(cards) > 1:
+            kinds = ACCEPTS_RESOURCE * any(each.in_use for each in cards) | ACCEPTS_PINNED * any(
+                each.pinned for each in cards
+            )
+        distinct = _distinct(cards, policy)
         grouped = _grouped_for_pinning if host.pins and pool.shared else _grouped
         for first, accepts, peers, behind in grouped(cards, policy):
             card, free = first.card, _share(first.free)
@@ -145,8 +152,10 @@ def card_groups(
                 peers_free=_share(peers[0].free) if peers and shared else WHOLE_CARD,
                 behind=len(behind),
                 behind_free=_share(min(each.free for each in behind)) if behind else WHOLE_CARD,
+                distinct=distinct,
                 is_empty=int(not any(each.pods for each in level)),
                 empty_cards=empty_cards,
+                pods_accepted=kinds,
                 free_cpu=free_cpu if host.cpu else UNLIMITED,
                 free_ram_mib=free_ram_mib if host.ram_mib else UNLIMITED,
             )
@@ -167,7 +176,7 @@ def _grouped_for_pinning(
 
     The unused cards are alike, so they make one group. A replica pod goes where the plugin's order starts.
     """
-    usable = [each for each in _plugin_order(cards, rule) if each.card.healthy]
+    usable = [each for each in _plugin_order(cards, rule) if each.card.usable]
     unused = [each for each in usable if not (each.pods or each.card.stray)]
     used = [each for each in usable if (each.pods or each.card.stray) and each.pods < each.card.replicas]
     for first, *peers in (*([each] for each in used), *([unused] if unused else [])):
@@ -197,6 +206,13 @@ def _plugin_order(cards: list[_ProjectedCard], rule: AllocationPolicy) -> list[_
     sign = {"distributed": 1, "packed": -1, "any": 0}[rule]
     available = (each for each in cards if each.in_use < each.card.replicas)
     return sorted(available, key=lambda each: (sign * each.in_use, each.free))
+
+
+def _distinct(cards: list[_ProjectedCard], rule: AllocationPolicy) -> int:
+    in_use = [each.in_use for each in cards if each.in_use < each.card.replicas]
+    if not in_use or cards[0].card.replicas == 1 or rule == "any":
+        return len(in_use)
+    return 1 if rule == "packed" else in_use.count(min(in_use))
 
 
 def _project(
@@ -251,7 +267,7 @@ def _project(
     for request in assumed:
         allocate(request)
         if request.gpus.may_pin_to(pool.resource):
-            (pin if pool.shared and request.gpus.delivery is Delivery.AGENT else pin_beside_holders)(request)
+            (pin if pool.shared else pin_beside_holders)(request)
     return cards
 
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from extender.placement.score.arrays import Floats, Ints
+from cluster.arrays import Floats, Ints
 
 STEPS = 100  # a size is a whole number of percent
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cluster.arrays import Ints
 from cluster.hardware import AllocationPolicy
 from extender.ledger.pod import PodRequest
 from extender.ledger.state import NodeState
-from extender.placement.score.arrays import Ints
 from extender.placement.score.features import CardClass, CardGroup, card_groups
 
 

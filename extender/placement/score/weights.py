@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cluster.arrays import Floats, Ints
 from cluster.policy import Policy
-from cluster.request import Delivery, GpuRequest
+from cluster.request import GpuRequest
 from extender.ledger.pod import PodRequest
-from extender.placement.score.arrays import Floats, Ints
 from extender.placement.score.features import UNLIMITED, WHOLE_CARD, CardClass
 from extender.placement.score.gap_value import STEPS, gap_values
 
@@ -162,7 +162,6 @@ def _footprint(gpus: GpuRequest, policy: Policy, card_class: CardClass) -> tuple
     if (
         not _is_ranked_on(gpus, card_class)
         or (gpus.pinned and card_class.sharing == "mig")
-        or (gpus.delivery is Delivery.RUNTIME and card_class.sharing != "none")
         or not (policy.allows_model(card_class.model) and policy.allows_sharing(card_class.sharing))
         or (size is not None and (not gpu_mib or size > gpu_mib))
     ):

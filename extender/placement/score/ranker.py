@@ -14,6 +14,7 @@ from itertools import islice, repeat
 
 import numpy as np
 
+from cluster.arrays import Floats, Ints
 from cluster.policy import Policy
 from cluster.request import GpuRequest
 from extender.ledger.expected import Expected, Why
@@ -22,11 +23,9 @@ from extender.ledger.pod import PodRequest, is_checked
 from extender.ledger.state import NodeState
 from extender.placement.rules.cache import FitCache
 from extender.placement.rules.limits import Option
-from extender.placement.score.arrays import Floats, Ints
 from extender.placement.score.cost import NO_ROOM_PENALTY, STALE_PENALTY, ClassColumns, costs
 from extender.placement.score.demand import WINDOW, RecentRequests
 from extender.placement.score.features import CardGroup, card_groups, group_key
-from extender.placement.score.outgrown import Outgrown
 from extender.placement.score.table import FeatureTable
 from extender.placement.score.weights import Footprint, Weights, learn_weights
 
@@ -37,15 +36,14 @@ _OTHER_SCORES = ((11, 5), (48, 4), (192, 3), (768, 2), (None, 1))  # (nodes, sco
 NodeFilter = Callable[[Iterable[str]], Iterator[str]]  # such as `Check.passing`
 
 
-class Placer:
-    """Ranks nodes. Requests must come from `Ledger.request_with_peaks`, after a `refresh`."""
+class Ranker:
+    """Ranks nodes. Requests must come from `Ledger.request_of`."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, cache: FitCache) -> None:
         self.demand = RecentRequests()
         self.weights = learn_weights([], [], [])
         self._ledger = ledger
-        self.fit_cache = FitCache(ledger)
-        self.outgrown = Outgrown(ledger, self.fit_cache)
+        self._cache = cache
         self._table = FeatureTable(ledger.settings.placement.allocation_policy)
         self._class_columns = ClassColumns.of([])
         self._learned_for = 0, 0  # the numbers of classes and of cards
@@ -56,25 +54,16 @@ class Placer:
         ledger.observers.append(self._changed.add)
         ledger.expected.observers.append(self._expectation_changed)
 
-    def rank(
-        self, request: PodRequest, among: Container[str], passing: NodeFilter | None = None
-    ) -> Iterator[str]:
-        """Yield the nodes that pass, best first. Take what is needed before the ledger next changes.
+    def rank(self, request: PodRequest, among: Container[str]) -> Iterator[str]:
+        """Yield these nodes, best first. Take what is needed before the ledger next changes."""
+        return self._named(self._order(request)[0], among)
 
-        By default a node passes if the pod fits it by the node rules alone.
-        """
-        order, _ = self._order(request)
-        return (passing or partial(self.fit_cache.fitting, request))(self._named(order, among))
-
-    def short_list(
-        self, request: PodRequest, among: Container[str], passing: NodeFilter | None = None
-    ) -> list[str]:
+    def short_list(self, request: PodRequest, among: Container[str], passing: NodeFilter) -> list[str]:
         """Return the best node that passes and, if it has a PreferNoSchedule taint, the best that hasn't.
 
         The scheduler knows what the pod tolerates, so it chooses between those two. The list is empty if no
         node will have room once the expected pods have come, although the pod may pass the check on some.
         """
-        passing = passing or partial(self.fit_cache.fitting, request)
         order, cost = self._order(request)
         with_room = cost[(cost != NO_ROOM_PENALTY) & (cost != NO_ROOM_PENALTY + STALE_PENALTY)]
         candidates = order[: (cost <= with_room.max(initial=-np.inf)).sum()]
@@ -84,7 +73,7 @@ class Placer:
             untainted = {
                 node for node, state in states.items() if node in among and not state.host.prefer_no_schedule
             }
-            best += islice(self.rank(request, untainted, passing), 1)
+            best += islice(passing(self.rank(request, untainted)), 1)
         return best
 
     def scores(self, request: PodRequest, nodes: Collection[str]) -> dict[str, int]:
@@ -96,7 +85,7 @@ class Placer:
         fresh = int((cost < STALE_PENALTY - NO_ROOM_PENALTY).sum())
         for tier in (order[:fresh], order[fresh:]):
             queue = self._named(tier, scores)
-            if top := list(islice(self.fit_cache.fitting(request, queue), len(_TOP_SCORES))):
+            if top := list(islice(self._cache.fitting(request, queue), len(_TOP_SCORES))):
                 scores.update(zip(top, _TOP_SCORES, strict=False))
                 for count, score in _OTHER_SCORES:
                     scores.update(zip(islice(queue, count), repeat(score)))
@@ -124,25 +113,21 @@ class Placer:
 
         return min(options, key=rank)
 
-    def refresh(self, now: float, deciding: str = "") -> None:
-        """Bring the ledger and the ranking up to date, without the pod whose key is `deciding`."""
-        self._ledger.expected.remove(deciding, Why.CHOSEN)
-        self._ledger.refresh(now)
-        self.sync_table()
-
     def sync_table(self) -> None:
         """Recompute the card groups and cached limits of the nodes that have changed in the ledger."""
+        self._ledger.refresh()
+        self._ledger.expected.expire()
         if not self._changed:
             return
         assumed: dict[str, list[PodRequest]] = {}
         for entry in self._ledger.expected.of(Why.CHOSEN):
-            assumed.setdefault(entry.node, []).append(self._ledger.request_with_peaks(entry.pod))
+            assumed.setdefault(entry.node, []).append(self._ledger.request_of(entry.pod))
         for node in sorted(self._changed):  # ties go to the lowest number, so number them in a fixed order
             if (state := self._ledger.states.get(node)) is None:
                 self._table.drop(node)
             else:
                 self._table.put(state, assumed.get(node, ()))
-        self.fit_cache.refill(self._changed)
+        self._cache.refill(self._changed)
         self._changed.clear()
 
     def seed_demand(self) -> None:
@@ -151,10 +136,15 @@ class Placer:
         for pod in reversed(heapq.nlargest(WINDOW, pods, key=lambda pod: pod.started or 0)):
             self.demand.record(pod)
 
+    def learn(self) -> None:
+        """Learn new weights now, if they are due. A server runs `learning_job` in a thread instead."""
+        if job := self.learning_job():
+            self.weights = job()
+
     def learning_job(self) -> Callable[[], Weights] | None:
         """Return a function that computes new `weights`, or None if demand and cluster have changed little.
 
-        The function shares no state with the placer, so it may run in another thread.
+        The function shares no state with the ranker, so it may run in another thread.
         """
         self.sync_table()
         classes, card_counts = list(self._table.classes), self._table.card_counts
