@@ -28,9 +28,13 @@ OVERBOOKINGS = Counter(
 HOLDER_FAILURES = Counter("gpupack_extender_holder_failures", "Holder pods that were refused or that failed.")
 EVICTIONS = Counter(
     "gpupack_extender_evictions",
-    "Evictions by setting, and by result: evicted, refused (by the API server) or dry_run.",
+    "Evictions by setting or as reclaim, and by result: evicted, refused (by the API server) or dry_run.",
     ["reason", "result"],
 )
+SHORTFALLS = Counter(
+    "gpupack_extender_shortfalls", "Times that lent memory was needed before its borrowers had left."
+)
+HISTORY_WRITES = Counter("gpupack_extender_history_writes", "Writes of a GpuHistory.")
 PLACEHOLDER_FAILURES = Counter(
     "gpupack_extender_placeholder_failures", "Writes for placeholders that failed."
 )
@@ -50,6 +54,6 @@ PLACEHOLDERS = Gauge("gpupack_extender_placeholders", "Placeholder pods that ask
 
 for _result in ("bound", "refused", "failed"):
     BINDS.labels(_result)
-for _reason in ("preempt", "overSize", "idle", "defragment"):
+for _reason in ("preempt", "overSize", "idle", "defragment", "unhealthy", "reclaim"):
     for _result in ("evicted", "refused", "dry_run"):
         EVICTIONS.labels(_reason, _result)

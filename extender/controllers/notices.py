@@ -2,22 +2,22 @@
 
 from collections.abc import Callable
 
-from cluster.events import Recorder
 from extender import metrics
+from extender.controllers.base import Context
 from extender.controllers.eviction.messages import to_neighbour, to_offender
-from extender.ledger.ledger import Ledger
 from extender.ledger.pod import PodInfo
 from extender.ledger.state import Card, NodeState
+from extender.placement.answers import Assignment
+from extender.placement.rationale import describe
 from extender.queue.room.over_size import Overrun, overrun_on
-from extender.server.booking import Booking
-from extender.server.rationale import describe
 
 Trouble = tuple[str, str]  # an Event's reason, and a card's UUID
 
 
 class Notices:
-    def __init__(self, ledger: Ledger, events: Recorder, active: Callable[[], bool]) -> None:
-        self._ledger, self._events, self._active = ledger, events, active
+    def __init__(self, context: Context) -> None:
+        self._context, self._tell = context, context.tell
+        self._ledger = ledger = context.ledger
         self._unsure: dict[str, set[str]] = {}  # by node: pods whose cards were left to the plugin's choice
         self._told: dict[str, set[Trouble]] = {}  # by node: so that each trouble gets one Event
         ledger.observers.append(self._changed)
@@ -31,8 +31,8 @@ class Notices:
         metrics.HELD_CARDS.set_function(total(lambda node: sum(bool(card.holder) for card in node.cards)))
         metrics.UNHELD_CARDS.set_function(total(lambda node: len(node.unheld)))
 
-    def placed(self, booking: Booking, message: str) -> None:
-        pod, cards = booking.pod, booking.option.cards
+    def placed(self, assignment: Assignment, message: str) -> None:
+        pod, cards = assignment.pod, assignment.cards
         self._tell(pod, "GpuPlaced", message)
         if pod.request.gpus.pinned or not cards:
             return
@@ -43,7 +43,7 @@ class Notices:
     def _changed(self, node: str) -> None:
         state = self._ledger.states.get(node)
         unsure, told = self._unsure.pop(node, set()), self._told.pop(node, set())
-        if state is None or not self._active():
+        if state is None or not self._context.leadership.active:
             return
         if unsure := {key for key in unsure if not self._landed(key, state)}:
             self._unsure[node] = unsure
@@ -56,8 +56,21 @@ class Notices:
                 self._warn_of_overrun(overrun)
             else:
                 self._warn(reason, card, node)
-        if troubles:
-            self._told[node] = set(troubles)
+        missing = {
+            ("GpuMissing", uuid) for uuid in state.unseen - state.unheld if state.pools and not state.stale
+        }
+        for _, uuid in missing - told:
+            self._warn_of_missing(uuid, node)
+        if troubles or missing:
+            self._told[node] = {*troubles, *missing}
+
+    def _warn_of_missing(self, uuid: str, node: str) -> None:
+        message = (
+            f"{node} no longer has {uuid}, to which pods are pinned. Delete them, to have them placed again."
+        )
+        self._context.events.node(node, "GpuMissing", message, warning=True)
+        for pod in (pod for pod in self._ledger.pods(node) if uuid in pod.cards):
+            self._tell(pod, "GpuMissing", message, warning=True)
 
     def _landed(self, key: str, state: NodeState) -> bool:
         """Write an Event with a pod's cards. Return False while the agent has yet to report them."""
@@ -105,14 +118,10 @@ class Notices:
             message = (
                 f"{where} has pinned fractions but no holder pod. Whole-card pods are kept off the node."
             )
-        self._events.node(node, reason, message, warning=True)
+        self._context.events.node(node, reason, message, warning=True)
         if reason != "HolderLost":
             for charge in card.charges:
                 self._tell(charge.pod, reason, message, warning=True)
-
-    def _tell(self, pod: PodInfo, reason: str, message: str, *, warning: bool = False) -> None:
-        if not pod.is_holder:
-            self._events.pod(pod.namespace, pod.name, pod.uid, reason, message, warning=warning)
 
 
 def _troubles(card: Card, state: NodeState) -> list[str]:

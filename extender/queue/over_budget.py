@@ -15,7 +15,7 @@ from cluster.quota import Scopes
 from extender.ledger.expected import Why
 from extender.ledger.ledger import Ledger
 from extender.ledger.pod import PodInfo
-from extender.placement.rules.cache import FitCache
+from extender.placement.engine import Engine
 from extender.placement.rules.limits import Shape
 from extender.placement.rules.quota import QuotaCheck
 
@@ -37,23 +37,23 @@ class QuotaMemo:
     held: bool = False
 
     @classmethod
-    def of(cls, ledger: Ledger, pod: PodInfo, now: float) -> "QuotaMemo":
-        return cls(QuotaCheck(ledger, pod, now).left)
+    def of(cls, ledger: Ledger, pod: PodInfo) -> "QuotaMemo":
+        return cls(QuotaCheck(ledger, pod).left)
 
 
 class QuotaRound:
     """One pass over the waiting pods, in the order in which they should be served."""
 
-    def __init__(self, ledger: Ledger, cache: FitCache, now: float) -> None:
-        self._ledger, self._cache, self._now = ledger, cache, now
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._ledger = engine, engine.ledger
         self._too_large: dict[tuple[Shape, frozenset[str]], float] = {}  # for every one of those nodes
-        self._promised = Counter(entry.pod.namespace for entry in ledger.expected.of(Why.RETRIED))
+        self._promised = Counter(entry.pod.namespace for entry in self._ledger.expected.of(Why.RETRIED))
         self._answers: dict[tuple[_Kind, float], tuple[_Left, float]] = {}  # by kind and size
         self._smallest_held: dict[_Kind, float] = {}
 
     def standing(self, namespace: str) -> Hashable:
         """Return a value that changes with whatever could change the turns of a namespace's pods."""
-        tally = frozenset(self._ledger.quota_tally(namespace, self._now).items())
+        tally = frozenset(self._ledger.quota_tally(namespace).items())
         return self._ledger.budgets.of(namespace), tally, self._promised[namespace], self._layouts
 
     @cached_property
@@ -69,7 +69,7 @@ class QuotaRound:
         if memo.held and size >= smallest_held:
             return Turn.HELD
         if (key := (kind, size)) not in self._answers:
-            check = QuotaCheck(self._ledger, pod, self._now)
+            check = QuotaCheck(self._ledger, pod)
             self._answers[key] = check.left, check.pods_allowed()
         left, allowed = self._answers[key]
         eased = memo.held or any(left.get(name, math.inf) > before for name, before in memo.left.items())
@@ -85,5 +85,5 @@ class QuotaRound:
 
     def _has_room(self, shape: Shape, size: float, nodes: frozenset[str]) -> bool:
         if (key := (shape, nodes)) not in self._too_large:
-            self._too_large[key] = max((self._cache.too_large(shape, node) for node in nodes), default=0)
+            self._too_large[key] = max((self._engine.too_large(shape, node) for node in nodes), default=0)
         return size < self._too_large[key]

@@ -1,7 +1,9 @@
 """Limits how often pods are evicted, so that a wrong setting does little harm and nothing loops."""
 
 from collections import deque
+from collections.abc import Iterable, Sequence
 
+from cluster.objects import CLOCK_SKEW_SECONDS, Json
 from cluster.settings import Settings
 from extender.ledger.pod import PodInfo
 from extender.queue.room.plan import Plan
@@ -33,8 +35,13 @@ class Pace:
             for uid in [uid for uid, since in entries.items() if now >= since + seconds]:
                 del entries[uid]
 
-    def allows(self, evictions: int) -> bool:
-        return len(self._times) + evictions <= self._rules.max_per_minute
+    def allows(self, victims: Iterable[PodInfo]) -> bool:
+        counted = sum(not pod.request.borrows for pod in victims)
+        return not counted or len(self._times) + counted <= self._rules.max_per_minute
+
+    @property
+    def is_exhausted(self) -> bool:
+        return len(self._times) >= self._rules.max_per_minute
 
     def was_served(self, pod: PodInfo) -> bool:
         return pod.uid in self._served
@@ -42,12 +49,31 @@ class Pace:
     def is_cooling_down(self, pod: PodInfo) -> bool:
         """Return whether a pod may be the replacement of one that was evicted a short while ago."""
         since = self._controllers.get(pod.traits.controller)
-        return since is not None and (pod.started or 0) >= int(since)  # a pod's times are in whole seconds
+        return since is not None and (pod.started or 0) >= since - CLOCK_SKEW_SECONDS
 
     def note_eviction(self, plan: Plan, victim: PodInfo, now: float) -> None:
-        self._times.append(now)
         self.evicted[victim.uid] = now
+        if victim.request.borrows:  # no limit may hold one on its card
+            return
+        self._times.append(now)
         if victim.traits.controller:
             self._controllers[victim.traits.controller] = now
         if plan.pod:
             self._served[plan.pod.uid] = now
+
+    def memory(self, victims: Sequence[PodInfo], now: float) -> Json:
+        """Return what the next leader must know, should these pods be evicted too."""
+        controllers = self._controllers | {
+            pod.traits.controller: now for pod in victims if pod.traits.controller
+        }
+        return {
+            "times": [*self._times, *[now] * len(victims)],
+            "served": self._served,
+            "controllers": controllers,
+        }
+
+    def restore(self, memory: Json, now: float) -> None:
+        """Take over from the last leader, whose clock may have been ahead of ours."""
+        self._times = deque(min(time, now) for time in memory.get("times", ()))
+        for entries, key in ((self._served, "served"), (self._controllers, "controllers")):
+            entries.update({uid: min(time, now) for uid, time in memory.get(key, {}).items()})

@@ -1,4 +1,7 @@
-"""Decides which waiting pods have room kept, and which evictions are due. No I/O: see `evictor.py`.
+"""The one queue of waiting pods. No I/O: the controllers do the writes.
+
+Pods stand in the order of `place_in_line`. Each is retried when it comes to fit (`waiters.py`). The first in
+line also have room kept for them, or made by evictions (`room/`).
 
 It works from the ledger, whose kept rooms come from the pods' annotations, so a new leader carries on where
 the last one stopped. Its own memory is only of how long things have been.
@@ -6,81 +9,109 @@ the last one stopped. Its own memory is only of how long things have been.
 
 import heapq
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
-from extender.interfaces import Offered
-from extender.ledger.ledger import Ledger
-from extender.ledger.pod import PodInfo
-from extender.placement.rules.cache import FitCache
+from extender.ledger.outgrown import Outgrown
+from extender.ledger.pod import BORROWERS_PRIORITY, PodInfo
+from extender.placement.answers import Choice
+from extender.placement.engine import Engine
 from extender.placement.rules.kept import place_in_line
-from extender.placement.score.outgrown import Outgrown
 from extender.queue.pace import Pace
 from extender.queue.room.disruption_budgets import DisruptionBudgets
-from extender.queue.room.goals import Goal, Preempt, Wait, evictions_on
+from extender.queue.room.goals import Defragment, Goal, Idle, Preempt, Reclaim, Wait, evictions_on
 from extender.queue.room.over_size import plan_over_size
-from extender.queue.room.plan import Plan, Scene, Steps
+from extender.queue.room.plan import Plan, Purpose, Scene, Steps
 from extender.queue.room.rooms import Rooms
 from extender.queue.room.search import fits_now, planner_on, search
+from extender.queue.waiters import Waiters
 
 _SEARCHES_PER_REVIEW = 4
 _AGAIN_SECONDS = 2.0  # between two searches for one pod
+_FAILED_SECONDS = 10  # for which a card is unhealthy before its pods are evicted: a hung call may yet return
+_SHORT_QUEUE, _SCANNED_A_SECOND = 100, 2000  # pods: a longer queue is not looked through at every review
 _PODS_PER_STEP = 32  # that need no search
 
 
-class Line:
-    def __init__(
-        self, ledger: Ledger, cache: FitCache, offered: Offered, outgrown: Outgrown | None = None
-    ) -> None:
-        self._outgrown = outgrown or Outgrown(ledger, cache)
+class Queue:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._ledger = ledger = engine.ledger
+        self.waiters = Waiters(engine)
         self.disruption_budgets, self.pace = DisruptionBudgets(), Pace(ledger.settings)
-        self._ledger, self._cache, self._offered = ledger, cache, offered
+        self.retried_jobs: set[str] = set()  # UIDs: see `Scene.comes_back`
         self._rooms = Rooms(ledger)
+        self._failed_since: dict[tuple[str, str], float] = {}  # by node and UUID, of each unhealthy card
         self._evictions = evictions_on(ledger.settings)
         self._searched: dict[str, float] = {}  # when, by the waiting pod's UID
+        self._scanned = -math.inf
         self._lowest: dict[str, int] = {}  # by node: the lowest priority of its GPU pods
         self._short: set[str] = set()  # nodes with an over-committed card
         self._changed = set(ledger.states)
         ledger.observers.append(self._changed.add)
 
-    def scene(self, now: float) -> Scene:
-        ledger, pace = self._ledger, self.pace
-        pace.expire(now)
-        ledger.refresh(now)
+    def filter(self, pod: PodInfo, nodes: Sequence[str], *, only_best: bool = False) -> Choice:
+        """Return the answer to one of kube-scheduler's attempts. A pod that fits no node joins the queue."""
+        if pod.claims:  # a holder: its place was checked for the pods that wait for it
+            return Choice(list(nodes), {})
+        # A pod whose last bind may yet land must not be kept off that node by its own reservation.
+        if reserved := [node for node in self._ledger.reserved_on(pod.key) if node in nodes]:
+            return Choice(reserved, {})
+        choice = self._engine.attempt(pod, nodes, only_best=only_best)
+        if choice.nodes or not choice.refused:
+            self.waiters.remove(pod)
+        else:
+            self.waiters.add(pod, choice.refused)
+        return choice
+
+    def scene(self) -> Scene:
+        pace = self.pace
+        pace.expire(self._ledger.now())
+        self._ledger.refresh()
         return Scene(
-            ledger,
-            now,
-            self._cache,
+            self._engine,
             self.disruption_budgets,
-            self._offered,
+            self.waiters.offered,
             pace.evicted,
             pace.spared,
             pace.is_cooling_down,
+            self.retried_jobs,
         )
 
-    def review(self, now: float) -> Steps[list[Plan]]:
+    def review(self) -> Steps[list[Plan]]:
         """Bring the kept rooms up to date, and return the evictions that are due. `commit` each in turn."""
-        scene, rooms = self.scene(now), set(self._ledger.kept.rooms)
+        scene, rooms = self.scene(), set(self._ledger.kept.rooms)
         changed = self._take_in_changes()
-        short = sorted(self._short) if self._ledger.settings.evictions.over_size else []
-        plans = [plan for node in short for plan in plan_over_size(scene, node)]
+        plans = [
+            plan
+            for node in sorted(self._short.union(node for node, _ in self._failed_since))
+            for plan in self._for_neighbours(scene, node)
+        ]
         plans += yield from self._rooms.renew(scene, changed)
-        waiting = self._ledger.pending.keys() - rooms.difference(self._ledger.kept.rooms)
-        self._searched = {uid: at for uid, at in self._searched.items() if uid in waiting}
+        for uid in rooms.difference(self._ledger.kept.rooms):
+            self._searched.pop(uid, None)
+        pending = self._ledger.pending
+        if len(pending) > _SHORT_QUEUE and scene.now < self._scanned + min(
+            len(pending) / _SCANNED_A_SECOND, 1
+        ):
+            return plans
+        self._scanned, self._searched = (
+            scene.now,
+            {uid: at for uid, at in self._searched.items() if uid in pending},
+        )
         if plan := (yield from self._search_for_those_due(scene)):
             plans.append(plan)
         return plans
 
-    def commit(self, plan: Plan, now: float) -> Plan | None:
+    def commit(self, plan: Plan) -> Plan | None:
         """Prove a plan again and keep its room. Return it if its victims are to be evicted now, else None."""
-        scene, victims = self.scene(now), {pod.uid for pod in plan.victims}
-        if not self.pace.allows(len(victims)):
+        scene, victims = self.scene(), {pod.uid for pod in plan.victims}
+        if not self.pace.allows(plan.victims):
             return None
         if plan.pod is None:
-            again = plan_over_size(scene, plan.node)
+            again = self._for_neighbours(scene, plan.node)
             same = next((each for each in again if {pod.uid for pod in each.victims} == victims), None)
-            for card in self._ledger.states[plan.node].cards if same else ():
-                for charge in (charge for charge in card.charges if charge.pod.uid in victims):
-                    self._outgrown.note(charge.pod, charge.mib)
+            for victim in same.victims if same and same.purpose is Purpose.OVER_SIZE else ():
+                self._ledger.outgrown.note(Outgrown.key_of(victim), self._peak_mib(victim), scene.now)
             return same
         pod = self._ledger.pending.get(plan.pod.uid)
         if pod is None or not self._rooms.waits(pod):
@@ -90,14 +121,37 @@ class Line:
             self._rooms.keep_for_eviction(pod, proved)
         return proved
 
-    def abandon(self, plan: Plan, now: float) -> None:
+    def _peak_mib(self, pod: PodInfo) -> int:
+        """Return the most that a pod has used of any of its cards."""
+        charges = (
+            c for card in self._ledger.states[pod.node].cards for c in card.charges if c.pod.uid == pod.uid
+        )
+        return max((max(each.peak_mib or 0, each.used_mib or 0) for each in charges), default=0)
+
+    def shun(self, pod: PodInfo, node: str) -> None:
+        """Make no room for a pod on a node that kube-scheduler would refuse it."""
+        self._rooms.shun(pod, node)
+
+    def abandon(self, plan: Plan) -> None:
         """Give up the room of a committed plan whose first eviction has failed."""
         if plan.pod:
-            self._rooms.abandon(self.scene(now), plan.pod)
+            self._rooms.abandon(self.scene(), plan.pod)
+
+    def _for_neighbours(self, scene: Scene, node: str) -> list[Plan]:
+        """Return the evictions on a node that are for no waiting pod."""
+        rules, state = self._ledger.settings.evictions, self._ledger.states.get(node)
+        plans = plan_over_size(scene, node) if rules.over_size else []
+        for card in state.cards if rules.unhealthy and state and not state.stale else ():
+            if self._failed_since.get((node, card.uuid), math.inf) + _FAILED_SECONDS <= scene.now:
+                pods = (c.pod for c in card.charges if not scene.is_going(c.pod) and scene.may_evict(c.pod))
+                plans += [Plan(Purpose.UNHEALTHY, node, (card.uuid,), (pod,)) for pod in pods]
+        return plans
 
     def _take_in_changes(self) -> set[str]:
         ledger, changed = self._ledger, set(self._changed)
         self._changed.clear()
+        before = self._failed_since
+        self._failed_since = {key: since for key, since in before.items() if key[0] not in changed}
         for node in changed:
             self._lowest.pop(node, None)
             self._short.discard(node)
@@ -105,6 +159,8 @@ class Line:
                 self._lowest[node] = min(pod.priority for pod in pods)
                 if any(card.free < 0 for card in ledger.states[node].cards):
                     self._short.add(node)
+                for key in ((node, card.uuid) for card in ledger.states[node].cards if not card.healthy):
+                    self._failed_since[key] = before.get(key, ledger.now())
         return changed
 
     def _search_for_those_due(self, scene: Scene) -> Steps[Plan | None]:
@@ -114,12 +170,13 @@ class Line:
         """
         ledger, now = self._ledger, scene.now
         lowest = min(self._lowest.values(), default=math.inf)
-        for_any_priority = any(goal is not Preempt for goal in self._evictions.values())
+        for_any_priority = any(goal in (Idle, Defragment) for goal in self._evictions.values())
         old = now - ledger.settings.placement.keep_among_equals_seconds
         due = [
             (searched, place_in_line(pod), uid, pod)
             for uid, pod in ledger.pending.items()
             if pod.unschedulable
+            and not pod.request.borrows
             and (for_any_priority or pod.priority > lowest or (pod.started or now) <= old)
             if (searched := self._searched.get(uid, -math.inf)) + _AGAIN_SECONDS <= now
         ]
@@ -148,13 +205,14 @@ class Line:
             return [], []
         outranks_some = pod.priority > lowest
         waits = [goal for goal in self._rooms.goals(scene, pod) if outranks_some or type(goal) is not Wait]
-        if not pod.traits.may_preempt or pace.was_served(pod) or not pace.allows(1):
-            return waits, []
+        reclaim: list[Goal] = [Reclaim(scene, pod)] if lowest == BORROWERS_PRIORITY else []
+        if not pod.traits.may_preempt or pace.was_served(pod) or pace.is_exhausted:
+            return waits, reclaim
         # An evicted pod's replacement may still preempt: priorities only fall along such a chain, so it ends.
-        return waits, [
+        return waits, reclaim + [
             goal(scene, pod)
             for goal in self._evictions.values()
-            if (outranks_some if goal is Preempt else not pace.is_cooling_down(pod))
+            if goal is not Reclaim and (outranks_some if goal is Preempt else not pace.is_cooling_down(pod))
         ]
 
     def _kind(self, pod: PodInfo, goals: list[Goal]) -> Hashable:
@@ -162,7 +220,7 @@ class Line:
         if pod.traits.opaque or self._rooms.shunned(pod):
             return pod.uid
         where = pod.namespace, pod.scopes, pod.traits.constraints
-        return pod.request, pod.workload, pod.priority, where, *map(type, goals)
+        return pod.request, pod.alike, pod.priority, where, *map(type, goals)
 
     def _search(
         self, scene: Scene, pod: PodInfo, waits: list[Goal], evictions: list[Goal]

@@ -1,4 +1,4 @@
-"""The pods that filter has refused, and which of them to retry now. No I/O: `retry.py` does the writes.
+"""The pods that filter has refused, and which of them to retry now. No I/O.
 
 A pod is retried at most once for each time that it was refused, and only if it now passes the check on a
 node that refused it. A round looks only at the nodes and budgets that have changed, and checks only the pods
@@ -6,17 +6,15 @@ that are small enough.
 """
 
 from bisect import bisect_left, insort
-from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 
 from extender.ledger.expected import Expected, Why
-from extender.ledger.ledger import Ledger
 from extender.ledger.pod import PodInfo, PodRequest
+from extender.placement.engine import Engine
 from extender.placement.reasons import Reason
-from extender.placement.rules.cache import FitCache
-from extender.placement.rules.check import Check
 from extender.placement.rules.kept import place_in_line
 from extender.placement.rules.limits import Shape, size_of
 from extender.queue.over_budget import QuotaMemo, QuotaRound, Turn
@@ -26,11 +24,6 @@ from extender.queue.over_budget import QuotaMemo, QuotaRound, Turn
 _RETRIED_AT_ONCE = 2
 _UNSEEN_SECONDS = 60.0  # how far the watch may be behind the scheduler
 
-# See `Waiters.pause`.
-_LONG_QUEUE = 100
-_PASS_SECONDS = 10.0  # kube-scheduler's default longest back-off, which a pod has after five attempts
-_UNPAUSED_ATTEMPTS = 5
-_LONGEST_PAUSE_SECONDS = 0.02
 _AWAITED_SECONDS = 30.0  # a retried pod may never reach filter, as kube-scheduler can refuse it first
 
 _SIZE, _IN_LINE, _BY_SIZE = attrgetter("size"), attrgetter("place"), attrgetter("size", "place")
@@ -41,19 +34,18 @@ class Waiter:
     pod: PodInfo
     nodes: frozenset[str]  # those that refused it
     since: float  # its last attempt
-    attempts: int
-    openings: int  # `Ledger.openings` at its last attempt
     place: tuple[tuple[int, float, str], str]  # `place_in_line`, and its UID to break a tie
     quota: QuotaMemo
-    adopted: bool = False  # an earlier extender refused it, so `nodes` are a guess
+    adopted: bool = False  # an earlier extender refused it, or it is gated, so `nodes` are a guess
     request: PodRequest = field(init=False)  # a workload's peak can change it, and with it the next two
     shape: Shape = field(init=False)
     size: float = field(init=False)
 
 
 class Waiters:
-    def __init__(self, ledger: Ledger, cache: FitCache) -> None:
-        self._ledger, self._cache = ledger, cache
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._ledger = ledger = engine.ledger
         self._waiters: dict[str, Waiter] = {}  # by UID
         self._by_shape: dict[Shape, list[Waiter]] = defaultdict(list)  # smallest first
         self._by_namespace: dict[str, set[Waiter]] = defaultdict(set)
@@ -76,15 +68,13 @@ class Waiters:
     def __len__(self) -> int:
         return len(self._waiters.keys() & self._ledger.pending.keys())
 
-    def add(self, pod: PodInfo, nodes: Collection[str], now: float) -> None:
+    def add(self, pod: PodInfo, nodes: Collection[str]) -> None:
         """Note that a pod fitted none of these nodes."""
         if (given := frozenset(nodes)) != self._last_nodes:  # a queue of like pods shares one set
             self._last_nodes = given
         self._ledger.expected.remove(pod.key, Why.RETRIED)
-        earlier = self._waiters.get(pod.uid)
-        attempts = earlier.attempts + 1 if earlier else 1
-        place, quota = (place_in_line(pod), pod.uid), QuotaMemo.of(self._ledger, pod, now)
-        self._insert(Waiter(pod, self._last_nodes, now, attempts, self._ledger.openings, place, quota))
+        place, quota = (place_in_line(pod), pod.uid), QuotaMemo.of(self._ledger, pod)
+        self._insert(Waiter(pod, self._last_nodes, self._ledger.now(), place, quota))
 
     def remove(self, pod: PodInfo) -> None:
         self._awaited.pop(pod.uid, None)
@@ -104,44 +94,51 @@ class Waiters:
         waiter = self._waiters.get(uid)
         return waiter.nodes if waiter and not waiter.adopted else None
 
-    def pause(self, uid: str, now: float) -> float:
-        """Return the seconds for which filter should put off a pod's attempt.
+    def is_on_its_way(self, uid: str) -> bool:
+        """Return whether a pod has just been retried or passed, or is an earlier leader's and about to be."""
+        chosen = any(entry.pod.uid == uid for entry in self._ledger.expected.of(Why.CHOSEN))
+        return chosen or uid in self._awaited or uid in self._waiters
 
-        From 1.33 on, an idle kube-scheduler ignores back-offs, and so tries the whole queue again after any
-        event, even a CPU pod's start. The pauses spread that work over the time that a back-off would take.
-        Once room may have appeared for any pod, the whole queue gets one pass without them. There are none
-        while a retried pod is awaited, as every pod with a shorter back-off may be tried before it.
-        """
-        waiter = self._waiters.get(uid)
-        if waiter is None or len(self._waiters) < _LONG_QUEUE or waiter.attempts < _UNPAUSED_ATTEMPTS:
-            return 0
-        if self._awaited or waiter.openings != self._ledger.openings or now - waiter.since >= _PASS_SECONDS:
-            return 0
-        return min(_PASS_SECONDS / len(self._waiters), _LONGEST_PAUSE_SECONDS)
-
-    def adopt(self, now: float) -> None:
+    def adopt(self) -> None:
         """Add the unschedulable pods that an earlier extender may have refused, on nodes unknown."""
         for uid, pod in self._ledger.pending.items():
             if pod.unschedulable and pod.request.gpus and uid not in self._waiters:
-                self.add(pod, self._ledger.states, now)
+                self.add(pod, self._ledger.states)
                 self._waiters[uid].adopted = True
         self._changed.update(self._ledger.states)
 
-    def round(self, now: float) -> Iterator[tuple[str, list[Waiter]]]:
+    def add_gated(self, pods: Iterable[PodInfo]) -> Iterator[tuple[PodInfo, Reason | None]]:
+        """Add the pods behind our gate. Yield each new one that fits nowhere, with its commonest reason."""
+        nodes = [name for name, state in self._ledger.states.items() if state.pools]
+        reasons: dict[Hashable, Reason | None] = {}
+        for pod in (pod for pod in pods if pod.uid not in self._waiters and pod.uid not in self._awaited):
+            self.add(pod, nodes)
+            self._waiters[pod.uid].adopted = True
+            if (
+                kind := (pod.request, pod.alike, pod.namespace, pod.priority, pod.traits.constraints)
+            ) not in reasons:
+                refused = self._engine.reasons(pod, nodes)
+                self._changed.update(node for node in nodes if node not in refused)
+                commonest = Counter(refused.values()).most_common(1) if len(refused) == len(nodes) else []
+                reasons[kind] = commonest[0][0] if commonest else None
+            yield pod, reasons[kind]
+
+    def round(self) -> Iterator[tuple[str, list[Waiter]]]:
         """Yield each node that has changed, with the pods to retry for it. They stop being waiters.
 
         The ledger may change between two nodes, so the caller can serve the scheduler meanwhile.
         """
-        self._ledger.refresh(now)
+        self._ledger.refresh()
+        now = self._ledger.now()
         self._awaited = {uid: at for uid, at in self._awaited.items() if now < at + _AWAITED_SECONDS}
-        self._review_budgets(self._take_in_changes(now), now)
+        self._review_budgets(self._take_in_changes(now))
         changed = sorted(self._changed) if self._waiters else []
         self._changed.clear()
         for node in changed:
-            chosen = self._choose(node, now)
+            chosen = self._choose(node)
             for waiter in chosen:
                 self.remove(waiter.pod)
-                self._ledger.expected.add(waiter.pod, node, Why.RETRIED, now)
+                self._ledger.expected.add(waiter.pod, node, Why.RETRIED)
                 self._awaited[waiter.pod.uid] = now
             yield node, chosen
 
@@ -154,7 +151,7 @@ class Waiters:
     def _insert(self, waiter: Waiter) -> None:
         """File a waiter under its present request, in place of any entry for the same pod."""
         self.remove(waiter.pod)
-        waiter.request = request = self._ledger.request_with_peaks(waiter.pod)
+        waiter.request = request = self._engine.request_of(waiter.pod)
         alike = self._by_shape[shape := Shape.of(request)]
         waiter.shape, waiter.size = alike[0].shape if alike else shape, size_of(request)  # one shared object
         self._waiters[waiter.pod.uid] = waiter
@@ -177,7 +174,7 @@ class Waiters:
     def _take_in_changes(self, now: float) -> list[Waiter]:
         """Bring the touched waiters up to date, and return those that are pending."""
         if self._workloads:
-            self._touched.update(w for w in self._waiters.values() if w.pod.workload in self._workloads)
+            self._touched.update(w for w in self._waiters.values() if w.pod.alike in self._workloads)
             self._workloads.clear()
         pending = []
         for waiter in self._touched | self._unseen:
@@ -188,16 +185,16 @@ class Waiters:
                     self.remove(waiter.pod)
                 continue
             waiter.pod = pod
-            if self._ledger.request_with_peaks(pod) != waiter.request or waiter in self._unseen:
+            if self._engine.request_of(pod) != waiter.request or waiter in self._unseen:
                 self._insert(waiter)
                 self._changed |= waiter.nodes
             pending.append(waiter)
         self._touched.clear()
         return pending
 
-    def _review_budgets(self, touched: list[Waiter], now: float) -> None:
+    def _review_budgets(self, touched: list[Waiter]) -> None:
         """Note which waiters a budget holds back. If one has eased, their nodes count as changed."""
-        quotas, before, due = QuotaRound(self._ledger, self._cache, now), self._budgets, set(touched)
+        quotas, before, due = QuotaRound(self._engine), self._budgets, set(touched)
         budgeted = self._by_namespace.keys() & self._ledger.budgets.by_namespace.keys()
         self._budgets = {namespace: quotas.standing(namespace) for namespace in budgeted}
         for namespace in budgeted | before.keys():
@@ -212,17 +209,14 @@ class Waiters:
         for namespace in budgeted.intersection(waiter.pod.namespace for waiter in released):
             self._budgets[namespace] = ()  # they may find no node, and then it is the next ones' turn
 
-    def _choose(self, node: str, now: float) -> list[Waiter]:
+    def _choose(self, node: str) -> list[Waiter]:
         ledger = self._ledger
-        ledger.refresh(now)
         places = _RETRIED_AT_ONCE - sum(each.node == node for each in ledger.expected.of(Why.RETRIED))
         chosen: list[Waiter] = []
         line = self._hopeful(node)
         while line:
-            waiter, state = line.pop(), ledger.states[node]
-            if not (state.has_cpu_and_ram(waiter.request) and waiter.pod.traits.accepts(state.host.node)):
-                continue  # kube-scheduler would refuse it, and it would have taken another pod's turn
-            reason = Check(ledger, waiter.pod, now, cache=self._cache).refusals([node]).get(node)
+            waiter = line.pop()
+            reason = self._engine.reasons(waiter.pod, [node]).get(node)
             if reason is None:
                 if len(chosen) >= places:
                     self._changed.add(node)
@@ -257,7 +251,9 @@ class Waiters:
         found = [
             waiter
             for shape, alike in self._by_shape.items()
-            for waiter in alike[: bisect_left(alike, self._cache.too_large(shape, node), key=_SIZE)]
-            if node in waiter.nodes and not waiter.quota.held and waiter.pod.uid in pending
+            for waiter in alike[: bisect_left(alike, self._engine.too_large(shape, node), key=_SIZE)]
+            if (waiter.adopted or node in waiter.nodes)
+            and not waiter.quota.held
+            and waiter.pod.uid in pending
         ]
         return sorted(found, key=_IN_LINE, reverse=True)

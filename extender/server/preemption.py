@@ -4,21 +4,18 @@ With `evictions.preempt`, it adds the victims that the memory needs instead.
 """
 
 import contextlib
-import time
 from collections.abc import Collection, Mapping, Sequence
 
-from cluster.api import Api, ApiError
+from cluster.api import ApiError
 from cluster.objects import Pod
+from extender.controllers.base import Context
 from extender.controllers.eviction.evictor import Evictor
-from extender.interfaces import Clock
 from extender.ledger.expected import Why
-from extender.ledger.ledger import Ledger
 from extender.ledger.pod import PodInfo
 from extender.ledger.what_if import NO_CHANGE
-from extender.placement.rules.check import Check
+from extender.placement.engine import Engine
 from extender.placement.rules.nominees import nominated_ahead_of, nominees
 from extender.placement.rules.quota import QuotaCheck, promised_places
-from extender.watches.mirror import Mirror
 
 _READ_SECONDS = 1  # the scheduler places no other pod meanwhile
 
@@ -26,10 +23,10 @@ Victims = Mapping[str, Collection[str]]  # pod UIDs, by node
 
 
 def nodes_worth_preempting(
-    ledger: Ledger, pod: PodInfo, victims: Victims, now: float, just_nominated: Sequence[PodInfo] = ()
+    engine: Engine, pod: PodInfo, victims: Victims, just_nominated: Sequence[PodInfo] = ()
 ) -> set[str]:
     """Return the nodes that a pod would fit without their victims, beside the pods that got there first."""
-    ledger.refresh(now)
+    ledger = engine.ledger
     rivals = nominated_ahead_of(pod, [*nominees(ledger), *just_nominated])
     for chosen in ledger.expected.of(Why.CHOSEN):
         if chosen.pod.uid != pod.uid:
@@ -40,25 +37,17 @@ def nodes_worth_preempting(
         if any(each.is_holder and each.uid in victims[node] for each in ledger.pods(node)):
             return False  # its card would come free with pinned pods still on it
         emptied = NO_CHANGE.without(victims[node])
-        if not Check(ledger, pod, now, what_if=emptied.with_pods(rivals.get(node, ()), node)).passes(node):
+        if not engine.fits(pod, node, engine.assuming(rivals.get(node, ()), node, emptied), passed=True):
             return False
-        quota = QuotaCheck(ledger, pod, now, emptied, promised) if promised else None
+        quota = QuotaCheck(ledger, pod, emptied, promised) if promised else None
         return not (quota and quota.refusal(node))
 
     return {node for node in victims if ledger.has_host(node) and helps(node)}
 
 
 class Preemption:
-    def __init__(
-        self,
-        api: Api,
-        ledger: Ledger,
-        mirror: Mirror,
-        clock: Clock = time.time,
-        evictor: Evictor | None = None,
-    ) -> None:
-        self._evictor = evictor
-        self._api, self._ledger, self._mirror, self._clock = api, ledger, mirror, clock
+    def __init__(self, context: Context, evictor: Evictor) -> None:
+        self._context, self._ledger, self._evictor = context, context.ledger, evictor
         self._last: PodInfo | None = None  # the last pod that was allowed to evict, until the watch shows it
 
     async def allowed(self, pod: PodInfo, victims: Victims) -> dict[str, list[str]]:
@@ -67,25 +56,24 @@ class Preemption:
         From 1.38 it also asks about nodes where it needs no victim of its own.
         """
         room = self._ledger.kept.rooms.get(pod.uid)
-        if self._mirror.unready() or (room and room.eviction):  # pods are leaving for it already
+        if (
+            self._context.mirror.unready() or pod.request.borrows or (room and room.eviction)
+        ):  # pods are leaving for it
             return {}
         just_nominated = await self._read_last_preemptor()
 
         def worthwhile(chosen: Victims) -> dict[str, list[str]]:
-            nodes = nodes_worth_preempting(self._ledger, pod, chosen, self._clock(), just_nominated)
+            nodes = nodes_worth_preempting(self._context.engine, pod, chosen, just_nominated)
             return {node: list(uids) for node, uids in chosen.items() if node in nodes}
 
         allowed = worthwhile({node: uids for node, uids in victims.items() if uids})
-        if not allowed and self._evictor and (plan := await self._evictor.add_victims(pod, victims)):
+        if not allowed and (plan := await self._evictor.add_victims(pod, victims)):
             allowed = worthwhile({plan.node: [*(each.uid for each in plan.victims), *victims[plan.node]]})
             if allowed:
                 self._evictor.note_preempted(plan)
         if allowed:
             self._last = pod
         return allowed
-
-    async def allowed_nodes(self, pod: PodInfo, victims: Victims) -> set[str]:
-        return set(await self.allowed(pod, victims))
 
     async def _read_last_preemptor(self) -> list[PodInfo]:
         """Return the last pod that was allowed to evict, as the API server has it, if it is still pending.
@@ -95,7 +83,9 @@ class Preemption:
         found = []
         if last := self._last:
             with contextlib.suppress(ApiError):
-                pod = await self._api.get(Pod, last.name, namespace=last.namespace, timeout=_READ_SECONDS)
+                pod = await self._context.api.get(
+                    Pod, last.name, namespace=last.namespace, timeout=_READ_SECONDS
+                )
                 if pod and pod.metadata.uid == last.uid and not pod.spec.node_name:
                     found.append(PodInfo.of(pod, self._ledger.settings))
                 if not found or any(each.uid == last.uid for each in nominees(self._ledger)):

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from cluster import names
 from cluster.objects import Json
 from cluster.settings import Settings
 
@@ -16,31 +15,13 @@ _RIVAL_SCORES = ("NodeResourcesFit", "NodeResourcesBalancedAllocation", "ImageLo
 # It rewrites the status of every waiting pod when a node joins, one at a time, by default at 50 a second.
 _CLIENT_LIMITS = {"qps": 500, "burst": 1000}
 
-# A pod in back-off is tried only when no other pod is due, so a long one lets new pods pass a long queue.
-# It is longer than the five and a half minutes after which kube-scheduler tries a pod without any event.
-# Before 1.33 a pod would sit it out, and in 1.33 one whose bind has failed still would.
-_LONG_BACKOFF_SECONDS = 600
-_LONG_BACKOFF_SINCE = (1, 34)
-
-
-def scheduler_flags(version: tuple[int, int]) -> list[str]:
-    """Return the flags that a kube-scheduler of this major and minor version needs beside its configuration.
-
-    With queueing hints, every new node or pod has the whole queue tried again. They are on from 1.32, and
-    until 1.34 no long back-off lets new pods go first.
-    """
-    return (
-        ["--feature-gates=SchedulerQueueingHints=false"] if (1, 32) <= version < _LONG_BACKOFF_SINCE else []
-    )
-
 
 def scheduler_configuration(
     url: str,
     settings: Settings,
     kubeconfig: Path | None = None,
-    version: tuple[int, int] = _LONG_BACKOFF_SINCE,
 ) -> Json:
-    """Return the KubeSchedulerConfiguration for a kube-scheduler of this major and minor version or later."""
+    """Return the KubeSchedulerConfiguration, which suits every supported version."""
     configuration: Json = {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
@@ -57,7 +38,6 @@ def scheduler_configuration(
                 "schedulerName": settings.scheduler_name,
                 "plugins": {"score": {"disabled": [{"name": name} for name in _RIVAL_SCORES]}},
                 "pluginConfig": [
-                    {"name": "NodeResourcesFit", "args": {"ignoredResources": [names.MARKER]}},
                     # Otherwise every Deployment is spread over nodes, whatever its strategy.
                     {"name": "PodTopologySpread", "args": {"defaultingType": "List"}},
                 ],
@@ -80,6 +60,4 @@ def scheduler_configuration(
     }
     if kubeconfig is not None:
         configuration["clientConnection"]["kubeconfig"] = str(kubeconfig)
-    if version >= _LONG_BACKOFF_SINCE:
-        configuration["podMaxBackoffSeconds"] = _LONG_BACKOFF_SECONDS
     return configuration

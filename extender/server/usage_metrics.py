@@ -1,68 +1,99 @@
-"""Metrics of the GPU memory that each pod and namespace reserves and uses. A standby exports them too."""
+"""Metrics of the GPU memory that each card, pod and namespace reserves and uses, also on a standby."""
 
 import asyncio
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 from prometheus_client import CollectorRegistry, generate_latest
-from prometheus_client.metrics_core import GaugeMetricFamily
+from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from cluster.quantity import MIB
-from extender.interfaces import Clock, Watches
 from extender.ledger.ledger import Ledger
+from extender.ledger.state import Card, NodeState
+from extender.watches.mirror import Mirror
 
-_Labels = tuple[str, ...]
+_POD, _TEAM, _CARD = ("namespace", "pod", "model"), ("namespace", "model"), ("node", "uuid", "model")
+GAUGES: dict[str, tuple[tuple[str, ...], str]] = {
+    "pod_reserved_bytes": (_POD, "GPU memory reserved by a pod."),
+    "pod_used_bytes": (_POD, "GPU memory used by a pod."),
+    "team_reserved_bytes": (_TEAM, "GPU memory reserved by a namespace."),
+    "team_used_bytes": (_TEAM, "GPU memory used by a namespace."),
+    "team_borrowed_bytes": (_TEAM, "The part of the reserved that its borrowers have."),
+    "team_reserved_cards": (_TEAM, "What a namespace reserves, in cards."),
+    "budget_bytes": (("namespace", "quota"), "GPU memory that a ResourceQuota allows."),
+    "card_reserved_bytes": (_CARD, "GPU memory reserved on a card, borrowers aside."),
+    "card_unusable": ((*_CARD, "state"), "1 for a card that is unhealthy or cordoned."),
+    "cards": (("model", "state"), "Cards that are free, in_use, cordoned or unhealthy."),
+    "lent_bytes": (("model",), "Reserved GPU memory that borrowers may use."),
+    "borrowed_bytes": (("model",), "GPU memory that borrowers have."),
+}
 
 
-@dataclass(eq=False)  # a registry hashes it
 class _Snapshot(Collector):
-    """MiB, by namespace and pod, or by namespace and quota."""
+    def __init__(self) -> None:
+        self.values: dict[str, dict[tuple[str, ...], float]] = {name: defaultdict(float) for name in GAUGES}
 
-    reserved: dict[_Labels, int] = field(default_factory=dict)
-    used: dict[_Labels, int] = field(default_factory=dict)
-    budgets: dict[_Labels, int] = field(default_factory=dict)
+    def add(self, name: str, value: float, *labels: str) -> None:
+        """Add to a series. Memory is given in MiB."""
+        self.values[name][labels] += value * (MIB if name.endswith("_bytes") else 1)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        for kind, by_pod in (("reserved", self.reserved), ("used", self.used)):
-            by_namespace: Counter[_Labels] = Counter()
-            for labels, mib in by_pod.items():
-                by_namespace[labels[:1]] += mib
-            yield _gauge(f"pod_{kind}", f"GPU memory {kind} by a pod.", ["namespace", "pod"], by_pod)
-            yield _gauge(f"team_{kind}", f"GPU memory {kind} by a namespace.", ["namespace"], by_namespace)
-        yield _gauge(
-            "budget", "GPU memory that a ResourceQuota allows.", ["namespace", "quota"], self.budgets
-        )
+        for name, (label_names, meaning) in GAUGES.items():
+            family = GaugeMetricFamily(f"gpupack_extender_{name}", meaning, labels=label_names)
+            for labels, value in self.values[name].items():
+                family.add_metric(labels, value)
+            yield family
 
 
-def _gauge(name: str, meaning: str, label_names: list[str], values: dict[_Labels, int]) -> GaugeMetricFamily:
-    family = GaugeMetricFamily(f"gpupack_extender_{name}_bytes", meaning, labels=label_names)
-    for labels, mib in values.items():
-        family.add_metric(labels, mib * MIB)
-    return family
-
-
-async def usage_metrics(ledger: Ledger, mirror: Watches, clock: Clock) -> bytes:
+async def usage_metrics(ledger: Ledger, mirror: Mirror) -> bytes:
     """Return the metrics as text. There are two for each pod, so other calls are served meanwhile."""
     snapshot = _Snapshot()
     for node in list(ledger.states) if mirror.synced.is_set() else ():
-        ledger.refresh(clock())
-        _add_node(snapshot, ledger, node)
+        if state := ledger.states.get(node):
+            _add_cards(snapshot, state)
+            _add_pods(snapshot, ledger, state)
         await asyncio.sleep(0)
     for namespace, budgets in ledger.budgets.by_namespace.items():
-        for budget in sorted((each for each in budgets if each.is_memory), key=lambda each: -each.hard):
-            snapshot.budgets[namespace, budget.quota] = budget.hard  # of both keys, the smaller
+        # Of a quota's several keys, the smallest that counts every pod.
+        for each in sorted((b for b in budgets if b.is_memory), key=lambda b: (b.is_general, -b.hard)):
+            snapshot.values["budget_bytes"][namespace, each.quota] = each.hard * MIB
     registry = CollectorRegistry()
     registry.register(snapshot)
     return await asyncio.to_thread(generate_latest, registry)
 
 
-def _add_node(snapshot: _Snapshot, ledger: Ledger, node: str) -> None:
-    state = ledger.states.get(node)
-    cards = state.cards if state and not state.stale else ()
-    measured = {charge.pod.key for card in cards for charge in card.charges if charge.used_mib is not None}
-    for pod, usage in ledger.usage_on(node):
-        snapshot.reserved[pod.namespace, pod.name] = usage.reserved_mib
-        if pod.key in measured:
-            snapshot.used[pod.namespace, pod.name] = usage.used_mib
+def _add_cards(snapshot: _Snapshot, node: NodeState) -> None:
+    for card in node.cards:
+        charges = [each for each in card.charges if not (each.pod.is_holder or each.borrows)]
+        snapshot.add(
+            "card_reserved_bytes", sum(map(card.reserved_mib, charges)), node.name, card.uuid, card.model
+        )
+        snapshot.add("cards", 1, card.model, state := _state_of(card, node))
+        if not card.usable:
+            snapshot.add("card_unusable", 1, node.name, card.uuid, card.model, state)
+        snapshot.add("lent_bytes", card.lent, card.model)
+        snapshot.add("borrowed_bytes", card.borrowed, card.model)
+
+
+def _state_of(card: Card, node: NodeState) -> str:
+    if not card.healthy:
+        return "unhealthy"
+    if card.cordoned or node.host.cordoned:
+        return "cordoned"
+    return "in_use" if card.charges or card.unknown_pods else "free"
+
+
+def _add_pods(snapshot: _Snapshot, ledger: Ledger, node: NodeState) -> None:
+    places = {charge.pod.key: (card, charge) for card in node.cards for charge in card.charges}
+    for pod, usage in ledger.usage_on(node.name):
+        card, charge = places.get(pod.key) or (next(node.cards, None), None)
+        model = card.model if card else ""
+        snapshot.add("pod_reserved_bytes", usage.reserved_mib, pod.namespace, pod.name, model)
+        snapshot.add("team_reserved_bytes", usage.reserved_mib, pod.namespace, model)
+        snapshot.add("team_borrowed_bytes", usage.reserved_mib * pod.request.borrows, pod.namespace, model)
+        if card and card.memory:
+            snapshot.add("team_reserved_cards", usage.reserved_mib / card.memory, pod.namespace, model)
+        if charge and charge.used_mib is not None and not node.stale:
+            snapshot.add("pod_used_bytes", usage.used_mib, pod.namespace, pod.name, model)
+            snapshot.add("team_used_bytes", usage.used_mib, pod.namespace, model)

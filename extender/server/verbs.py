@@ -1,8 +1,7 @@
 """Decodes the scheduler's four calls, and encodes the answers."""
 
-import asyncio
 import logging
-import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -12,22 +11,17 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from cluster.errors import GpupackError
-from cluster.names import DEFAULT_SCHEDULER
 from cluster.objects import Json, Pod
 from cluster.serve import json_response, read_model
 from extender import metrics
-from extender.controllers.retry import Retrier
-from extender.interfaces import Clock
-from extender.ledger.expected import Why
-from extender.ledger.ledger import Ledger
+from extender.controllers.base import Context
+from extender.controllers.quota_reports import QuotaReports
 from extender.ledger.pod import PodInfo
+from extender.placement.answers import Choice
 from extender.placement.reasons import Reason
-from extender.placement.score.placer import Placer
 from extender.server import wire
 from extender.server.binder import Binder, NoLongerFitsError
-from extender.server.choice import Attempt, NodeChooser
 from extender.server.preemption import Preemption
-from extender.watches.mirror import Mirror
 
 log = logging.getLogger(__name__)
 
@@ -41,20 +35,15 @@ _LARGEST_BIND = 64 * 2**10
 
 class Verbs:
     def __init__(
-        self,
-        ledger: Ledger,
-        placer: Placer,
-        mirror: Mirror,
-        binder: Binder,
-        retrier: Retrier,
-        preemption: Preemption,
-        clock: Clock = time.time,
-        on_refusal: Callable[[PodInfo, dict[str, Reason]], None] = lambda pod, reasons: None,
+        self, context: Context, binder: Binder, preemption: Preemption, quotas: QuotaReports
     ) -> None:
-        self._on_refusal = on_refusal
-        self._ledger, self._mirror, self._clock = ledger, mirror, clock
-        self._chooser, self._waiters = NodeChooser(ledger, placer, retrier.waiters), retrier.waiters
-        self._binder, self._preemption = binder, preemption
+        self._engine, self._queue, self._ledger, self._mirror = (
+            context.engine,
+            context.queue,
+            context.ledger,
+            context.mirror,
+        )
+        self._binder, self._preemption, self._quotas = binder, preemption, quotas
 
     def routes(self) -> list[Route]:
         return [
@@ -65,23 +54,29 @@ class Verbs:
         ]
 
     async def filter(self, call: wire.Candidates) -> Json:
-        attempt, passed = self._attempt(call), call.names
-        refused: dict[str, Reason] = {}
-        if attempt.pod.is_placeholder:  # it must not count as demand, or as a waiting pod
-            passed, refused = [], dict.fromkeys(attempt.nodes, Reason.PLACEHOLDER)
-        elif attempt.pod.request.gpus:
-            if unready := self._mirror.unready():
-                return {"Error": f"gpupack: {unready}"}
-            # The default scheduler's queue holds CPU pods too, and they must never wait for us.
-            has_own_queue = call.pod.spec.scheduler_name != DEFAULT_SCHEDULER
-            if has_own_queue and (pause := self._waiters.pause(attempt.pod.uid, self._clock())):
-                await asyncio.sleep(pause)
-            passed, refused = self._chooser.filter(attempt, self._clock())
-            if attempt.is_real and not passed:
-                self._on_refusal(attempt.pod, refused)
+        pod = self._pod_info(call.pod)
+        if pod.is_placeholder:  # it must not count as demand, or as a waiting pod
+            passed, refused = Choice([], dict.fromkeys(call.names, Reason.PLACEHOLDER))
+        elif not pod.request.gpus:
+            passed, refused = Choice(call.names, {})
+        elif unready := self._mirror.unready():
+            return {"Error": f"gpupack: {unready}"}
+        elif call.pod_is_stored:
+            passed, refused = self._attempt(pod, call)
+        else:  # made by hand: it gets the whole answer, and changes nothing
+            passed, refused = self._engine.choose(pod, call.names)
+        # These nodes have passed kube-scheduler's own filters, so it would find no pod to preempt there, and
+        # log an error for each. On its nominated node, "unresolvable" would have the pod preempt elsewhere.
+        resolvable = {
+            node
+            for node, why in refused.items()
+            if not why.hopeless and (node == pod.nominated_node or not call.pod_is_stored)
+        }
         reply: Json = {
-            "FailedNodes": {node: why.text for node, why in refused.items() if not why.hopeless},
-            "FailedAndUnresolvableNodes": {node: why.text for node, why in refused.items() if why.hopeless},
+            "FailedNodes": {node: refused[node].text for node in resolvable},
+            "FailedAndUnresolvableNodes": {
+                node: why.text for node, why in refused.items() if node not in resolvable
+            },
             "Error": "",
         }
         if call.node_names is not None:
@@ -92,11 +87,9 @@ class Verbs:
         return reply
 
     async def prioritize(self, call: wire.Candidates) -> list[Json]:
-        attempt = self._attempt(call)
-        if attempt.pod.request.gpus and not self._mirror.unready():
-            scores = self._chooser.prioritize(attempt, self._clock())
-        else:
-            scores = dict.fromkeys(attempt.nodes, 0)
+        pod, scores = self._pod_info(call.pod), dict.fromkeys(call.names, 0)
+        if pod.request.gpus and not self._mirror.unready():
+            scores = self._engine.scores(pod, call.names, is_real=call.pod_is_stored)
         return [{"Host": node, "Score": score} for node, score in scores.items()]
 
     async def bind(self, call: wire.Bind) -> Json:
@@ -107,7 +100,7 @@ class Verbs:
             metrics.BINDS.labels("refused" if isinstance(error, NoLongerFitsError) else "failed").inc()
             return {"Error": f"gpupack: {error}"}
         finally:
-            self._ledger.expected.remove(call.pod_uid, Why.CHOSEN)
+            self._engine.bind_ended(call.pod_uid)
         metrics.BINDS.labels("bound").inc()
         return {"Error": ""}
 
@@ -129,14 +122,18 @@ class Verbs:
 
     def _pod_info(self, pod: Pod) -> PodInfo:
         try:
-            return PodInfo.of(pod, self._ledger.settings)
+            return self._ledger.outgrown.raised(PodInfo.of(pod, self._ledger.settings))
         except ValueError as error:
             raise HTTPException(400, f"malformed request: Pod: {error}") from None
 
-    def _attempt(self, call: wire.Candidates) -> Attempt:
-        return Attempt(
-            self._pod_info(call.pod), call.names, call.pod.spec.has_preferences, call.pod_is_stored
-        )
+    def _attempt(self, pod: PodInfo, call: wire.Candidates) -> Choice:
+        # Scoring a thousand nodes is most of the scheduler's work, and it skips that for a single one.
+        many = 0 < self._ledger.settings.placement.short_list_above < len(call.names)
+        choice = self._queue.filter(pod, call.names, only_best=many and not call.pod.spec.has_preferences)
+        if choice.refused and not choice.nodes:
+            metrics.REFUSALS.labels(Counter(choice.refused.values()).most_common(1)[0][0].name.lower()).inc()
+            self._quotas.refused(pod, choice.refused)
+        return choice
 
 
 def _route(verb: str, model: type[E], answer: Callable[[E], Awaitable[object]], limit: int) -> Route:

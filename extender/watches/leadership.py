@@ -17,7 +17,7 @@ from cluster.api import Api, ApiError
 from cluster.objects import Lease
 from cluster.serve import together
 from cluster.watch import Watch
-from extender.interfaces import Clock
+from extender.ledger.ledger import Clock
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +48,11 @@ class Leadership:
     def active(self) -> bool:
         """Return whether this extender may write. Ask just before every write."""
         return self._name is None or ((term := self._term()) is not None and term == self._caught_up_for)
+
+    @property
+    def term(self) -> Term | None:
+        """Return a value that changes each time this extender takes over, or None while it may not write."""
+        return (self._caught_up_for or (0, None)) if self.active else None
 
     async def confirm(self) -> bool:
         """Return `active`, first waiting briefly in case our scheduler won the Lease a moment ago."""

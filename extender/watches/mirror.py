@@ -1,7 +1,7 @@
 """Feeds the ledger from watches of nodes, GpuNodes, pods and ResourceQuotas."""
 
 import asyncio
-import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
@@ -12,7 +12,6 @@ from cluster.quota import ResourceQuota
 from cluster.scheduling import SchedulingPod
 from cluster.serve import together
 from cluster.watch import Ref, Watch
-from extender.interfaces import Clock
 from extender.ledger.host import Host
 from extender.ledger.ledger import Ledger
 from extender.ledger.pod import PodInfo, is_holder, refused_by_plugin
@@ -21,38 +20,37 @@ _REFRESH_SECONDS = 0.1  # readings go stale without any event
 
 
 class Mirror:
-    def __init__(self, api: Api, ledger: Ledger, clock: Clock = time.time) -> None:
+    def __init__(self, api: Api, ledger: Ledger) -> None:
         self.dead_holders: dict[str, Pod] = {}  # by name: refused or evicted by the kubelet, not yet deleted
         self.quotas: dict[str, ResourceQuota] = {}  # by namespace/name
+        self.failure_observers: list[Callable[[str], object]] = []  # told the UID of each pod that has failed
         self.synced = asyncio.Event()
-        self._ledger, self._settings, self._clock = ledger, ledger.settings, clock
+        self._ledger, self._settings = ledger, ledger.settings
         self._watches: dict[str, Watch[Any]] = {
             "nodes": Watch(api, Node, put=self._put_node, drop=lambda ref: ledger.drop_host(ref.name)),
             "GpuNodes": Watch(
                 api, GpuNode, put=self._put_report, drop=lambda ref: ledger.drop_report(ref.name)
             ),
             "pods": Watch(api, SchedulingPod, put=self._put_pod, drop=self._drop_pod),
+            "ResourceQuotas": Watch(api, ResourceQuota, put=self._put_quota, drop=self._drop_quota),
         }
-        # A role that was written by hand for an earlier release doesn't allow this one.
-        self._quota_watch = Watch(api, ResourceQuota, put=self._put_quota, drop=self._drop_quota)
 
     def unready(self) -> str:
         """Return why the ledger can't be used yet, or "" once it can."""
         if self.synced.is_set():
             return ""
-        watches = self._watches | {"ResourceQuotas": self._quota_watch}
-        behind = (f"{name}: {w.error or 'listing'}" for name, w in watches.items() if not w.synced.is_set())
+        behind = (
+            f"{name}: {w.error or 'listing'}" for name, w in self._watches.items() if not w.synced.is_set()
+        )
         return f"the ledger is not filled yet ({'; '.join(behind) or 'adding up'})"
 
     async def run(self) -> None:
-        watches = (*self._watches.values(), self._quota_watch)
-        await together(*(watch.run() for watch in watches), self._keep_fresh())
+        await together(*(watch.run() for watch in self._watches.values()), self._keep_fresh())
 
     async def catch_up(self) -> None:
         """List everything again, so that the ledger holds all that was stored before this call."""
         await self.synced.wait()
-        lists = [watch.relist() for watch in self._watches.values()]
-        await asyncio.gather(*lists, self._quota_watch.synced_or_forbidden(relist=True))
+        await asyncio.gather(*(watch.relist() for watch in self._watches.values()))
         self._ledger.mark_unreported_uncertain()
         self._ledger.reinstate_holders()
 
@@ -63,17 +61,13 @@ class Mirror:
     async def _keep_fresh(self) -> NoReturn:
         for watch in self._watches.values():
             await watch.synced.wait()
-        await self._quota_watch.synced_or_forbidden()
         self._ledger.mark_unreported_uncertain()
         # The verbs refresh the ledger too. Doing so after each change leaves them nothing to catch up on.
-        self._ledger.on_edit = partial(asyncio.get_running_loop().call_soon, self._refresh)
+        self._ledger.on_edit = partial(asyncio.get_running_loop().call_soon, self._ledger.refresh)
         while True:
-            self._refresh()
+            self._ledger.refresh()
             self.synced.set()
             await asyncio.sleep(_REFRESH_SECONDS)
-
-    def _refresh(self) -> None:
-        self._ledger.refresh(self._clock())
 
     def _put_node(self, node: Node) -> None:
         self._ledger.put_host(Host.of(node, self._settings))
@@ -93,6 +87,10 @@ class Mirror:
         info = PodInfo.of(pod, self._settings)
         if pod.finished:
             self._ledger.drop_pod(info.key)
+            for observer in (
+                self.failure_observers if pod.status.phase == "Failed" and not info.leaving else ()
+            ):
+                observer(info.uid)
             if refused_by_plugin(pod):
                 self._ledger.note_refusal(info)
             if is_holder(pod, self._settings):

@@ -1,14 +1,14 @@
-"""A ledger with a `Line`, and the evictor's steps without its I/O."""
+"""A ledger with a `Queue`, and the evictor's steps without its I/O."""
 
 from dataclasses import replace
 
 from cluster.names import PLUGIN_GPU
 from cluster.settings import Settings
 from extender.placement.reasons import Reason
-from extender.queue.queue import Line
+from extender.queue.queue import Queue
 from extender.queue.room.disruption_budgets import DisruptionBudget
 from extender.queue.room.plan import finish
-from tests.extender.builders import SimCluster, at, device, gpu_pod, use
+from tests.extender.builders import PREDICTED, SimCluster, at, device, gpu_pod, use
 
 GI = 1000  # cards have 20 of these
 
@@ -40,15 +40,14 @@ class Site(SimCluster):
     """Nodes whose reports follow their pods. With `pinned`, pods are pinned through the agent's plugin."""
 
     def __init__(self, *, pinned=False, placement=None, **evictions):
-        pinning = "plugin" if pinned else "env"
-        super().__init__(Settings(pinning=pinning, evictions=evictions, placement=placement or {}))
+        evictions = {"preempt": False, "over_size": False} | evictions  # each test turns on what it is about
+        super().__init__(Settings(evictions=evictions, placement=PREDICTED | (placement or {})))
         self.resource = {"resource": PLUGIN_GPU} if pinned else {}
         self.cards, self.replicas, self.lines = {}, {}, {}
-        self.line = Line(self.ledger, self.placer.fit_cache, self.waiters.offered, self.placer.outgrown)
 
     def add(self, node="n", cards="A", replicas=8, **more):
         self.cards[node], self.replicas[node] = cards, replicas
-        self.node(*self.devices(node), name=node, allocatable={PLUGIN_GPU: 512}, **more)
+        self.node(*self.devices(node), name=node, **more)
         return self
 
     def devices(self, node):
@@ -94,15 +93,15 @@ class Site(SimCluster):
         """Let some seconds pass with fresh reports, and return the plans that are due."""
         self.now += after
         self.report_all()
-        return finish(self.line.review(self.now))
+        return finish(self.queue.review())
 
     def evict(self, after=3):
         """Carry out the plans that are due, and return the victims' names. They start to terminate."""
         evicted = []
         for due in self.review(after):
-            if plan := self.line.commit(due, self.now):
+            if plan := self.queue.commit(due):
                 for victim in plan.victims:
-                    self.line.pace.note_eviction(plan, victim, self.now)
+                    self.queue.pace.note_eviction(plan, victim, self.now)
                     self.ledger.put_pod(replace(victim, leaving=True))
                     evicted.append(victim.name)
         return sorted(evicted)
@@ -117,4 +116,4 @@ class Site(SimCluster):
             stored = room and type(room).parse(room.annotation)
             ledger.put_pod(replace(ledger.pending[uid], kept_room=stored))
         ledger.kept.forget_decisions()
-        self.line = Line(ledger, self.placer.fit_cache, lambda _: None)
+        self.queue = Queue(self.engine)

@@ -4,8 +4,6 @@ from collections import Counter
 from dataclasses import replace
 
 from extender.ledger.traits import PodTraits
-from extender.placement.rules.check import Check
-from extender.queue.queue import Line
 from extender.queue.room.plan import Purpose, finish
 from tests.eviction.builders import budget
 from tests.extender.builders import at
@@ -20,7 +18,9 @@ GUARDED = {"app": "guarded"}  # one of these pods may be down at a time
 
 class Evicting:
     def __init__(self, rng, evictions=ALL_ON):
-        self.evictions = evictions | {"cool_down_seconds": COOL_DOWN_SECONDS}
+        self.evictions = (
+            {"preempt": False, "over_size": False} | evictions | {"cool_down_seconds": COOL_DOWN_SECONDS}
+        )
         self.overruns, self.idle_since = {}, {}  # by pod: the MiB that it uses, and a time
         self.evicted = Counter()  # by pod
         super().__init__(rng)
@@ -29,7 +29,7 @@ class Evicting:
         rules = type(self.settings.evictions)(**self.evictions)
         self.settings = self.settings.model_copy(update={"evictions": rules})
         super().restart()
-        self.line = Line(self.ledger, self.sim.placer.fit_cache, self.waiters.offered)
+        self.line = self.sim.queue
 
     def new_pod(self, node):
         rng, pod = self.rng, super().new_pod(node)
@@ -75,9 +75,9 @@ class Evicting:
         """Do what the evictor does, and crash at times after an eviction. Return the plans completed."""
         self.line.disruption_budgets.put(budget(self.allowed_disruptions(), **GUARDED))
         completed = []
-        for due in finish(self.line.review(self.now)):
-            assert self.evictions.keys() & ALL_ON.keys(), "an eviction with the defaults"
-            if not (plan := self.line.commit(due, self.now)):
+        for due in finish(self.line.review()):
+            assert any(self.evictions.get(key) for key in ALL_ON), "an eviction with all of them off"
+            if not (plan := self.line.commit(due)):
                 continue
             self.store_rooms()
             for victim in plan.victims:
@@ -122,7 +122,7 @@ class Evicting:
         self.seen[plan.purpose] += 1
         if pod.traits.controller:
             name = f"{pod.name}-again"
-            again = replace(pod, name=name, uid=name, node="", card="", leaving=False, started=self.now)
+            again = replace(pod, name=name, uid=name, node="", cards=(), leaving=False, started=self.now)
             self.update(replace(again, unschedulable=False, kept_room=None))
 
     def review_at_rest(self):
@@ -137,7 +137,7 @@ class Evicting:
             self.settle()
         [plan] = plans
         if plan.pod:
-            assert Check(self.ledger, plan.pod, self.now).passes(plan.node), "evicted for nothing"
+            assert self.engine.fits(plan.pod, plan.node, passed=True), "evicted for nothing"
         else:
             here = [pod for pod in self.on(plan.cards[0]) if not pod.is_holder]
             used = sum(max(self.overruns.get(pod.key, 0), self.size(pod)) for pod in here)
@@ -150,7 +150,7 @@ class Evicting:
             machine.snapshots.clear()
         self.now += self.settings.placement.stale_after_seconds + 1
         self.sim.now = self.now
-        assert finish(self.line.review(self.now)) == [], "an eviction on stale readings"
+        assert finish(self.line.review()) == [], "an eviction on stale readings"
         self.settle()
 
     def run_on(self, seconds):

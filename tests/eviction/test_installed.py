@@ -9,8 +9,8 @@ from cluster import names
 from extender.placement.reasons import Reason
 from lab import manifests
 from lab.hardware import NodeSpec
-from lab.wait import eventually
-from tests.extender.driver import CHART, EVICTING
+from lab.wait import consistently, eventually
+from tests.extender.driver import CHART, EVICTING, REPLICAS
 
 URGENT = {"priorityClassName": "urgent"}
 defaults, evicting = pytest.mark.chart(**CHART), pytest.mark.chart(**EVICTING)
@@ -42,8 +42,8 @@ def terminating(kube):
 @defaults
 def test_an_urgent_pod_starts_once_the_pods_before_it_have_left_room(cluster, installed, kube):
     node = cluster.add(NodeSpec("gpu", replicas=8))
-    cluster.settles(early := cluster.burst(5, prefix="early", **sized(4)), 5, "")
-    cluster.create("urgent", **sized(16, **URGENT))
+    cluster.settles(early := cluster.burst(5, prefix="early", **sized(4, restartPolicy="Never")), 5, "")
+    cluster.create("urgent", **sized(16, priorityClassName="polite"))
     assert "kept for this pod" in cluster.event("urgent", "GpuRoomKept")
     installed.extender.restart()
 
@@ -61,7 +61,7 @@ def test_an_urgent_pod_starts_once_the_pods_before_it_have_left_room(cluster, in
 
 
 @defaults
-def test_by_default_an_overrun_is_reported_to_the_neighbour_and_nobody_is_evicted(cluster, plane, kube):
+def test_by_default_an_overrun_is_reported_to_the_neighbour_and_evicted(cluster, plane, kube):
     plane.create_namespace("rivals")
     cluster.add(NodeSpec("gpu", replicas=4))
     cluster.run("neighbour", **sized(8, uses_mib=1000))
@@ -71,7 +71,8 @@ def test_by_default_an_overrun_is_reported_to_the_neighbour_and_nobody_is_evicte
         "by 14904 MiB in all: a pod of another namespace."
     )
     assert "14904 MiB above its size" in cluster.event("secret", "GpuOverSize")
-    assert "deletionTimestamp" not in kube.get("Pod", "secret", "rivals")["metadata"]
+    eventually(lambda: not kube.find("Pod", "secret", "rivals"))
+    assert cluster.running() == {"neighbour"}
 
 
 @evicting
@@ -106,11 +107,11 @@ def test_a_budget_and_a_policy_of_never_hold_until_they_are_lifted(cluster, kube
     cluster.settles(cluster.burst(2, prefix="web", labels={"app": "web"}, **sized(10)), 2, "")
 
     cluster.create("polite", **sized(10, priorityClassName="polite"))
-    eventually(lambda: room(kube, "polite"))
+    cluster.waits("polite", Reason.NO_MEMORY)
     kube.delete("Pod", "polite")
     cluster.create("urgent", **sized(16, **URGENT))  # needs both, and each alone would pass a dry run
-    assert "eviction" not in eventually(lambda: room(kube, "urgent"))
-    assert not terminating(kube)
+    cluster.waits("urgent", Reason.NO_MEMORY)
+    consistently(lambda: not terminating(kube), seconds=2)
     assert cluster.running() == {"web-0", "web-1"}
 
     kube.delete("PodDisruptionBudget", "web")
@@ -151,7 +152,7 @@ def test_a_pod_is_moved_for_one_that_the_free_memory_would_hold(cluster, kube, c
     assert "Its replacement fits on second" in cluster.event(before, "GpuEvicted")
 
 
-@pytest.mark.chart(settings={**CHART["settings"], "evictions": {"preempt": True}})
+@pytest.mark.chart(**REPLICAS)
 def test_the_scheduler_preempts_the_victims_that_the_verb_adds(cluster, kube):
     kube.create({"kind": "PriorityClass", "metadata": {"name": "middle"}, "value": 10})
     cluster.add(NodeSpec("gpu", replicas=3))
@@ -177,3 +178,35 @@ def test_a_dry_run_writes_the_events_and_evicts_nobody(cluster, kube):
     assert cluster.event("urgent", "GpuWouldMakeRoom").startswith("Would evict")
     assert cluster.running() == {"neighbour", "notebook"}
     assert not terminating(kube)
+
+
+@defaults
+@pytest.mark.parametrize("more", [{}, sized(4)], ids=["plain", "sized"])
+def test_by_default_an_urgent_pod_preempts_for_a_replica(cluster, more):
+    cluster.add(NodeSpec("gpu", replicas=2))
+    cluster.settles(cluster.burst(2, prefix="filler", **more), 2, "")
+    cluster.create("urgent", **more, **URGENT)
+    cluster.fleet.running("urgent")
+    assert len(cluster.running()) == 2
+
+
+@evicting
+def test_nobody_is_evicted_from_a_held_card_for_a_pod_whose_volume_is_elsewhere(cluster, kube):
+    cluster.add(NodeSpec("near", labels={"zone": "a"}), NodeSpec("far", labels={"zone": "b"}))
+    for name, zone in (("older", "a"), ("younger", "b")):
+        cluster.run(name, nodeSelector={"zone": zone}, **sized(4))
+    size, modes = {"storage": "1Gi"}, {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+    terms = {
+        "nodeSelectorTerms": [{"matchExpressions": [{"key": "zone", "operator": "In", "values": ["a"]}]}]
+    }
+    volume = {"capacity": size, "local": {"path": "/data"}, "nodeAffinity": {"required": terms}, **modes}
+    kube.apply({"kind": "PersistentVolume", "metadata": {"name": "zonal"}, "spec": volume})
+    bound = {"name": "data", "annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+    claim = {"volumeName": "zonal", "resources": {"requests": size}, **modes}
+    kube.create({"kind": "PersistentVolumeClaim", "metadata": bound, "spec": claim})
+
+    cluster.run(
+        "urgent", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}], **URGENT
+    )
+
+    assert cluster.running() == {"urgent", "younger"}

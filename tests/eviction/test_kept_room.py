@@ -8,11 +8,19 @@ from cluster.scheduling import SchedulingPod
 from extender.ledger.kept import KeptRoom
 from extender.ledger.traits import PodTraits
 from extender.placement.reasons import Reason
-from tests.eviction.builders import Site, pod
+from tests.eviction import builders
+from tests.eviction.builders import pod
 from tests.extender.builders import SETTINGS
 
 JOB = {"finite": True}
 INDEX = "batch.kubernetes.io/job-completion-index"
+
+
+class Site(builders.Site):
+    """Its pods are jobs unless a test says otherwise, since room is kept only behind pods that end."""
+
+    def start(self, name, size=None, *, traits=JOB, **more):
+        super().start(name, size, traits=traits, **more)
 
 
 def full_card(site=None, **more):
@@ -36,7 +44,7 @@ def test_what_comes_free_goes_to_the_urgent_pod_and_nobody_is_evicted(pinned):
 
 def test_a_pod_may_take_what_cannot_delay_the_first_whichever_pods_end():
     site = Site().add()
-    site.start("service", 10)
+    site.start("job", 10)
     site.wait("urgent", 16, priority=100)
     site.review()
     assert (site.why_not(4), site.why_not(4.001)) == (None, Reason.KEPT_IN_LINE)
@@ -51,13 +59,13 @@ def test_a_pinned_pod_keeps_one_card_and_bind_takes_another():
     site.wait("urgent", 16, priority=100)
     site.review()
     assert site.rooms() == {"urgent": ("n", "A")}
-    assert site.book(pod("later", 12, **site.resource)).pod.cards == ["B"]
+    assert site.book(pod("later", 12, **site.resource)).pod.cards == ("B",)
     assert site.is_kept_from(12)
 
 
 def test_it_waits_on_one_node_only_and_prefers_pods_that_will_end():
     site = Site().add("n", "A").add("m", "B")
-    site.start("service", 8, on="A")
+    site.start("service", 8, on="A", traits={})
     site.start("job-1", 5, on="B", traits=JOB)
     site.start("job-2", 5, on="B", traits=JOB)
     site.wait("urgent", 16, priority=100)
@@ -241,3 +249,11 @@ def test_an_equal_keeps_no_room_from_a_worker_without_which_its_peers_may_never_
     site.review()
     site.review()
     assert set(site.rooms()) == {"large"}
+
+
+def test_no_room_is_kept_behind_a_service_which_may_never_end():
+    site = full_card(traits={})
+    site.wait("urgent", 16, priority=100)
+    site.review()
+    site.end("small-0")
+    assert (site.rooms(), site.why_not(4)) == ({}, None)

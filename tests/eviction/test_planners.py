@@ -5,8 +5,9 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from cluster.names import MARKER
+from cluster.names import GPU, PLUGIN_GPU
 from cluster.scheduling import SchedulingPod
+from extender.controllers.holders.planner import HolderPlanner
 from extender.ledger.kept import KeptRoom
 from extender.ledger.pod import PodInfo
 from extender.ledger.traits import PodTraits
@@ -89,12 +90,12 @@ def test_fractions_are_evicted_for_a_whole_card_and_their_holder_goes_at_once():
     site.ledger.put_pod(holder)
     site.lines["holder"] = "A", use("holder")
     for name in ("left", "right"):
-        site.start(name, 5, resource=MARKER, card="A")
+        site.start(name, 5, resource=PLUGIN_GPU, card="A")
     urgent = site.wait("urgent", priority=10)
     assert site.evict() == ["left", "right"]
     site.end("left", "right")
-    assert site.why_not(5, resource=MARKER) is Reason.KEPT_IN_LINE
-    site.review()
+    assert site.why_not(5, resource=PLUGIN_GPU) is Reason.KEPT_IN_LINE
+    HolderPlanner(site.ledger).review()
     assert [each.leaving for each in site.ledger.pods("n")] == [True]
     site.end("holder")
     assert site.refusal(urgent) is None
@@ -165,20 +166,20 @@ def test_only_as_many_pods_cause_evictions_as_their_namespaces_quota_has_room_fo
 def test_the_scheduler_may_not_preempt_for_a_pod_whose_quota_is_promised_to_nominated_ones():
     site, second, third = three_urgent_pods_under_a_quota_for_two(status={"nominatedNodeName": "node-A"})
     victims = {"node-C": ["low-C"]}
-    assert nodes_worth_preempting(site.ledger, third, victims, site.now) == {"node-C"}
+    assert nodes_worth_preempting(site.engine, third, victims) == {"node-C"}
     nominated = [replace(second, nominated_node="node-B")]
-    assert nodes_worth_preempting(site.ledger, third, victims, site.now, nominated) == set()
+    assert nodes_worth_preempting(site.engine, third, victims, nominated) == set()
 
 
 def test_a_nomination_to_a_deleted_node_counts_against_no_quota():
     site, second, _ = three_urgent_pods_under_a_quota_for_two(status={"nominatedNodeName": "gone"})
     victims = {"gone": ["x"], "node-C": ["low-C"]}
-    assert nodes_worth_preempting(site.ledger, second, victims, site.now) == {"node-C"}
+    assert nodes_worth_preempting(site.engine, second, victims) == {"node-C"}
 
 
 def test_a_budget_is_counted_over_all_victims_and_others_are_chosen():
     site = Site(preempt=True).add()
-    site.line.disruption_budgets.put(budget(1, app="web"))
+    site.queue.disruption_budgets.put(budget(1, app="web"))
     for name in ("web-1", "web-2"):
         site.start(name, 7, traits={"labels": {"app": "web"}})
     site.start("batch", 6, priority=5)
@@ -191,8 +192,8 @@ def test_a_budget_is_counted_over_all_victims_and_others_are_chosen():
 
 def test_a_pod_under_two_budgets_is_left_alone():
     site = Site(preempt=True).add()
-    site.line.disruption_budgets.put(budget(5, "one"))
-    site.line.disruption_budgets.put(budget(5, "two"))
+    site.queue.disruption_budgets.put(budget(5, "one"))
+    site.queue.disruption_budgets.put(budget(5, "two"))
     site.start("low", 10)
     site.wait("urgent", 16, priority=10)
     assert site.evict() == []
@@ -216,7 +217,7 @@ def test_a_new_leader_evicts_the_rest_and_no_more():
     for name, card, size in [("a1", "A", 8), ("a2", "A", 8), ("b1", "B", 6), ("b2", "B", 6), ("b3", "B", 6)]:
         site.start(name, size, on=card)
     site.wait("urgent", 16, priority=10)
-    first, second = site.line.commit(site.review()[0], site.now).victims
+    first, second = site.queue.commit(site.review()[0]).victims
     site.ledger.put_pod(replace(first, leaving=True))
     site.fail_over()
     assert site.evict() == [second.name]
@@ -230,7 +231,7 @@ def test_a_plan_is_not_carried_out_once_it_has_stopped_being_true():
     site.wait("urgent", 16, priority=10)
     [plan] = site.review()
     site.start("higher", 8, priority=100)
-    assert site.line.commit(plan, site.now) is None
+    assert site.queue.commit(plan) is None
 
 
 def test_a_pod_whose_room_was_taken_causes_no_more_evictions_until_the_cool_down_ends():
@@ -257,7 +258,7 @@ def test_the_preempt_verb_adds_only_what_the_schedulers_victims_leave_short():
     site = Site(preempt=True).add(replicas=3)
     for name, size in [("tiny", 1), ("large", 12), ("small", 3)]:
         site.start(name, size)
-    goal = Preempt(site.line.scene(site.now), site.wait("urgent", 16, priority=10))
+    goal = Preempt(site.queue.scene(), site.wait("urgent", 16, priority=10))
     assert [pod.name for pod in finish(add_victims(goal, {"n": ["tiny"]})).victims] == ["large"]
     assert [pod.name for pod in finish(add_victims(goal, {"n": []})).victims] == ["large"]
 
@@ -265,10 +266,10 @@ def test_the_preempt_verb_adds_only_what_the_schedulers_victims_leave_short():
 @pytest.mark.parametrize(("allowed", "added"), [(1, None), (2, ["large"])])
 def test_the_schedulers_victims_count_against_the_budget_of_those_that_the_verb_adds(allowed, added):
     site = Site(preempt=True).add(replicas=2)
-    site.line.disruption_budgets.put(budget(allowed, app="web"))
+    site.queue.disruption_budgets.put(budget(allowed, app="web"))
     for name, size in [("tiny", 1), ("large", 12)]:
         site.start(name, size, traits={"labels": {"app": "web"}})
-    goal = Preempt(site.line.scene(site.now), site.wait("urgent", 16, priority=10))
+    goal = Preempt(site.queue.scene(), site.wait("urgent", 16, priority=10))
     plan = finish(add_victims(goal, {"n": ["tiny"]}))
     assert (plan and [pod.name for pod in plan.victims]) == added
 
@@ -289,12 +290,12 @@ def test_the_pod_furthest_above_its_size_goes(pinned):
 @pytest.mark.parametrize(
     "pods",
     [[(4, 11), (8, 8)], [(4, 19.9)], [(12, 12.1), (12, 1)], [(None, 19), (8, 1)]],
-    ids=["roomy card", "alone", "overbooked", "no size"],
+    ids=["roomy card", "alone", "overbooked", "no size, and there first"],
 )
 def test_a_pod_that_takes_nobodys_memory_by_exceeding_its_size_stays(pods):
     site = Site(over_size=True).add()
     for n, (size, used) in enumerate(pods):
-        site.start(f"pod-{n}", size, used=used)
+        site.start(f"pod-{n}", size, used=used, age=10 - n)
     assert site.evict() == []
 
 
@@ -308,7 +309,7 @@ def test_an_earlier_peak_is_no_overrun():
 
 def test_nobody_pays_for_a_runaway_that_a_budget_protects():
     site = Site(over_size=True).add()
-    site.line.disruption_budgets.put(budget(0, app="safe"))
+    site.queue.disruption_budgets.put(budget(0, app="safe"))
     site.start("runaway", 4, used=12, traits={"labels": {"app": "safe"}})
     site.start("slightly", 4, used=4.1)
     site.start("neighbour", 8)
@@ -324,10 +325,18 @@ def test_a_runaways_replacement_goes_where_its_real_use_fits_if_anywhere(pinned)
     site.start("first", 4, used=19, **owned("notebook"))
     assert site.evict() == ["first"]
     site.end("first")
-    second, third = (site.wait(name, 4, **owned("notebook")) for name in ("second", "third"))
-    assert site.filter(second, ["n", "m"]) == (["m"], {})
-    assert [card.uuid for card in site.book(second, "m").option.cards] == ["B"]
-    assert site.filter(third, ["n", "m"]) == (["n", "m"], {})
+    second, third = (site.ledger.pending[site.wait(name, 4, **owned("notebook")).uid] for name in "23")
+    assert site.filter(second, ["n", "m"]).nodes == ["m"]
+    assert [card.uuid for card in site.book(second, "m").cards] == ["B"]
+    assert site.filter(third, ["n", "m"]).nodes == []
+
+
+@both
+def test_a_pod_with_no_size_gives_way_to_a_sized_one_that_was_there_first(pinned):
+    site = Site(pinned=pinned, over_size=True).add()
+    site.start("sized", 8, used=1, age=60)
+    site.start("greedy", used=18, resource=GPU, card="")
+    assert site.evict() == ["greedy"]
 
 
 @pytest.mark.parametrize("owner", [owned("notebook"), of_a_daemon_set()], ids=["deployment", "daemon set"])
@@ -473,10 +482,11 @@ def test_the_least_harmful_eviction_serves_a_waiting_pod():
     assert troubled(**ALL).evict() == ["notebook", "runaway"]
 
 
-def test_the_defaults_evict_nobody():
+def test_with_every_eviction_off_nobody_is_evicted():
     assert troubled().review() == []
 
 
 def test_stale_readings_evict_nobody():
     site = troubled(**ALL)
-    assert finish(site.line.review(site.now + 121)) == []
+    site.now += 121
+    assert finish(site.queue.review()) == []

@@ -36,7 +36,7 @@ def test_each_eviction_achieves_its_purpose_within_the_budget_and_they_come_to_a
 
 
 @kinds
-def test_with_the_defaults_room_is_kept_and_no_pod_is_evicted_or_stranded(kind):
+def test_with_every_eviction_off_room_is_kept_and_no_pod_is_evicted_or_stranded(kind):
     rooms = 0
     for seed in SEEDS[:10]:
         print("seed", seed)

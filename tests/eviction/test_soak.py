@@ -3,12 +3,11 @@
 CI runs a short form. For the long one: GPUPACK_SOAK_PODS=2000 pytest -s tests/eviction/test_soak.py
 """
 
-import time
 from random import Random
 
 import pytest
 
-from extender.placement.rules.check import Check
+from extender.placement.engine import Engine
 from lab import manifests
 from lab.hardware import NodeSpec
 from lab.wait import eventually
@@ -59,7 +58,7 @@ def test_every_urgent_pod_runs_through_a_failover_and_no_protected_pod_is_evicte
         ledger, waiting = rebuilt(cluster)
         assert not any(room.eviction for room in ledger.kept.rooms.values())
         assert not any(pod.leaving for node in ledger.states for pod in ledger.pods(node))
-        assert not any(any(Check(ledger, pod, time.time()).passing(ledger.states)) for pod in waiting)
+        assert not any(any(Engine(ledger).fitting(pod, ledger.states)) for pod in waiting)
         return True
 
     def fail_over_while_victims_end():

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from cluster.gpunode import Device, GpuNodeStatus, PodUse
-from cluster.names import GPU, MARKER
+from cluster.names import GPU, PLUGIN_GPU
 from cluster.objects import Node
 from cluster.policy import MEMORY
 from cluster.scheduling import SchedulingPod
@@ -12,16 +12,14 @@ from extender.ledger.host import Host
 from extender.ledger.ledger import Ledger
 from extender.ledger.pod import PodInfo
 from extender.ledger.what_if import NO_CHANGE
-from extender.placement.reasons import Reason
-from extender.placement.rules.check import Check
-from extender.placement.score.placer import Placer
-from extender.queue.waiters import Waiters
-from extender.server.booking import book
-from extender.server.choice import Attempt, NodeChooser
+from extender.placement.answers import Assignment, Refusal
+from extender.placement.engine import Engine
+from extender.queue.queue import Queue
 from lab import manifests
 
 NOW = 1_800_000_000.0
-SETTINGS = Settings(pinning="env")
+PREDICTED = {"allocation_policy": "distributed"}  # the admin has said how the device plugin chooses
+SETTINGS = Settings(placement=PREDICTED)
 
 
 def at(seconds):
@@ -53,7 +51,7 @@ def gpu_pod(
 
 
 def pinned(name, fraction, **more):
-    return gpu_pod(name, resource=MARKER, fraction=str(fraction), **more)
+    return gpu_pod(name, resource=PLUGIN_GPU, fraction=str(fraction), **more)
 
 
 def use(name, used=0, *, replicas=1, peak=None, age=0, **more):
@@ -82,12 +80,11 @@ class SimCluster:
     """A ledger, with a clock that stands still until it is moved."""
 
     def __init__(self, settings=SETTINGS):
-        self.ledger = Ledger(settings)
-        self.placer = Placer(self.ledger)
-        self.waiters = Waiters(self.ledger, self.placer.fit_cache)
-        self.chooser = NodeChooser(self.ledger, self.placer, self.waiters)
-        self.reports = {}
-        self.now = NOW
+        self.now, self.reports = NOW, {}
+        self.ledger = Ledger(settings, lambda: self.now)
+        self.engine = Engine(self.ledger)
+        self.queue = Queue(self.engine)
+        self.waiters = self.queue.waiters
 
     def node(self, *devices, name="n", labels=None, offers=None, allocatable=None, cordoned=False):
         """A node that offers its devices, with a report of them if there are any."""
@@ -97,7 +94,10 @@ class SimCluster:
         node = {
             "metadata": {"name": name, "labels": {f"nvidia.com/{k}": v for k, v in (labels or {}).items()}},
             "spec": {"unschedulable": cordoned},
-            "status": {"capacity": capacity, "allocatable": capacity | (allocatable or {})},
+            "status": {
+                "capacity": capacity,
+                "allocatable": capacity | {PLUGIN_GPU: 512} | (allocatable or {}),
+            },
         }
         self.ledger.put_host(Host.of(Node.model_validate(node), self.ledger.settings))
         if devices:
@@ -112,32 +112,38 @@ class SimCluster:
         self.ledger.put_pod(gpu_pod(name, gpus, node=node, **more))
 
     def state(self, node="n"):
-        self.ledger.refresh(self.now)
         return self.ledger.states[node]
 
     def free(self, node="n"):
         return [card.free for card in self.state(node).cards]
 
     def reserved_by(self, namespace, what_if=NO_CHANGE):
-        tally = self.ledger.quota_tally(namespace, self.now, what_if)
-        return sum(amount for (_, resource), amount in tally.items() if resource == MEMORY)
+        tally = self.ledger.quota_tally(namespace, what_if)
+        return sum(amount for counted, amount in tally.items() if counted.resource == MEMORY)
 
-    def verdict(self, pod, node="n"):
-        return Check(self.ledger, pod, self.now).verdict(node)
+    def assign(self, pod, node="n", what_if=NO_CHANGE):
+        """The engine's answer for a node that kube-scheduler has passed."""
+        return self.engine.assign(
+            pod, node, what_if, passed=bool(self.ledger.states.get(node) and self.state(node).pools)
+        )
 
-    def refusal(self, pod, node="n"):
+    def refusal(self, pod, node="n", what_if=NO_CHANGE):
         """Why the pod doesn't fit, or None if it does."""
-        return verdict if isinstance(verdict := self.verdict(pod, node), Reason) else None
+        return answer.reason if isinstance(answer := self.assign(pod, node, what_if), Refusal) else None
 
     def filter(self, pod, nodes=("n",)):
-        return self.chooser.filter(Attempt(pod, nodes), self.now)
+        return self.queue.filter(pod, nodes)
 
     def retried(self):
         """Run one round of retries, and return the names of the pods chosen."""
-        return [waiter.pod.name for _, chosen in self.waiters.round(self.now) for waiter in chosen]
+        return [waiter.pod.name for _, chosen in self.waiters.round() for waiter in chosen]
 
     def book(self, pod, node="n"):
-        return book(self.ledger, self.placer, pod, node, self.now)
+        """Reserve the pod's place as bind does. Return the assignment, or the reason against it."""
+        if isinstance(answer := self.assign(pod, node), Refusal):
+            return answer.reason
+        self.engine.reserve(answer)
+        return answer
 
     def count_booked(self, pods, node="n"):
-        return sum(not isinstance(self.book(pod, node), Reason) for pod in pods)
+        return sum(isinstance(self.book(pod, node), Assignment) for pod in pods)

@@ -17,14 +17,16 @@ CHART = {
 }
 PINNING = {
     "settings": {
-        "pinning": "env",
         "agent": {"sampleSeconds": 0.2},
         "holder": {"lingerSeconds": 1, "startTimeoutSeconds": 10},
     }
 }
-PLUGIN_PINNING = {"settings": PINNING["settings"] | {"pinning": "plugin"}}
+# For what only pods that get their cards from the device plugin meet.
+REPLICAS = {
+    "settings": CHART["settings"] | {"pinning": "none", "placement": {"allocationPolicy": "distributed"}}
+}
 EVICTING = {
-    "settings": PLUGIN_PINNING["settings"]
+    "settings": PINNING["settings"]
     | {"evictions": {"preempt": True, "overSize": True, "idle": True, "defragment": True}}
 }
 
@@ -124,8 +126,10 @@ class Driver:
         return self.call("bind", body, extender)["Error"]
 
     def unscheduled(self, name, gpus=1, **more):
-        """A pod that no scheduler will touch, for calling the verbs by hand."""
-        return self.kube.create(manifests.pod(name, gpus, schedulerName="by-hand", **more))
+        """A pod that kube-scheduler refuses before it asks the extender, for calling the verbs by hand."""
+        nobody = {"topologyKey": "none", "labelSelector": {"matchLabels": {"app": "nobody"}}}
+        affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [nobody]}}
+        return self.kube.create(manifests.pod(name, gpus, affinity=affinity, **more))
 
     def _pins_to(self, spec):
         probe = manifests.pod("probe", "0.01", nodeSelector={"kubernetes.io/hostname": spec.name})

@@ -16,15 +16,15 @@ from cluster.quantity import to_milli
 from cluster.settings import Settings
 from extender.ledger.host import Host
 from extender.ledger.pod import PodInfo, refused_by_plugin
-from extender.placement.reasons import Reason
 from lab import admission, manifests, readings
 from lab.hardware import GPU
 from lab.node import SimulatedNode
-from tests.extender.builders import SimCluster
+from tests.extender.builders import PREDICTED, SimCluster
 from webhook.context import Context
-from webhook.inventory import Inventory, NodeFacts, measured_offers
+from webhook.inventory import Inventory, NodeOffers, measured_offers
 from webhook.pod import admit_pod
 
+UNPINNED = Settings(pinning="none", placement=PREDICTED)
 _NEW_KEYS = {
     "plugin": True,
     "system_uuid": True,
@@ -42,6 +42,7 @@ class Machine:
         self.observer = Observer(self.cache, settings)
         self.has_agent = True
         self.status = None
+        self.node.set_agent_plugin(settings.pinning == "plugin")
 
     def patch(self, kind, name, change, subresource=""):
         """Stand in for the API server, to which the node writes its status."""
@@ -79,7 +80,7 @@ class InMemoryCluster:
     """With `released`, the extender gets the agents' reports without the keys that 0.1.0 lacked."""
 
     def __init__(self, *specs, settings=None, seed=0, released=False):
-        self.settings, self.released = settings or Settings(), released
+        self.settings, self.released = settings or UNPINNED, released
         self.sim = SimCluster(self.settings)
         self.sim.now = time.time()
         self.machines = {spec.name: Machine(spec, self.settings, seed) for spec in specs}
@@ -105,6 +106,8 @@ class InMemoryCluster:
         """Make a node as if it had never had an agent."""
         ledger, machine = self.sim.ledger, self.machines[name]
         machine.has_agent, machine.status = False, None
+        for section in ("capacity", "allocatable"):
+            machine.manifest["status"][section].pop(names.PLUGIN_GPU, None)
         ledger.drop_host(name)
         ledger.drop_report(name)
         self.sync()
@@ -113,7 +116,7 @@ class InMemoryCluster:
         return Inventory(
             (
                 (
-                    NodeFacts.of(Node.model_validate(each.manifest), self.settings.resource_names),
+                    NodeOffers.of(Node.model_validate(each.manifest), self.settings.resource_names),
                     measured_offers(GpuNode(status=each.status or GpuNodeStatus())),
                 )
                 for each in self.machines.values()
@@ -127,7 +130,7 @@ class InMemoryCluster:
         return self.submit(manifests.pod(name, gpus, policy=policy, **keywords))
 
     def submit(self, pod):
-        context = Context(self.settings, "default", inventory=self.inventory(), scheduler="running")
+        context = Context(self.settings, "default", inventory=self.inventory())
         pod = self._stored(admit_pod(pod, context).result)
         info = PodInfo.of(Pod.model_validate(pod), self.settings)
         passed, refused = self.sim.filter(
@@ -135,11 +138,15 @@ class InMemoryCluster:
         )
         if not passed:
             return set(refused.values())
-        node = next(self.sim.placer.rank(self.sim.ledger.request_with_peaks(info), passed), passed[0])
-        booking = self.sim.book(info, node)
-        assert not isinstance(booking, Reason), booking
-        if info.request.gpus.pinned:
-            pod["metadata"]["annotations"][names.CARDS] = booking.pod.card
+        node = next(self.sim.engine.ranker.rank(self.sim.ledger.request_of(info), passed), passed[0])
+        assignment = self.sim.engine.assign(info, node, passed=True)
+        self.sim.engine.reserve(assignment)
+        for holder in assignment.new_holders:
+            made = manifests.pod(holder.name, namespace=holder.namespace, labels={names.HOLDER_LABEL: "true"})
+            self.bind(made, node)
+        placed = self.sim.engine.confirm(assignment.pod) if assignment.pod.awaited_holders else assignment.pod
+        if placed.cards:
+            pod["metadata"]["annotations"][names.CARDS] = ",".join(placed.cards)
         return node if self.bind(pod, node) else "failed"
 
     def bind(self, pod, node):

@@ -1,4 +1,4 @@
-"""The property test's world with `pinning: plugin`. Pinned pods and replica pods meet on its shared cards."""
+"""The property test's world, in which pinned pods and replica pods meet on shared cards."""
 
 from dataclasses import replace
 
@@ -7,12 +7,10 @@ from tests.extender.scheduled_world import ScheduledWorld
 
 
 class PinningWorld(ScheduledWorld):
-    PINNING = "plugin"
-
     def new_pod(self, node):
         pod = super().new_pod(node)
         if pod.request.gpus.pinned or (node == "shared" and self.rng.random() < 0.6):
-            gpus = GpuRequest(pinned=True, agent_cards=self.rng.choice([1, 1, 1, 2]))
+            gpus = GpuRequest(pinned_cards=self.rng.choice([1, 1, 1, 2]))
             return replace(pod, request=replace(pod.request, gpus=gpus))
         return pod
 
@@ -22,4 +20,4 @@ class PinningWorld(ScheduledWorld):
             assert len(set(pod.cards)) == pod.request.gpus.pinned_cards
         shared = self.machines["shared"]
         for card, replicas in shared.in_use().items():
-            assert replicas + sum(bool(pod.card) for pod in self.on(card)) <= shared.replicas
+            assert replicas + sum(bool(pod.cards) for pod in self.on(card)) <= shared.replicas

@@ -2,10 +2,8 @@
 
 from dataclasses import replace
 
+from extender.placement.answers import Assignment, Refusal
 from extender.placement.reasons import Reason
-from extender.placement.rules.check import Check
-from extender.server.booking import Booking
-from extender.server.choice import Attempt
 from extender.server.preemption import nodes_worth_preempting
 from tests.extender.world import World
 
@@ -23,11 +21,11 @@ class ScheduledWorld(World):
     def restart(self):
         super().restart()
         self.chosen = []  # pods with the node that the scheduler chose, and has yet to bind them to
-        self.waiters, self.chooser = self.sim.waiters, self.sim.chooser
+        self.waiters, self.engine = self.sim.waiters, self.sim.engine
         for pod in self.queue.values():
             self.ledger.put_pod(replace(pod, unschedulable=pod.key in self.parked))
-        self.ledger.refresh(self.now)
-        self.waiters.adopt(self.now)
+        self.ledger.refresh()
+        self.waiters.adopt()
 
     def create(self):
         if len(self.queue) >= LONGEST_QUEUE:
@@ -49,12 +47,15 @@ class ScheduledWorld(World):
         if not (active := [pod for key, pod in self.queue.items() if key not in busy]):
             return
         pod = max(active, key=lambda pod: pod.priority)
-        attempt = Attempt(pod, list(self.machines))
-        passed, refused = self.chooser.filter(attempt, self.now)
-        assert refused == Check(self.ledger, pod, self.now).refusals(attempt.nodes), "the cache disagrees"
+        nodes = list(self.machines)
+        passed, refused = self.sim.filter(pod, nodes)
+        answers = {node: self.engine.assign(pod, node, passed=True) for node in nodes}
+        assert refused == {n: each.reason for n, each in answers.items() if isinstance(each, Refusal)}, (
+            "the cache disagrees"
+        )
         self.seen["kept"] += Reason.KEPT in refused.values()
         if passed:
-            scores = self.chooser.prioritize(replace(attempt, nodes=passed), self.now)
+            scores = self.engine.scores(pod, passed, is_real=True)
             self.chosen.append((pod, max(passed, key=scores.get)))
         else:
             self.parked.add(pod.key)
@@ -63,15 +64,15 @@ class ScheduledWorld(World):
         if not self.chosen:
             return
         pod, node = self.chosen.pop(self.rng.randrange(len(self.chosen)))
-        if pod.key in self.queue and isinstance(booking := self.sim.book(pod, node), Booking):
-            self.binds += (*booking.new_holders, booking.pod)
+        if pod.key in self.queue and isinstance(booking := self.sim.book(pod, node), Assignment):
+            self.binds += booking.pods
             del self.queue[pod.key]
 
     def retry(self):
-        for node, waiters in self.waiters.round(self.now):
+        for node, waiters in self.waiters.round():
             for waiter in waiters:
                 assert waiter.pod.key in self.parked, "retried twice for one refusal"
-                assert Check(self.ledger, waiter.pod, self.now).passes(node), "retried for nothing"
+                assert self.engine.fits(waiter.pod, node, passed=True), "retried for nothing"
                 self.parked.remove(waiter.pod.key)
                 self.seen["retries"] += 1
 
@@ -83,12 +84,12 @@ class ScheduledWorld(World):
         pod = self.queue[self.rng.choice(sorted(self.parked))]
         lower = [p.key for p in self.pods.values() if p.node == "shared" and p.priority < pod.priority]
         victims = self.rng.sample(lower, self.rng.randint(0, len(lower)))
-        if victims and nodes_worth_preempting(self.ledger, pod, {"shared": victims}, self.now):
+        if victims and nodes_worth_preempting(self.engine, pod, {"shared": victims}):
             self.update(pod := replace(pod, nominated_node="shared"))
             for key in victims:
                 self.remove(key)
             self.settle()
-            assert Check(self.ledger, pod, self.now).passes("shared"), "evicted for nothing"
+            assert self.engine.fits(pod, "shared", passed=True), "evicted for nothing"
             self.seen["preemptions"] += 1
         else:
             self.seen["vetoes"] += bool(victims)
@@ -98,5 +99,4 @@ class ScheduledWorld(World):
         for _ in range(LONGEST_QUEUE):
             self.settle()
             self.retry()
-        checks = {key: Check(self.ledger, self.queue[key], self.now) for key in self.parked}
-        return [key for key, check in checks.items() if any(check.passing(self.machines))]
+        return [key for key in self.parked if any(self.engine.fitting(self.queue[key], self.machines))]

@@ -216,7 +216,7 @@ class TestWithoutFreshReadings:
         assert (card.model, card.sharing, card.free, card.measured) == (
             "NVIDIA L4",
             "time-slicing",
-            3034,
+            2112,  # the label includes what the driver keeps
             False,
         )
 
@@ -239,7 +239,7 @@ def test_the_order_in_which_facts_arrive_does_not_matter():
         sim = SimCluster()
         for step in order:
             step(sim)
-            sim.ledger.refresh(NOW)
+            sim.ledger.refresh()
         dumps.append(dump(sim.ledger))
     assert sim.free() == [16700, 17000]
     assert all(each == dumps[0] for each in dumps)
@@ -251,14 +251,14 @@ def test_a_deleted_node_leaves_nothing_behind():
     sim.ledger.drop_host("n")
     assert not sim.state().pools
     sim.ledger.drop_pod("p")
-    sim.ledger.refresh(NOW)
+    sim.ledger.refresh()
     assert not sim.ledger.states
 
 
 def test_a_node_that_comes_back_has_its_readings_for_as_long_as_its_gpunode_lasts():
     sim = SimCluster().node(device("A", stray=5064))
     sim.ledger.drop_host("n")
-    sim.ledger.refresh(NOW)
+    sim.ledger.refresh()
     assert (sim.node(offers={GPU: 4}).free(), sim.state().stale) == ([15000], False)
 
     for steps in itertools.permutations((sim.ledger.drop_host, sim.ledger.drop_report)):
@@ -284,5 +284,5 @@ def test_a_pod_that_names_a_node_and_asks_for_absurd_amounts_costs_the_extender_
     absurd = {"limits": {GPU: "9e18", "cpu": "9e30", "memory": "9e30"}}
     for node in ("n", "m"):
         sim.run(f"on-{node}", node=node, spec={"containers": [{"name": "main", "resources": absurd}]})
-    sim.node(device("D"), name="sane").ledger.refresh(NOW)
-    assert sim.placer.scores(gpu_pod("p").request, ["n", "m", "sane"]) == {"n": 0, "m": 0, "sane": 10}
+    sim.node(device("D"), name="sane").ledger.refresh()
+    assert sim.engine.ranker.scores(gpu_pod("p").request, ["n", "m", "sane"]) == {"n": 0, "m": 0, "sane": 10}

@@ -9,9 +9,10 @@ from extender.placement.reasons import Reason
 from lab import manifests
 from lab.hardware import CardModel, NodeSpec
 from lab.wait import consistently, eventually
-from tests.extender.driver import CHART
+from tests.extender.driver import CHART, REPLICAS
 
 pytestmark = pytest.mark.chart(**CHART)
+replicas = pytest.mark.chart(**REPLICAS)
 
 BIG = {"policy": {"memory": "15Gi"}}
 
@@ -48,14 +49,6 @@ def test_room_for_one_pod_does_not_wake_the_whole_queue(cluster, installed):
     assert 1 <= installed.extender.metric("gpupack_extender_retries_total") - before <= 8
 
 
-def test_a_tie_with_a_full_card_refuses_a_sized_pod(cluster):
-    node = cluster.add(NodeSpec("gpu", cards=2, replicas=4))
-    cluster.run("full", policy={"memory": "21Gi"})
-    cluster.run("small", policy={"memory": "1Gi"})
-    assert node.pod("full").devices != node.pod("small").devices
-    cluster.waits(cluster.create("third", policy={"memory": "4Gi"}), Reason.NO_MEMORY_ON_SOME)
-
-
 def test_a_finished_pod_frees_its_memory_and_a_terminating_one_holds_it(cluster, kube):
     node = cluster.add(NodeSpec("gpu", replicas=4))
     cluster.run("first", uses_mib=15000, **BIG)
@@ -72,8 +65,8 @@ def test_a_finished_pod_frees_its_memory_and_a_terminating_one_holds_it(cluster,
 
 def test_pods_that_another_scheduler_or_none_placed_are_counted(cluster, kube):
     cluster.add(NodeSpec("gpu", replicas=4))
-    cluster.run("by-name", nodeName="gpu", policy={"memory": "8Gi"})
-    cluster.unscheduled("foreign", policy={"memory": "8Gi"})
+    cluster.run("by-name", nodeName="gpu", policy={"memory": "8Gi", "ignore": "true"})
+    cluster.create("foreign", schedulerName="other", policy={"memory": "8Gi", "ignore": "true"})
     kube.bind("foreign", "gpu")
     eventually(lambda: cluster.charge("foreign"))
     cluster.waits(cluster.create("ours", policy={"memory": "8Gi"}), Reason.NO_MEMORY)
@@ -84,41 +77,6 @@ def test_a_pod_that_outgrows_its_size_is_charged_what_it_uses(cluster):
     cluster.run("liar", policy={"memory": "1Gi"}, uses_mib=12000)
     eventually(lambda: cluster.charge("liar")["MiB"] == 12000)
     cluster.waits(cluster.create("next", **BIG), Reason.NO_MEMORY)
-
-
-@pytest.mark.parametrize(("stray", "preempts"), [(0, True), (11250, False)])
-def test_no_pod_is_preempted_on_a_node_that_would_then_be_refused(cluster, kube, installed, stray, preempts):
-    kube.create({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000})
-    node = cluster.add(NodeSpec("gpu", replicas=2))
-    node.start_stray(stray)
-    eventually(lambda: bool(cluster.cards("gpu")[0]["strayMiB"]) == bool(stray))
-    low = set(cluster.burst(2, prefix="low", policy={"memory": "2Gi"}))
-    eventually(lambda: cluster.running() == low)
-    vetoes = installed.extender.metric("gpupack_extender_preemption_vetoes_total")
-
-    cluster.create("urgent", priorityClassName="urgent", **BIG)
-    if preempts:
-        cluster.fleet.running("urgent")
-        assert len(cluster.running() & low) == 1
-    else:
-        cluster.waits("urgent", "Insufficient nvidia.com/gpu")
-        assert installed.extender.metric("gpupack_extender_preemption_vetoes_total") > vetoes
-        assert not any("deletionTimestamp" in kube.get("Pod", name)["metadata"] for name in low)
-
-
-def test_two_pods_do_not_both_evict_for_the_same_memory(cluster, kube, installed):
-    kube.create({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000})
-    node = cluster.add(NodeSpec("gpu", replicas=2))
-    low = set(cluster.burst(2, prefix="low", policy={"memory": "2Gi"}))
-    eventually(lambda: cluster.running() == low)
-    vetoes = installed.extender.metric("gpupack_extender_preemption_vetoes_total")
-
-    node.hold_deletions = True
-    cluster.burst(2, prefix="urgent", priorityClassName="urgent", **BIG)
-    eventually(lambda: installed.extender.metric("gpupack_extender_preemption_vetoes_total") > vetoes)
-    node.hold_deletions = False
-    eventually(lambda: cluster.running() - low)
-    assert len(cluster.running() & low) == 1
 
 
 @pytest.mark.parametrize(("strategy", "nodes"), [("pack", 1), ("spread", 4)])
@@ -140,6 +98,16 @@ def test_a_deployment_scaled_up_while_it_loads_is_not_taken_to_need_nothing(clus
     cluster.settles([pod["metadata"]["name"] for pod in kube.list("Pod", "default")], 4, Reason.NO_MEMORY)
 
 
+@replicas
+def test_a_tie_with_a_full_card_refuses_a_sized_pod(cluster):
+    node = cluster.add(NodeSpec("gpu", cards=2, replicas=4))
+    cluster.run("full", policy={"memory": "21Gi"})
+    cluster.run("small", policy={"memory": "1Gi"})
+    assert node.pod("full").devices != node.pod("small").devices
+    cluster.waits(cluster.create("third", policy={"memory": "4Gi"}), Reason.NO_MEMORY_ON_SOME)
+
+
+@replicas
 def test_an_event_says_which_card_a_pod_got_and_why(cluster, kube):
     node = cluster.add(NodeSpec("gpu", cards=2, replicas=4))
     cluster.run("pod", policy={"memory": "6Gi"})
@@ -150,6 +118,7 @@ def test_an_event_says_which_card_a_pod_got_and_why(cluster, kube):
     assert node.pod("pod").devices[0] in cluster.event("pod", "GpuAssigned")
 
 
+@replicas
 def test_a_prediction_that_the_kubelets_timing_defeats_is_reported(cluster, kube, installed):
     node = cluster.add(NodeSpec("gpu", cards=2, replicas=4))
     cluster.run("big", policy={"memory": "20Gi"})
@@ -172,3 +141,40 @@ def test_a_prediction_that_the_kubelets_timing_defeats_is_reported(cluster, kube
     # The agent's report may overtake the news that the two tiny pods have ended.
     assert re.search("add up to 3072[012] MiB", cluster.event("late", "GpuOverbooked"))
     assert installed.extender.metric("gpupack_extender_overbooked_cards") == 1
+
+
+@replicas
+@pytest.mark.parametrize(("stray", "preempts"), [(0, True), (11250, False)])
+def test_no_pod_is_preempted_on_a_node_that_would_then_be_refused(cluster, kube, installed, stray, preempts):
+    kube.create({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000})
+    node = cluster.add(NodeSpec("gpu", replicas=2))
+    node.start_stray(stray)
+    eventually(lambda: bool(cluster.cards("gpu")[0]["strayMiB"]) == bool(stray))
+    low = set(cluster.burst(2, prefix="low", policy={"memory": "2Gi"}))
+    eventually(lambda: cluster.running() == low)
+    vetoes = installed.extender.metric("gpupack_extender_preemption_vetoes_total")
+
+    cluster.create("urgent", priorityClassName="urgent", **BIG)
+    if preempts:
+        cluster.fleet.running("urgent")
+        assert len(cluster.running() & low) == 1
+    else:
+        cluster.waits("urgent", "Insufficient nvidia.com/gpu")
+        assert installed.extender.metric("gpupack_extender_preemption_vetoes_total") > vetoes
+        assert not any("deletionTimestamp" in kube.get("Pod", name)["metadata"] for name in low)
+
+
+@replicas
+def test_two_pods_do_not_both_evict_for_the_same_memory(cluster, kube, installed):
+    kube.create({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000})
+    node = cluster.add(NodeSpec("gpu", replicas=2))
+    low = set(cluster.burst(2, prefix="low", policy={"memory": "2Gi"}))
+    eventually(lambda: cluster.running() == low)
+    vetoes = installed.extender.metric("gpupack_extender_preemption_vetoes_total")
+
+    node.hold_deletions = True
+    cluster.burst(2, prefix="urgent", priorityClassName="urgent", **BIG)
+    eventually(lambda: installed.extender.metric("gpupack_extender_preemption_vetoes_total") > vetoes)
+    node.hold_deletions = False
+    eventually(lambda: cluster.running() - low)
+    assert len(cluster.running() & low) == 1

@@ -13,6 +13,11 @@ from extender.watches.leadership import Leadership
 from tests.extender.builders import NOW, SETTINGS, SimCluster, at, device, pinned, use
 
 
+def review_at(sim, planner, seconds):
+    sim.now = NOW + seconds
+    return planner.review()
+
+
 def test_a_holder_with_pods_outlasts_the_device_plugins_absence():
     holder = replace(PodInfo.holder("holder", "n", SETTINGS), uid="holder")
     sim = SimCluster().node(device("A", use("holder"), replicas=1), device("B", replicas=1))
@@ -20,20 +25,20 @@ def test_a_holder_with_pods_outlasts_the_device_plugins_absence():
     sim.ledger.put_pod(pinned("p", 0.3, node="n", card="A"))
     planner = HolderPlanner(sim.ledger)
     sim.node(offers={GPU: 0})
-    assert not any(planner.review(NOW + seconds).delete for seconds in (0, 60))
+    assert not any(review_at(sim, planner, seconds).delete for seconds in (0, 60))
 
     sim.ledger.drop_pod("p")
-    planner.review(NOW + 61)
-    assert [each.name for each in planner.review(NOW + 90).delete] == ["holder"]
+    review_at(sim, planner, 61)
+    assert [each.name for each in review_at(sim, planner, 90).delete] == ["holder"]
 
 
 def test_a_holders_failure_is_not_held_against_a_node_that_comes_back_much_later():
     sim = SimCluster().node(device("A", replicas=1))
     planner = HolderPlanner(sim.ledger)
-    planner.failed("n", NOW)
+    planner.failed("n")
     sim.ledger.drop_host("n")
     for seconds in (0, 3600):
-        planner.review(NOW + seconds)
+        review_at(sim, planner, seconds)
     assert not sim.node(device("A", replicas=1)).state().holder_failed
 
 

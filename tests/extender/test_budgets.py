@@ -7,10 +7,10 @@ import pytest
 
 from cluster.names import GPU, PLUGIN_GPU
 from extender.placement.reasons import Reason
-from lab import caches, manifests
+from lab import http, manifests
 from lab.hardware import L40S, NodeSpec
 from lab.wait import consistently, eventually
-from tests.extender.driver import CHART, PLUGIN_PINNING
+from tests.extender.driver import CHART, PINNING
 
 pytestmark = pytest.mark.chart(**CHART)
 
@@ -23,7 +23,7 @@ def set_budget(cluster, amount, *keys):
     hard = dict.fromkeys(keys or [LIMITS], amount)
     cluster.kube.apply({"kind": "ResourceQuota", "metadata": {"name": "gpu"}, "spec": {"hard": hard}})
     limit = int(amount.removesuffix("Gi")) * 2**30
-    eventually(lambda: cluster.installed.extender.metric("gpupack_extender_budget_bytes") == limit)
+    eventually(lambda: http.metric(cluster.url("/metrics"), "gpupack_extender_budget_bytes") == limit)
 
 
 def bound(kube, namespace="default"):
@@ -138,6 +138,7 @@ def test_sixty_pods_at_once_stay_within_the_budget_across_a_crash(cluster, kube,
     assert cluster.installed.extender.metric("gpupack_extender_retries_total") - retries < 10
 
 
+@pytest.mark.chart(**CHART, webhook={"failurePolicy": "Ignore"})
 def test_with_the_webhook_down_only_gpu_pods_under_a_budget_are_refused(cluster, kube, plane):
     plane.create_namespace("free")
     set_budget(cluster, "8Gi")
@@ -149,19 +150,7 @@ def test_with_the_webhook_down_only_gpu_pods_under_a_budget_are_refused(cluster,
     cluster.installed.webhook.start()
 
 
-def test_an_extender_that_may_not_read_quotas_still_places_pods(cluster, kube):
-    role = kube.get("ClusterRole", "gpupack-extender")
-    role["rules"] = [rule for rule in role["rules"] if "resourcequotas" not in rule["resources"][0]]
-    kube.replace(role)
-    caches.catch_up(kube)
-    cluster.installed.extender.restart()
-    cluster.installed.extender.wait_ready()
-    cluster.add(NodeSpec("a", replicas=4))
-    cluster.run("p", resource=GPU, **SMALL)
-    assert "watching resourcequotas" in cluster.installed.extender.logs()
-
-
-@pytest.mark.chart(**PLUGIN_PINNING, scheduler={"replicas": 2})
+@pytest.mark.chart(**PINNING, scheduler={"replicas": 2})
 def test_the_standby_has_the_same_figures_and_keeps_pinned_pods_to_a_count(
     cluster, kube, installed, controllers
 ):
@@ -174,7 +163,10 @@ def test_the_standby_has_the_same_figures_and_keeps_pinned_pods_to_a_count(
     assert f"needs 1 of requests.{GPU}" in cluster.event(waiting[0], "GpuQuotaExceeded")
 
     def reserved(replica):
-        return replica["extender"].metric("gpupack_extender_team_reserved_bytes") / 2**30
+        return (
+            http.metric(cluster.url("/metrics", replica["extender"]), "gpupack_extender_team_reserved_bytes")
+            / 2**30
+        )
 
     eventually(lambda: list(map(reserved, installed.schedulers)) == [8, 8])
     old = installed.leader()

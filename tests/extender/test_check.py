@@ -9,9 +9,7 @@ from extender.ledger.pod import PodInfo
 from extender.ledger.what_if import NO_CHANGE
 from extender.placement.reasons import Reason
 from extender.placement.rules import check, node_rules
-from extender.placement.rules.check import Check
 from extender.placement.rules.limits import Limit
-from extender.server.choice import Attempt
 from extender.server.preemption import nodes_worth_preempting
 from gpupack.explain.prospects import prospects
 from gpupack.survey.install import Install
@@ -64,11 +62,11 @@ def test_a_rule_added_in_one_place_binds_all_five_callers(monkeypatch, add_rule,
     pod = PodInfo.of(Pod.model_validate(manifest), SETTINGS)
     sim.ledger.put_pod(pod)
     for small in ({"memory": "1Mi"}, {"fraction": "0.01"}) if cached else ():
-        assert sim.chooser.filter(Attempt(gpu_pod("small", **small), ["n"], is_real=False), NOW)[0]
+        assert sim.engine.choose(gpu_pod("small", **small), ["n"]).nodes
 
-    assert bool(nodes_worth_preempting(sim.ledger, pod, {"n": ["cpu-pod"]}, NOW)) is allowed
+    assert bool(nodes_worth_preempting(sim.engine, pod, {"n": ["cpu-pod"]})) is allowed
     assert explained(sim, Pod.model_validate(manifest)) == ("" if allowed else TRIAL.text)
-    sim.waiters.add(pod, ["n"], NOW)
+    sim.waiters.add(pod, ["n"])
     assert sim.retried() == (["p"] if allowed else [])
     assert sim.filter(pod) == ((["n"], {}) if allowed else ([], {"n": TRIAL}))
     assert (sim.book(pod) is not TRIAL) is allowed
@@ -90,11 +88,9 @@ def test_a_what_if_moves_a_pod_between_nodes_with_its_cpu_and_ram():
     )
     sim.ledger.put_pod(big)
     sim.ledger.put_pod(cpu_pod)
-    move = NO_CHANGE.without(["big", "cpu"]).with_pods([big], "m")
+    move = sim.engine.assuming([big], "m", NO_CHANGE.without(["big", "cpu"]))
 
-    check = Check(sim.ledger, gpu_pod("p", memory="10Gi"), NOW, what_if=move, cache=sim.placer.fit_cache)
-
-    assert check.refusals(["n", "m"]) == {"m": Reason.NO_MEMORY}
-    states = (sim.ledger.state_if(move, node, NOW) for node in "nm")
+    assert sim.engine.reasons(gpu_pod("p", memory="10Gi"), ["n", "m"], move) == {"m": Reason.NO_MEMORY}
+    states = (sim.ledger.state_if(move, node) for node in "nm")
     assert [(state.free_cpu, state.free_ram_mib) for state in states] == [(0, 0), (-6000, -20480)]
     assert (sim.state().free_cpu, sim.free(), sim.free("m")) == (-12000, [4640], [20000])

@@ -108,7 +108,7 @@ def test_a_bind_waits_for_a_failed_watch_to_show_what_it_missed(cluster, proxy):
     outage = proxy.refuse("GET /api/v1/pods", status=503, times=math.inf)
     proxy.expire_watches("/pods")
     eventually(lambda: outage.hits > 2)
-    cluster.create("foreign", nodeName="gpu", **BIG)
+    cluster.create("foreign", nodeName="gpu", policy=BIG["policy"] | {"ignore": "true"})
     ours = cluster.unscheduled("ours", **BIG)
     outage.times = 0
     eventually(lambda: "no longer fits" in cluster.bind(ours, "gpu"))  # never, once a bind has got through

@@ -7,9 +7,8 @@ from cluster.names import GPU
 from cluster.settings import Placement, Settings
 from extender.ledger.what_if import NO_CHANGE
 from extender.placement.reasons import Reason
-from extender.server.booking import pin
 from lab.manifests import container
-from tests.extender.builders import SimCluster, device, gpu_pod, pinned, use
+from tests.extender.builders import SETTINGS, SimCluster, device, gpu_pod, pinned, use
 
 PACKED = Settings(placement=Placement(allocation_policy="packed"))
 MPS = {"gpu.sharing-strategy": "mps"}
@@ -18,7 +17,7 @@ SLICE = "nvidia.com/mig-2g.10gb"
 
 def one_card_full(settings=None, pods_on_the_other=1):
     others = [f"small-{n}" for n in range(pods_on_the_other)]
-    sim = SimCluster(settings or Settings()).node(device("A", use("big")), device("B", *map(use, others)))
+    sim = SimCluster(settings or SETTINGS).node(device("A", use("big")), device("B", *map(use, others)))
     sim.run("big", memory="19000Mi")
     for name in others:
         sim.run(name, memory="1000Mi")
@@ -41,7 +40,7 @@ def test_a_tie_with_a_full_card_refuses_a_sized_pod():
 
 
 def test_a_full_card_that_the_plugin_will_not_pick_is_no_obstacle():
-    (option,) = one_card_full(pods_on_the_other=0).verdict(gpu_pod("p", memory="4000Mi"))
+    option = one_card_full(pods_on_the_other=0).assign(gpu_pod("p", memory="4000Mi"))
     assert ([card.uuid for card in option.cards], option.spare) == (["B"], 16000)
 
 
@@ -115,8 +114,8 @@ def test_several_replicas_in_one_container_stay_off_mps_unless_allowed():
 
 
 def test_an_option_says_whether_replicas_are_distinct_cards():
-    assert not SimCluster().node(device("A")).verdict(gpu_pod("p", 2))[0].distinct
-    assert SimCluster().node(device("A"), device("B")).verdict(gpu_pod("p", 2))[0].distinct
+    assert not SimCluster().node(device("A")).assign(gpu_pod("p", 2)).distinct
+    assert SimCluster().node(device("A"), device("B")).assign(gpu_pod("p", 2)).distinct
 
 
 @pytest.mark.parametrize(
@@ -190,7 +189,7 @@ def test_unknown_memory_takes_unsized_pods_only():
 def test_eviction_is_judged_by_the_node_without_its_victims():
     sim = SimCluster().node(device("A", use("low", 6000), replicas=2, stray=6064))
     sim.run("low", memory="6000Mi")
-    (card,) = sim.ledger.state_if(NO_CHANGE.without(["low"]), "n", sim.now).cards
+    (card,) = sim.ledger.state_if(NO_CHANGE.without(["low"]), "n").cards
     assert (card.free, card.taken, sim.free()) == (14000, 0, [8000])
 
 
@@ -203,7 +202,7 @@ def test_a_reason_survives_the_schedulers_formatting(reason):
 @pytest.mark.parametrize("reported", [True, False])
 def test_a_holder_with_no_pods_is_used_before_another_is_started(reported):
     sim = SimCluster().node(device("A", replicas=1), device("B", replicas=1))
-    holder = sim.book(pinned("first", 0.3)).new_holder
+    [holder] = sim.book(pinned("first", 0.3)).new_holders
     if reported:
         line = PodUse(namespace=holder.namespace, name=holder.name, replicas=1)
         sim.report(device("A", line, replicas=1), device("B", replicas=1))
@@ -211,12 +210,12 @@ def test_a_holder_with_no_pods_is_used_before_another_is_started(reported):
 
     booking = sim.book(pinned("second", 0.3))
 
-    assert (booking.new_holder, booking.pod.awaited_holder) == (None, holder.name)
+    assert (booking.new_holders, booking.pod.awaited_holders) == ((), (holder.name,))
 
 
 def test_a_pod_stops_waiting_for_its_holder_when_the_node_is_deleted():
     sim = SimCluster().node(device("A", replicas=1))
     waiting = sim.book(pinned("p", 0.3)).pod
-    assert pin(sim.ledger, waiting, sim.now) is None
+    assert sim.engine.confirm(waiting) is None
     sim.ledger.drop_host("n")
-    assert pin(sim.ledger, waiting, sim.now) is Reason.UNKNOWN_NODE
+    assert sim.engine.confirm(waiting) is Reason.UNKNOWN_NODE

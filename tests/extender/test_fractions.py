@@ -161,7 +161,7 @@ def test_the_holder_of_a_deleted_node_goes_too(cluster, kube, proxy):
 
 def test_no_priority_preempts_a_holder(cluster, kube, proxy):
     cluster.add(NodeSpec("gpu"))
-    cluster.run("fraction", "0.25")
+    cluster.run("fraction", "0.25", priorityClassName="system-cluster-critical")
     cluster.waits(cluster.create("critical", priorityClassName="system-cluster-critical"), "Insufficient")
     consistently(lambda: len(cluster.holders()) == 1 and cluster.running() == {"fraction"}, seconds=1)
 

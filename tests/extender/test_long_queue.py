@@ -1,41 +1,17 @@
-"""What keeps a long queue cheap: kube-scheduler's configuration, filter's pauses and the retrier's rounds."""
+"""What keeps a long queue cheap: scheduling gates, and the retrier's rounds."""
 
 from dataclasses import replace
 from random import Random
 
 import pytest
-import yaml
 
-from cluster.errors import GpupackError
 from extender.ledger.kept import KeptRoom
 from extender.ledger.traits import PodTraits
-from extender.placement.rules.check import Check
-from extender.queue import waiters
-from extender.server.scheduler_config import scheduler_flags
-from gpupack.commands.scheduler_config import scheduler_config
-from tests.chart.rendered import containers, documents, file_in, pod_of, template
+from extender.placement.engine import Engine
+from extender.placement.reasons import Reason
+from extender.queue import gates
 from tests.extender.builders import SimCluster, device, gpu_pod
 from tests.extender.test_quota import quota
-
-
-def printed(capsys, *version):
-    scheduler_config("http://127.0.0.1:8888", None, None, None, *version)
-    return yaml.safe_load(capsys.readouterr().out)
-
-
-@pytest.mark.parametrize(
-    ("version", "is_long"),
-    [((), False), (("1.33",), False), (("1.34",), True), (("v1.35.2-eks-1",), True), (("2.0",), True)],
-)
-def test_the_back_off_is_long_only_where_a_pod_need_not_sit_it_out(capsys, version, is_long):
-    configuration = printed(capsys, *version)
-    assert ("podMaxBackoffSeconds" in configuration) == is_long
-    assert configuration["clientConnection"]["qps"] > 50
-
-
-def test_a_scheduler_version_that_is_none_is_refused(capsys):
-    with pytest.raises(GpupackError, match=r"such as 1\.34, not 'latest'"):
-        printed(capsys, "latest")
 
 
 def queue_up(sim, sizes, attempts=1):
@@ -45,72 +21,6 @@ def queue_up(sim, sizes, attempts=1):
     for pod in pods * attempts:
         assert sim.filter(pod)[0] == []
     return pods
-
-
-def full_node(waiting=100, attempts=5):
-    sim = SimCluster().node(device("A", stray=15000))
-    sim.run("cpu", 0)
-    return sim, queue_up(sim, range(10_000, 10_000 + waiting), attempts)
-
-
-def paused(sim, pod):
-    return sim.waiters.pause(pod.uid, sim.now) > 0
-
-
-def test_only_a_long_queue_that_is_tried_again_and_again_is_slowed():
-    for waiting, attempts, expected in ((100, 5, True), (99, 5, False), (100, 4, False)):
-        sim, pods = full_node(waiting, attempts)
-        assert paused(sim, pods[0]) == expected
-        assert not paused(sim, gpu_pod("new"))
-
-
-def test_a_pod_that_has_sat_out_its_back_off_is_not_slowed():
-    sim, pods = full_node()
-    sim.now += 10
-    assert not paused(sim, pods[0])
-
-
-def test_the_queue_stays_slowed_as_cpu_pods_and_cpu_nodes_come():
-    sim, pods = full_node()
-    sim.node(name="cpu-node").run("here", 0)
-    sim.run("there", 0, node="cpu-node")
-    sim.ledger.drop_pod("there")
-    assert sim.retried() == []
-    assert paused(sim, pods[0])
-
-
-@pytest.mark.parametrize(
-    "make_room",
-    [
-        lambda sim: sim.ledger.drop_pod("cpu"),
-        lambda sim: sim.node(device("B"), name="new"),
-        lambda sim: sim.node(device("A", stray=15000), labels={"relabelled": "true"}),
-    ],
-    ids=["a pod ends", "a node joins", "a node changes"],
-)
-def test_the_queue_gets_one_quick_pass_when_room_may_have_appeared(make_room):
-    sim, pods = full_node(102)
-    make_room(sim)
-    assert not paused(sim, pods[-1])
-    assert sim.filter(pods[-1])[0] == []
-    assert paused(sim, pods[-1])
-
-
-@pytest.mark.parametrize("comes", [True, False])
-def test_the_queue_is_not_slowed_until_a_retried_pod_comes_or_is_given_up(comes):
-    sim, pods = full_node(102)
-    sim.report(device("A"))
-    assert sim.retried() == ["p000", "p001"]
-    sim.report(device("A", stray=15000))
-    for _ in range(3):
-        assert sim.filter(pods[-1])[0] == []
-        assert not paused(sim, pods[-1])
-    if comes:
-        assert [sim.filter(pod)[0] for pod in pods[:2]] == [[], []]
-    else:
-        sim.now += 30
-        assert (sim.retried(), sim.filter(pods[-1])[0]) == ([], [])
-    assert paused(sim, pods[-1])
 
 
 def test_pods_that_the_scheduler_would_refuse_take_no_turn_from_one_that_can_run():
@@ -137,13 +47,13 @@ def test_when_a_budget_is_raised_pods_that_fit_no_node_take_no_turn_from_one_tha
 @pytest.fixture
 def checks(monkeypatch):
     """The names of the pods that the retrier has checked."""
-    checked = []
+    checked, reasons = [], Engine.reasons
 
-    def counted(ledger, pod, now, **options):
+    def counted(engine, pod, *arguments, **options):
         checked.append(pod.name)
-        return Check(ledger, pod, now, **options)
+        return reasons(engine, pod, *arguments, **options)
 
-    monkeypatch.setattr(waiters, "Check", counted)
+    monkeypatch.setattr(Engine, "reasons", counted)
     return checked
 
 
@@ -169,18 +79,38 @@ def test_with_room_kept_the_first_pods_that_pass_are_retried_and_few_are_checked
     assert len(checks) < 20
 
 
+def in_line(count, **fields):
+    pods = (gpu_pod(f"p{number:03}", memory="10Gi") for number in range(count))
+    return [replace(pod, unschedulable=True, started=number, **fields) for number, pod in enumerate(pods)]
+
+
 @pytest.mark.parametrize(
-    ("cluster", "tag", "is_long"),
-    [("v1.33.9", "", False), ("v1.34.0-gke.1", "", True), ("v1.35.1", "v1.33.4", False)],
+    ("waiting", "was_long", "long"),
+    [(99, False, False), (100, False, True), (50, True, True), (49, True, False)],
 )
-def test_the_chart_goes_by_the_version_of_its_own_kube_scheduler(cluster, tag, is_long):
-    done = template(f"--kube-version={cluster}", values={"scheduler": {"image": {"tag": tag}}})
-    assert ("podMaxBackoffSeconds" in file_in(documents(done.stdout), "gpupack-scheduler")) == is_long
+def test_the_queue_is_long_from_100_pods_until_it_is_below_50(waiting, was_long, long):
+    assert gates.is_long(in_line(waiting), waiting, was_long=was_long) is long
 
 
-@pytest.mark.parametrize(("minor", "hints_off"), [(31, False), (32, True), (33, True), (34, False)])
-def test_queueing_hints_are_off_where_they_are_on_by_default_and_no_long_back_off_helps(minor, hints_off):
-    pod = pod_of(documents(template(f"--kube-version=1.{minor}.2").stdout), "scheduler")
-    gates = [each for each in containers(pod)["kube-scheduler"]["args"] if "feature-gates" in each]
-    assert gates == scheduler_flags((1, minor))
-    assert bool(gates) == hints_off
+def test_a_burst_counts_before_the_scheduler_has_tried_it_only_if_pods_are_being_refused():
+    untried = [replace(pod, unschedulable=False) for pod in in_line(100)]
+    assert [gates.is_long(untried, refused, was_long=False) for refused in (0, 10)] == [False, True]
+
+
+def test_gates_are_lifted_from_the_first_in_line_and_from_the_first_of_each_kind():
+    pods = in_line(200, gated=True)
+    pods[150] = replace(pods[150], namespace="other")
+    pods[199] = replace(pods[199], priority=5)
+    lifted = {pod.name for pod in gates.due(pods, long=True)}
+    assert lifted == {f"p{number:03}" for number in (*range(9), 150, 199)}
+    assert len(gates.due(pods, long=False)) == 200
+
+
+def test_a_gated_pod_has_a_reason_and_is_retried_when_it_comes_to_fit():
+    sim = SimCluster().node(device("A", stray=15000))
+    [pod] = in_line(1, gated=True)
+    sim.ledger.put_pod(pod)
+    assert list(sim.waiters.add_gated([pod])) == [(pod, Reason.NO_MEMORY)]
+    assert sim.retried() == []
+    sim.report(device("A"))
+    assert sim.retried() == [pod.name]

@@ -71,7 +71,7 @@ def draw_pod(rng, name, resource, **keywords):
 def draw_cluster(rng):
     """Return a cluster with pods from before the install, strays, Xids and reconfigured plugins."""
     placement = Placement(allocation_policy=rng.choice(["distributed", "packed", "any"]))
-    settings = Settings(pinning=rng.choice(["none", "none", "env", "plugin"]), placement=placement)
+    settings = Settings(pinning=rng.choice(["none", "plugin", "plugin", "plugin"]), placement=placement)
     specs = [draw_node(rng, f"n{number}") for number in range(rng.randint(1, 3))]
     cluster = InMemoryCluster(*specs, settings=settings, seed=rng.random(), released=rng.random() < 0.2)
     for name, machine in cluster.machines.items():

@@ -4,7 +4,6 @@ from random import Random
 
 import pytest
 
-from cluster.settings import Settings
 from extender.placement.reasons import Reason
 from lab.hardware import A10, A100, GPU, L4, L40S, T4, NodeSpec
 from tests.extender.in_memory import InMemoryCluster
@@ -197,7 +196,7 @@ def test_a_replaced_machine_with_no_labels_has_unknown_memory():
 def test_a_restarted_extender_believes_the_smaller_of_old_readings_and_labels():
     cluster = InMemoryCluster(NodeSpec("n", L40S), released=True)
     old = cluster.machines["n"].status
-    restarted = InMemoryCluster(NodeSpec("n", T4), settings=Settings())
+    restarted = InMemoryCluster(NodeSpec("n", T4))
     restarted.forget_agent("n")
     restarted.sim.ledger.put_report("n", old)
     restarted.sync(600)

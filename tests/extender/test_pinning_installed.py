@@ -7,9 +7,9 @@ from extender.placement.reasons import Reason
 from lab import manifests
 from lab.hardware import NodeSpec
 from lab.wait import eventually
-from tests.extender.driver import PLUGIN_PINNING
+from tests.extender.driver import PINNING
 
-pytestmark = pytest.mark.chart(**PLUGIN_PINNING)
+pytestmark = pytest.mark.chart(**PINNING)
 
 
 def booked(kube, name):
@@ -32,7 +32,7 @@ def test_a_burst_fills_every_shared_card_and_the_rest_start_as_room_appears(clus
 
 def test_a_pods_containers_share_its_different_cards(cluster, kube):
     node = cluster.add(NodeSpec("gpu", cards=3, replicas=4))
-    init = [manifests.container("fetch"), manifests.container("sidecar", restartPolicy="Always")]
+    init = [manifests.container("sidecar", restartPolicy="Always")]
     cluster.run("two", 2, policy={"fraction": "0.5"}, initContainers=init)
     cards = booked(kube, "two")
     assert len(set(cards)) == 2
@@ -73,3 +73,37 @@ def test_a_bind_whose_answer_is_lost_keeps_its_card(cluster, kube, proxy):
     proxy.drop_answer("POST .*/binding", times=2)
     cluster.settles(cluster.burst(3, policy={"memory": "15Gi"}), 2, Reason.NO_MEMORY)
     assert [len(node.pods_on(card)) for card in range(2)] == [1, 1]
+
+
+@pytest.mark.chart(**PINNING)
+def test_a_sized_pod_obeys_a_limit_range(cluster, kube):
+    cluster.add(NodeSpec("gpu", cards=4, replicas=4))
+    limits = [{"type": "Container", "max": {names.GPU: "2"}}]
+    kube.create({"kind": "LimitRange", "metadata": {"name": "gpus"}, "spec": {"limits": limits}})
+    sized = {"policy": {"memory": "4Gi"}}
+
+    def stored(gpus):
+        return kube.create(manifests.pod("p", gpus, **sized), dry_run=True)
+
+    assert eventually(lambda: stored(1)["metadata"]["annotations"][names.UNPINNED]) == "limit-range"
+    assert "maximum nvidia.com/gpu" in kube.refusal(manifests.pod("p", 3, **sized))
+    cluster.run("p", **sized)
+
+
+@pytest.mark.chart(**PINNING)
+def test_a_gate_lasts_only_while_the_queue_is_long_also_through_a_restart(cluster, installed, kube):
+    cluster.add(NodeSpec("gpu", replicas=4))
+    cluster.run("resident", policy={"memory": "16Gi"})
+    cluster.burst(105, prefix="old", policy={"memory": "12Gi"}, labels={"wave": "old"})
+    large = manifests.pod("late", policy={"memory": "13Gi"})
+    eventually(lambda: kube.create(large, dry_run=True)["spec"].get("schedulingGates"))
+    kube.create(large)
+    assert "GPU memory" in cluster.event("late", "GpuQueued")
+    cluster.run("small", policy={"memory": "1Gi"})
+
+    installed.extender.restart()
+    kube.request("DELETE", f"{kube.path('Pod', namespace='default')}?labelSelector=wave%3Dold")
+    cluster.waits("late", "GPU memory")
+    eventually(
+        lambda: not kube.create(manifests.pod("trial", "0.1"), dry_run=True)["spec"].get("schedulingGates")
+    )

@@ -1,17 +1,15 @@
-"""`pinning: plugin`: gpupack chooses the cards, and the agent's device plugin delivers them."""
+"""Pinned pods: gpupack chooses the cards, and the agent's device plugin delivers them."""
 
 from dataclasses import replace
 
 import pytest
 
-from cluster.names import GPU, PLUGIN_GPU
-from cluster.settings import Settings
+from cluster.names import GPU, MARKER, PLUGIN_GPU
 from extender.controllers.holders.planner import HolderPlanner
+from extender.placement.rationale import rationale
 from extender.placement.reasons import Reason
-from extender.server.booking import pin
-from extender.server.rationale import rationale
 from lab.manifests import container
-from tests.extender.builders import SimCluster, device, gpu_pod, pinned, use
+from tests.extender.builders import SimCluster, device, gpu_pod, use
 
 MPS = {"gpu.sharing-strategy": "mps"}
 
@@ -21,7 +19,7 @@ def served(name, gpus=1, mib=None, **more):
 
 
 def node_of(*devices, slots=512, **more):
-    sim = SimCluster(Settings(pinning="plugin"))
+    sim = SimCluster()
     return sim.node(*devices, allocatable={PLUGIN_GPU: slots}, **more)
 
 
@@ -31,16 +29,16 @@ def shared(uuids="AB", replicas=4, **more):
 
 def cards_of(sim, pod):
     booking = sim.book(pod)
-    return booking if isinstance(booking, Reason) else booking.pod.cards
+    return booking if isinstance(booking, Reason) else list(booking.pod.cards)
 
 
 def test_a_shared_card_is_booked_at_once_with_no_holder():
     sim = shared()
     booking = sim.book(served("p", mib=8000))
-    assert (booking.pod.cards, booking.new_holders, booking.pod.awaited_holder) == (["A"], (), "")
+    assert (booking.pod.cards, booking.new_holders, booking.pod.awaited_holders) == (("A",), (), ())
     assert sim.free() == [12000, 20000]
     assert not sim.state().unheld
-    assert HolderPlanner(sim.ledger).review(sim.now).start == []
+    assert HolderPlanner(sim.ledger).review().start == []
 
 
 def test_pods_fill_the_tightest_card_and_leave_room_for_a_large_one():
@@ -75,9 +73,9 @@ def test_a_pod_of_several_gpus_gets_different_cards_each_with_its_size():
     sim = shared("ABC")
     sim.ledger.put_pod(served("large", mib=15000, node="n", card="B"))
     booking = sim.book(served("two", 2, 8000))
-    assert (booking.pod.card, sim.free()) == ("A,C", [12000, 5000, 12000])
+    assert (booking.pod.cards, sim.free()) == (("A", "C"), [12000, 5000, 12000])
     assert sim.reserved_by("default") == 31000
-    assert rationale(booking, booking.pod.request, "A,C").startswith("Pinned to A and C (NVIDIA L4, time-")
+    assert rationale(booking, ("A", "C")).startswith("Pinned to A and C (NVIDIA L4, time-")
     assert sim.refusal(served("three", 3, 8000)) is Reason.NO_MEMORY
     assert sim.refusal(served("three", 3, 5000)) is None
     assert sim.refusal(served("four", 4, 100)) is Reason.TOO_FEW_CARDS
@@ -159,10 +157,10 @@ def test_each_unshared_card_gets_a_holder_and_the_pod_waits_for_all():
         use(each.name).model_copy(update={"namespace": each.namespace}) for each in booking.new_holders
     )
     sim.report(device("A", replicas=1), device("B", replicas=1), device("C", first, replicas=1))
-    assert pin(sim.ledger, booking.pod, sim.now) is None
+    assert sim.engine.confirm(booking.pod) is None
     assert sim.reserved_by("default") == 16000
     sim.report(device("A", second, replicas=1), device("B", replicas=1), device("C", first, replicas=1))
-    assert pin(sim.ledger, booking.pod, sim.now).cards == ["C", "A"]
+    assert sim.engine.confirm(booking.pod).cards == ("C", "A")
     assert len(sim.book(served("three", 3, 8000)).new_holders) == 1
     assert sim.refusal(served("more", 2, 8000)) is Reason.NO_MEMORY
 
@@ -172,29 +170,34 @@ def test_cards_that_stop_being_shared_are_kept_from_whole_card_pods():
     sim.ledger.put_pod(served("p", mib=8000, node="n", card="A"))
     sim.node(device("A", replicas=1), device("B", replicas=1), allocatable={PLUGIN_GPU: 512})
     assert sim.refusal(gpu_pod("whole")) is Reason.HOLDER_LOST
-    assert len(HolderPlanner(sim.ledger).review(sim.now).start) == 2
+    assert len(HolderPlanner(sim.ledger).review().start) == 2
 
 
 def test_a_fraction_from_before_a_change_of_mode_is_not_bound():
-    assert shared(replicas=1).refusal(pinned("old", 0.5)) is Reason.PINNING_CHANGED
+    assert (
+        shared(replicas=1).refusal(gpu_pod("old", resource=MARKER, fraction="0.5")) is Reason.PINNING_CHANGED
+    )
 
 
 def test_a_cards_annotation_on_a_waiting_pod_is_ignored():
     sim = shared()
-    sim.ledger.put_pod(replace(served("large", mib=19000, node="n"), card="A"))
+    sim.ledger.put_pod(replace(served("large", mib=19000, node="n"), cards=("A",)))
     assert cards_of(sim, served("p", mib=8000, card="A")) == ["B"]
 
 
 def test_a_holder_goes_once_its_card_is_shared():
     sim = shared("A", replicas=1)
     booking = sim.book(served("p", mib=8000))
-    holder = use(booking.new_holder.name).model_copy(update={"namespace": booking.new_holder.namespace})
+    holder = use(booking.new_holders[0].name).model_copy(
+        update={"namespace": booking.new_holders[0].namespace}
+    )
     sim.report(device("A", holder, replicas=1))
-    assert pin(sim.ledger, booking.pod, sim.now).cards == ["A"]
+    assert sim.engine.confirm(booking.pod).cards == ("A",)
     sim.node(device("A", holder), allocatable={PLUGIN_GPU: 512})
     planner = HolderPlanner(sim.ledger)
-    planner.review(sim.now)
-    assert [each.name for each in planner.review(sim.now + 11).delete] == [holder.name]
+    planner.review()
+    sim.now += 11
+    assert [each.name for each in planner.review().delete] == [holder.name]
     assert not sim.state().unheld
 
 

@@ -18,7 +18,7 @@ from extender.ledger.host import Host
 from extender.ledger.pod import PodInfo
 from extender.placement.reasons import Reason
 from lab import manifests
-from tests.extender.builders import SimCluster, at, device
+from tests.extender.builders import PREDICTED, SimCluster, at, device
 from tests.extender.test_quota import within
 
 UNSCHEDULABLE = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
@@ -26,11 +26,13 @@ UNSCHEDULABLE = {"conditions": [{"type": "PodScheduled", "status": "False", "rea
 
 class Cluster(SimCluster):
     def __init__(self, mode="karpenter", pinning="none", **rules):
-        super().__init__(Settings(pinning=pinning, autoscaler={"placeholders": mode, **rules}))
+        super().__init__(
+            Settings(pinning=pinning, placement=PREDICTED, autoscaler={"placeholders": mode, **rules})
+        )
         self.fail_over()
 
     def fail_over(self):
-        self.planner = PlaceholderPlanner(self.ledger, self.placer.fit_cache, self.waiters.offered)
+        self.planner = PlaceholderPlanner(self.engine, self.waiters)
 
     def add(self, name, *, replicas=4, labels=None, **card):
         offers = {GPU: replicas, PLUGIN_GPU: 512, "cpu": 8, "memory": "32Gi"}
@@ -54,11 +56,11 @@ class Cluster(SimCluster):
 
     def after(self, seconds=15):
         """Return the plan after this long, with fresh readings throughout."""
-        self.planner.review(self.now)
+        self.planner.review()
         self.now += seconds
         for name, report in self.reports.items():
             self.report(*report.devices, name=name)
-        return self.planner.review(self.now)
+        return self.planner.review()
 
     def asked_for(self, seconds=15):
         return [[pod.name for pod in wish.pods] for wish in self.after(seconds).wishes]
@@ -67,7 +69,7 @@ class Cluster(SimCluster):
         return [pod["spec"] for pod, _ in placeholders(self.after(), self.ledger).values()]
 
     def needed(self):
-        return [n for n in sorted(self.reports) if is_needed(self.ledger, self.placer.fit_cache, n, self.now)]
+        return [n for n in sorted(self.reports) if is_needed(self.engine, n)]
 
 
 def full(*args, **more):
@@ -139,20 +141,10 @@ def test_a_pod_that_the_autoscaler_sees_by_itself_or_that_names_its_node_gets_no
     assert cluster.asked_for() == []
 
 
-@pytest.mark.parametrize(
-    ("pinning", "resource", "replicas"),
-    [
-        ("env", names.MARKER, 1),
-        ("cdi", names.MARKER, 1),
-        ("plugin", PLUGIN_GPU, 1),
-        ("plugin", PLUGIN_GPU, 2),
-    ],
-)
-def test_a_pinned_pod_gets_one_with_the_real_resource_when_cards_or_replicas_run_out(
-    pinning, resource, replicas
-):
-    cluster = Cluster(pinning=pinning)
-    cluster.pod("p", 4000, resource=resource)
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_a_pinned_pod_gets_one_with_the_real_resource_when_cards_or_replicas_run_out(replicas):
+    cluster = Cluster(pinning="plugin")
+    cluster.pod("p", 4000, resource=PLUGIN_GPU)
     assert [spec["containers"][0]["resources"]["limits"] for spec in cluster.specs()] == [{GPU: "1"}]
     cluster.add("old", replicas=replicas)
     assert cluster.asked_for() == []
@@ -250,7 +242,7 @@ def test_a_new_leader_wants_the_same_placeholders_at_once():
     cluster.pod("p", 15000)
     before = list(placeholders(cluster.after(), cluster.ledger))
     cluster.fail_over()
-    assert list(placeholders(cluster.planner.review(cluster.now), cluster.ledger)) == before != []
+    assert list(placeholders(cluster.planner.review(), cluster.ledger)) == before != []
 
 
 def test_a_node_is_needed_while_its_pods_would_not_all_fit_elsewhere():
@@ -270,3 +262,10 @@ def test_the_placeholder_for_a_pool_at_zero_asks_for_no_more_cpu_than_its_first_
     for number in range(50):
         cluster.pod(f"p{number}", 4000, resource=PLUGIN_GPU, cpu="4")
     assert [spec["containers"][0]["resources"]["requests"]["cpu"] for spec in cluster.specs()] == ["4000m"]
+
+
+def test_a_pinned_pod_that_kube_scheduler_refuses_everywhere_gets_one():
+    cluster = Cluster(pinning="plugin").add("old")
+    apart = {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": HOSTNAME}]}
+    cluster.pod("p", 4000, resource=PLUGIN_GPU, affinity={"podAntiAffinity": apart})
+    assert cluster.asked_for() == [["p"]]

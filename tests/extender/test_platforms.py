@@ -12,11 +12,12 @@ from lab.control_plane import ControlPlane
 from lab.hardware import A100, CardModel, NodeSpec
 from lab.install import Install
 from lab.wait import eventually
-from tests.extender.driver import CHART, Driver
+from tests.extender.driver import CHART, REPLICAS, Driver
 
 pytestmark = pytest.mark.chart(**CHART)
 
 
+@pytest.mark.chart(**REPLICAS)
 def test_gkes_plugin_beside_one_without_feature_discovery(cluster):
     gke = cluster.add(NodeSpec("gke", cards=2, replicas=4, plugin="gke"))
     cluster.run("first", policy={"memory": "14Gi"}, uses_mib=14000)
@@ -56,6 +57,7 @@ def test_idle_unsized_pods_all_run_on_a_card_that_is_nearly_empty(cluster, kube,
 
 
 @pytest.mark.skipif(tools.KUBERNETES_RELEASE < (1, 34), reason="DRA serves resource names from 1.34")
+@pytest.mark.slow
 def test_a_node_that_serves_its_gpus_through_dra_takes_pods_with_no_policy():
     values = CHART | {"scheduler": {"extraArgs": [dra.FEATURE_GATE]}}
     with (
@@ -88,5 +90,5 @@ def test_a_node_that_serves_its_gpus_through_dra_takes_pods_with_no_policy():
         cluster.waits(cluster.create("sized", policy={"memory": "4Gi"}), Reason.DRA)
         assert [node["reason"] for node in gpupack("explain", "sized")["nodes"]] == [Reason.DRA.text]
         findings = {each["check"]: each["message"] for each in gpupack("doctor")["findings"]}
-        assert "gpu.nvidia.com serves nvidia.com/gpu through DRA on dra" in findings["dra"]
+        assert "DRA serves the GPUs of dra" in findings["dra"]
         assert "offers-none" not in findings

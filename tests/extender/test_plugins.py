@@ -14,7 +14,7 @@ from tests.extender.in_memory import InMemoryCluster
 
 GKE = "cloud.google.com/gke-"
 RTX = CardModel("NVIDIA GeForce RTX 4080", 15900, 476)
-ANY = Settings(placement=Placement(allocation_policy="any"))
+ANY = Settings(pinning="none", placement=Placement(allocation_policy="any"))
 
 
 def two_cards(name="n", **spec):
@@ -147,8 +147,8 @@ class TestSharingModes:
         assert {(offer.sharing, offer.replicas) for offer in offers} == truth
         assert {(card.sharing, card.replicas) for card in cluster.cards("n")} == truth
 
-    @pytest.mark.parametrize(("label", "mib"), [("15360", 15360), ("16106127360", 15360), ("16", None)])
-    def test_a_memory_label_in_another_unit_is_converted_or_ignored(self, label, mib):
+    @pytest.mark.parametrize(("label", "mib"), [("15360", 14745), ("16106127360", 14745), ("16", None)])
+    def test_a_memory_label_in_another_unit_is_converted_less_the_drivers_share_or_ignored(self, label, mib):
         cluster = InMemoryCluster(NodeSpec("n", T4, labels={"nvidia.com/gpu.memory": label}))
         cluster.forget_agent("n")
         assert [card.memory for card in cluster.cards("n")] == [mib]

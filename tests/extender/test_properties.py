@@ -18,7 +18,7 @@ SEEDS = range(60)
 STEPS = 600
 
 
-@pytest.mark.parametrize("kind", [ScheduledWorld, PinningWorld])
+@pytest.mark.parametrize("kind", [pytest.param(ScheduledWorld, marks=pytest.mark.slow), PinningWorld])
 def test_no_card_is_overbooked_or_given_away_and_nothing_is_left_over(kind):
     seen = Counter()
     for seed in SEEDS:
@@ -56,7 +56,7 @@ def racing(kind, seed):
 def test_no_departure_overbooks_a_card_that_has_pinned_pods():
     for seed in SEEDS[:30]:
         for world in racing(PinningWorld, seed):
-            assert not [pod.name for card in world.overbooked() for pod in world.on(card) if pod.card]
+            assert not [pod.name for card in world.overbooked() for pod in world.on(card) if pod.cards]
 
 
 def test_when_a_departure_does_defeat_the_prediction_the_ledger_shows_it():

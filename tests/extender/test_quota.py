@@ -8,9 +8,8 @@ from cluster.names import GPU
 from cluster.quota import ResourceQuota, memory_budgets
 from extender.ledger.what_if import NO_CHANGE
 from extender.placement.reasons import Reason
-from extender.placement.rules.check import Check
 from extender.placement.rules.quota import QuotaCheck
-from tests.extender.builders import NOW, SimCluster, device, gpu_pod, pinned, use
+from tests.extender.builders import SimCluster, device, gpu_pod, pinned, use
 from tests.extender.test_pinning_plugin import node_of, served, shared
 
 LIMITS, REQUESTS, COUNT = "limits.gpupack.io/memory", "requests.gpupack.io/memory", f"requests.{GPU}"
@@ -87,7 +86,7 @@ def test_a_card_of_unknown_memory_is_no_way_round():
 def test_use_beyond_a_size_and_pods_of_other_schedulers_count():
     sim = within(SimCluster().node(device("A", use("greedy", 7000))), "8000Mi")
     sim.run("greedy", memory="1Gi")
-    short = QuotaCheck(sim.ledger, gpu_pod("p", memory="1Gi"), NOW).shortfall_everywhere()
+    short = QuotaCheck(sim.ledger, gpu_pod("p", memory="1Gi")).shortfall_everywhere()
     assert short.describe() == (
         f"it needs 1Gi of {LIMITS}, and other pods have 7000Mi of the 8000Mi in ResourceQuota gpu"
     )
@@ -95,7 +94,7 @@ def test_use_beyond_a_size_and_pods_of_other_schedulers_count():
 
 def test_a_budget_without_a_unit_says_so():
     sim = within(roomy(), "40k")
-    short = QuotaCheck(sim.ledger, gpu_pod("p", memory="1Gi"), NOW).shortfall_everywhere()
+    short = QuotaCheck(sim.ledger, gpu_pod("p", memory="1Gi")).shortfall_everywhere()
     assert short.permanent
     assert "in bytes unless it has a unit" in short.describe()
 
@@ -153,11 +152,8 @@ def test_only_evicting_the_namespaces_own_pods_frees_its_budget():
     sim = within(roomy(), "4Gi")
     sim.run("own", memory="4Gi")
     sim.ledger.put_pod(replace(gpu_pod("foreign", node="n", memory="4Gi"), namespace="other"))
-    checks = (
-        Check(sim.ledger, gpu_pod("p", memory="4Gi"), NOW, what_if=NO_CHANGE.without([victim]))
-        for victim in ("foreign", "own")
-    )
-    assert [check.passes("n") for check in checks] == [False, True]
+    what_ifs = (NO_CHANGE.without([victim]) for victim in ("foreign", "own"))
+    assert [sim.engine.fits(gpu_pod("p", memory="4Gi"), "n", each) for each in what_ifs] == [False, True]
 
 
 def waiting_on_twenty_nodes():

@@ -6,8 +6,8 @@ from random import Random
 
 import pytest
 
+from extender.placement.answers import Assignment
 from extender.placement.reasons import Reason
-from extender.server.booking import Booking
 from tests.extender.pinning_world import PinningWorld
 from tests.extender.scheduled_world import ScheduledWorld
 from tests.extender.test_quota import COUNT, LIMITS, quota
@@ -47,12 +47,12 @@ class Budgeted:
 
     def checked(self, booking):
         self.seen["over quota"] += booking is Reason.OVER_QUOTA
-        if isinstance(booking, Booking) and (team := booking.pod.namespace) in self.limits:
+        if isinstance(booking, Assignment) and (team := booking.pod.namespace) in self.limits:
             self.seen["within quota"] += 1
             pods = [pod for pod in (*self.pods.values(), *self.binds, booking.pod) if pod.namespace == team]
             mib, count = self.limits[team]
             assert sum(map(self.least_held, pods)) <= mib
-            if any(pod.request.gpus.agent_cards for pod in pods):
+            if any(pod.request.gpus.pinned_cards for pod in pods):
                 assert sum(map(self.gpus, pods)) <= count
         return booking
 
@@ -77,8 +77,8 @@ def test_no_booking_exceeds_a_budget_and_no_pod_that_one_allows_is_left_waiting(
             world.step()
             world.check()
         assert world.stranded() == []
-        totals = [world.ledger.quota_tally(team, world.now) for team in TEAMS]
+        totals = [world.ledger.quota_tally(team) for team in TEAMS]
         world.restart()
-        assert totals == [world.ledger.quota_tally(team, world.now) for team in TEAMS]
+        assert totals == [world.ledger.quota_tally(team) for team in TEAMS]
         seen += world.seen
     assert min(seen[each] for each in ("over quota", "within quota", "retries")) > 25, seen

@@ -63,8 +63,12 @@ def test_the_verbs_answer_in_the_form_that_they_were_asked_in(service, kube, nod
     by_name = {"Pod": pod, "Nodes": None, "NodeNames": ["l4", "full", "t4", "unheard-of"]}
     assert service.call("filter", by_name) == {
         "NodeNames": ["l4"],
-        "FailedNodes": {"full": Reason.NO_MEMORY.text},
-        "FailedAndUnresolvableNodes": {"t4": Reason.TOO_SMALL.text, "unheard-of": Reason.UNKNOWN_NODE.text},
+        "FailedNodes": {},
+        "FailedAndUnresolvableNodes": {
+            "full": Reason.NO_MEMORY.text,
+            "t4": Reason.TOO_SMALL.text,
+            "unheard-of": Reason.UNKNOWN_NODE.text,
+        },
         "Error": "",
     }
     whole = {"Pod": pod, "Nodes": {"items": nodes}, "NodeNames": None}
@@ -188,7 +192,7 @@ def test_with_a_client_ca_only_its_clients_are_served(plane, spawn):
         (["extender", "--host", "0.0.0.0"], "a client certificate is required"),
         (["extender", "--lease", "no-namespace"], "NAMESPACE/NAME"),
         (["extender", "--kubeconfig", "missing.yaml"], "no kubeconfig at missing.yaml"),
-        (["extender", "--config", "missing.yaml"], "can't read the settings"),
+        (["extender", "--config", "missing.yaml"], "can't read missing.yaml"),
         (["scheduler-config", "--url", "localhost:8888"], "http://"),
     ],
 )

@@ -20,13 +20,13 @@ from cluster.policy import Policy
 from extender.ledger.dump import dump
 from extender.ledger.ledger import Ledger
 from extender.ledger.pod import PodInfo
-from extender.placement.rules.check import Check
+from extender.placement.engine import Engine
 from lab import manifests, program
 from lab.hardware import NodeSpec
 from lab.helm import NAMESPACE
 from lab.kube import ApiError
 from lab.wait import eventually
-from tests.extender.driver import PINNING, PLUGIN_PINNING
+from tests.extender.driver import PINNING
 
 PODS = int(os.environ.get("GPUPACK_SOAK_PODS", "200"))
 ALIVE = 70  # somewhat more than fit
@@ -40,7 +40,7 @@ NODES = [
 
 
 def random_pod(rng, name, *, lasting, whole_cards):
-    """Pods with replicas are deleted with notice: ending abruptly can defeat any prediction of their card."""
+    """Pods on shared cards are deleted with notice, and the others end by themselves."""
     kind, life = rng.random(), None if lasting else rng.uniform(0.5, 2)
     if kind < 0.35:
         fraction, unshared = rng.choice(["0.1", "0.25", "0.3", "0.5"]), {"nodeSelector": UNSHARED}
@@ -100,8 +100,6 @@ class Churn(threading.Thread):
         ):
             lasting = self.created >= PODS - ALIVE
             pod = random_pod(self.rng, f"pod-{self.created}", lasting=lasting, whole_cards=self.whole_cards)
-            # A pod that missed the webhook would wait for a default scheduler, which this test doesn't run.
-            pod["spec"]["schedulerName"] = self.cluster.installed.settings.scheduler_name
             try:
                 kube.create(pod)
             except ApiError as error:
@@ -115,20 +113,13 @@ def rebuilt(cluster):
         return [kind.model_validate(each) for each in cluster.kube.list(kind.__name__)]
 
     pods, reports = listed(Pod), {each.metadata.name: each.status for each in listed(GpuNode)}
-    ledger = Ledger.of(cluster.installed.settings, listed(Node), pods, reports)
-    ledger.refresh(time.time())
+    ledger = Ledger.of(cluster.installed.settings, listed(Node), pods, reports, time.time)
     return ledger, [PodInfo.of(pod, ledger.settings) for pod in pods if not pod.spec.node_name]
 
 
 @pytest.mark.timeout(300 + PODS)
-@pytest.mark.parametrize(
-    "pinning",
-    [
-        pytest.param(each["settings"]["pinning"], marks=pytest.mark.chart(**each, scheduler={"replicas": 2}))
-        for each in (PINNING, PLUGIN_PINNING)
-    ],
-)
-def test_churn_through_crashes_ends_with_a_true_ledger(cluster, installed, plane, kube, pinning):
+@pytest.mark.chart(**PINNING, scheduler={"replicas": 2})
+def test_churn_through_crashes_ends_with_a_true_ledger(cluster, installed, plane, kube):
     cluster.fleet.add_all(NODES)
 
     def lose_a_holder():
@@ -168,9 +159,7 @@ def test_churn_through_crashes_ends_with_a_true_ledger(cluster, installed, plane
         def at_rest():
             ledger, waiting = rebuilt(cluster)
             for pod in waiting:
-                assert not any(Check(ledger, pod, time.time()).passing(ledger.states)), (
-                    f"{pod.name} fits, and waits"
-                )
+                assert not any(Engine(ledger).fitting(pod, ledger.states)), f"{pod.name} fits, and waits"
             for replica in installed.schedulers:
                 assert replica["extender"].ready()
                 assert cluster.ledger(replica["extender"]) == dump(ledger)
@@ -178,7 +167,6 @@ def test_churn_through_crashes_ends_with_a_true_ledger(cluster, installed, plane
                 held = [pod.devices[0] for pod in node.pods() if pod.namespace == NAMESPACE]
                 pinned = {pod.devices[0] for pod in node.pods() if pod.pinned}
                 assert sorted(held) == sorted(pinned if node.spec.replicas == 1 else ())
-                assert not pinned or node.spec.replicas == 1 or pinning == "plugin"
             return True
 
         eventually(at_rest, 120)

@@ -48,7 +48,9 @@ def test_totals_follow_pods_across_nodes_and_into_what_ifs():
     sim.state()
     assert [sim.reserved_by(each) for each in ("red", "blue")] == [2048, 1024]
 
-    change = NO_CHANGE.without("ac").with_pods([replace(gpu_pod("d", memory="5Gi"), namespace="red")], "m")
+    change = NO_CHANGE.without("ac").with_pods(
+        [replace(gpu_pod("d", node="m", memory="5Gi"), namespace="red")]
+    )
     assert [sim.reserved_by(each, change) for each in ("red", "blue")] == [6144, 0]
 
     sim.ledger.drop_host("m")

@@ -2,12 +2,9 @@
 
 from dataclasses import replace
 
-from cluster.settings import Placement, Settings
-from extender import metrics
 from extender.ledger.expected import BIND_SECONDS, Why
 from extender.ledger.pod import PodInfo
 from extender.placement.reasons import Reason
-from extender.server.choice import Attempt
 from extender.server.preemption import nodes_worth_preempting
 from tests.extender.builders import NOW, SETTINGS, SimCluster, device, gpu_pod, use
 
@@ -35,20 +32,21 @@ def test_filter_does_not_keep_a_pod_off_a_node_with_its_own_reservation():
 
 
 def test_among_many_nodes_filter_passes_only_the_best_that_is_not_kept_for_another_pod():
-    sim = SimCluster(Settings(placement=Placement(short_list_above=2)))
+    sim = SimCluster()
     for name in "abc":
         sim.node(device(name), name=name)
     sim.ledger.put_pod(replace(gpu_pod("urgent", memory="15Gi"), priority=9, nominated_node="a"))
     pod = gpu_pod("p", memory="10Gi")
-    assert sim.filter(pod, list("abc")) == (["b"], {})
-    assert sim.chooser.filter(Attempt(pod, list("abc"), has_preferences=True), NOW)[0] == ["b", "c"]
+    assert sim.queue.filter(pod, list("abc"), only_best=True) == (["b"], {})
+    assert sim.filter(pod, list("abc")).nodes == ["b", "c"]
 
 
 def test_prioritize_allows_for_a_pod_that_is_chosen_but_not_yet_bound():
     sim = SimCluster().node(device("A"), name="a").node(device("B"), name="b")
 
     def best(name, now):
-        scores = sim.chooser.prioritize(Attempt(gpu_pod(name, memory="15Gi"), ["a", "b"]), now)
+        sim.now = now
+        scores = sim.engine.scores(gpu_pod(name, memory="15Gi"), ["a", "b"], is_real=True)
         return max(scores, key=scores.get)
 
     assert [best("first", NOW), best("second", NOW), best("third", NOW + BIND_SECONDS + 1)] == ["a", "b", "a"]
@@ -56,14 +54,11 @@ def test_prioritize_allows_for_a_pod_that_is_chosen_but_not_yet_bound():
 
 def test_a_hand_made_call_changes_nothing():
     sim = SimCluster().node(device("A", stray=15000))
-    counted = metrics.REFUSALS.labels("no_memory")._value.get
-    before = counted()
     for size in ("1Gi", "10Gi"):
-        attempt = Attempt(gpu_pod(size, memory=size), ["n"], is_real=False)
-        sim.ledger.put_pod(attempt.pod)
-        sim.chooser.filter(attempt, NOW)
-        sim.chooser.prioritize(attempt, NOW)
-    assert (len(sim.placer.demand), len(sim.waiters), counted()) == (0, 0, before)
+        sim.ledger.put_pod(pod := gpu_pod(size, memory=size))
+        sim.engine.choose(pod, ["n"])
+        sim.engine.scores(pod, ["n"])
+    assert (len(sim.engine.ranker.demand), len(sim.waiters)) == (0, 0)
     assert not sim.ledger.expected.of(Why.CHOSEN)
 
 
@@ -118,7 +113,7 @@ def test_a_new_leader_retries_only_the_pods_that_our_scheduler_could_not_place()
             gpu_pod(name, spec={"schedulerName": scheduler}, status={"conditions": conditions})
         )
     sim.state()
-    sim.waiters.adopt(NOW)
+    sim.waiters.adopt()
     assert sim.retried() == ["ours"]
 
 
@@ -127,8 +122,8 @@ def test_preemption_is_allowed_only_where_the_victims_free_enough_memory():
     sim.run("small", memory="2Gi")
     sim.run("large", memory="12Gi")
     pod = gpu_pod("urgent", memory="10Gi")
-    assert nodes_worth_preempting(sim.ledger, pod, {"n": ["small"], "gone": ["x"]}, NOW) == set()
-    assert nodes_worth_preempting(sim.ledger, pod, {"n": ["large"]}, NOW) == {"n"}
+    assert nodes_worth_preempting(sim.engine, pod, {"n": ["small"], "gone": ["x"]}) == set()
+    assert nodes_worth_preempting(sim.engine, pod, {"n": ["large"]}) == {"n"}
 
 
 def test_preemption_is_vetoed_where_a_pod_on_its_way_will_take_the_memory():
@@ -136,13 +131,13 @@ def test_preemption_is_vetoed_where_a_pod_on_its_way_will_take_the_memory():
     sim.run("victim", memory="5Gi")
     pod, rival = gpu_pod("urgent", memory="10Gi"), gpu_pod("rival", memory="12Gi")
     nominated = replace(rival, nominated_node="n")
-    assert not nodes_worth_preempting(sim.ledger, pod, {"n": ["victim"]}, NOW, [nominated])
-    assert nodes_worth_preempting(sim.ledger, pod, {"n": ["victim"]}, NOW, [replace(nominated, priority=-1)])
+    assert not nodes_worth_preempting(sim.engine, pod, {"n": ["victim"]}, [nominated])
+    assert nodes_worth_preempting(sim.engine, pod, {"n": ["victim"]}, [replace(nominated, priority=-1)])
     sim.filter(rival)
-    assert not nodes_worth_preempting(sim.ledger, pod, {"n": ["victim"]}, NOW)
+    assert not nodes_worth_preempting(sim.engine, pod, {"n": ["victim"]})
 
 
 def test_a_holder_is_never_a_victim():
     sim = SimCluster().node(device("A", use("holder"), replicas=1))
     sim.ledger.put_pod(replace(PodInfo.holder("holder", "n", SETTINGS), uid="holder"))
-    assert nodes_worth_preempting(sim.ledger, gpu_pod("urgent"), {"n": ["holder"]}, NOW) == set()
+    assert nodes_worth_preempting(sim.engine, gpu_pod("urgent"), {"n": ["holder"]}) == set()

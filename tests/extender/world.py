@@ -1,4 +1,4 @@
-"""A small, hostile cluster for the property test: the real ledger, placer and holder planner, with no I/O.
+"""A small, hostile cluster for the property test: the real ledger, engine and holder planner, with no I/O.
 
 Everything that can be late or out of order is: the pod watch, reports, binds, and the kubelet's admission.
 The world keeps the truth, and `check` compares it with the promises.
@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from cluster.gpunode import GpuNodeStatus
-from cluster.names import GPU, PLUGIN_GPU
+from cluster.names import GPU
 from cluster.settings import Placement, Settings
 from extender.controllers.holders.planner import HolderPlanner
 from extender.ledger.dump import dump
 from extender.ledger.pod import PodInfo
+from extender.placement.answers import Assignment, Refusal
 from extender.placement.reasons import Reason
-from extender.server.booking import Booking, pin
 from lab.plugin import candidates, choose
 from tests.extender.builders import NOW, SimCluster, at, device, gpu_pod, pinned, use
 
@@ -37,7 +37,6 @@ class Machine:
 
 
 class World:
-    PINNING = "env"
     PACE: ClassVar = {
         "arrive": 16,
         "write_bind": 20,
@@ -58,7 +57,7 @@ class World:
         """With `races`, pods also vanish unannounced between a bind's check and the kubelet's choice."""
         self.rng, self.races, self.now = rng, races, NOW
         self.rule = rng.choice(["distributed", "packed"])
-        self.settings = Settings(pinning=self.PINNING, placement=Placement(allocation_policy=self.rule))
+        self.settings = Settings(placement=Placement(allocation_policy=self.rule))
         shapes = {"shared": (rng.randint(2, 4), rng.randint(2, 6)), "whole": (rng.randint(1, 4), 1)}
         self.machines = {
             name: Machine([f"{name}-{n}" for n in range(cards)], replicas)
@@ -92,19 +91,18 @@ class World:
 
     def fill(self, sim):
         for name, machine in self.machines.items():
-            slots = {PLUGIN_GPU: 512} if self.PINNING == "plugin" else {}
-            sim.node(name=name, offers={GPU: len(machine.cards) * machine.replicas}, allocatable=slots)
+            sim.node(name=name, offers={GPU: len(machine.cards) * machine.replicas})
             if machine.stored:
                 sim.ledger.put_report(name, machine.stored)
         for pod in self.pods.values():
             sim.ledger.put_pod(pod)
         sim.ledger.mark_unreported_uncertain()
-        sim.ledger.refresh(self.now)
+        sim.ledger.refresh()
 
     def arrive(self):
         node = self.rng.choice(list(self.machines))
-        if isinstance(booking := self.sim.book(self.new_pod(node), node), Booking):
-            self.binds += (*booking.new_holders, booking.pod)
+        if isinstance(booking := self.sim.book(self.new_pod(node), node), Assignment):
+            self.binds += booking.pods
 
     def new_pod(self, node):
         rng = self.rng
@@ -127,8 +125,8 @@ class World:
         if not self.binds:
             return
         pod = self.binds.pop(self.rng.randrange(len(self.binds)))
-        if pod.awaited_holder:
-            outcome = pin(self.ledger, pod, self.now)
+        if pod.awaited_holders:
+            outcome = self.sim.engine.confirm(pod)
             if outcome is None:
                 self.binds.append(pod)
                 return
@@ -136,7 +134,7 @@ class World:
                 self.ledger.release(pod.key, pod.node)
                 return
             pod = outcome
-        self.seen["holders" if pod.is_holder else "pinned" if pod.card else "replicas"] += 1
+        self.seen["holders" if pod.is_holder else "pinned" if pod.cards else "replicas"] += 1
         self.put(replace(pod, uid=pod.name))
 
     def fail_bind(self):
@@ -144,10 +142,10 @@ class World:
             pod = self.binds.pop(self.rng.randrange(len(self.binds)))
             self.ledger.release(pod.key, pod.node)
             if pod.is_holder:
-                self.planner.failed(pod.node, self.now)
+                self.planner.failed(pod.node)
 
     def tend(self):
-        plan = self.planner.review(self.now)
+        plan = self.planner.review()
         self.binds += plan.start
         self.seen["recoveries"] += bool(plan.start)
         for holder in plan.delete:
@@ -213,10 +211,10 @@ class World:
         self.settle()
         larger_first = (gpu_pod(f"late-{self.now}", memory=f"{mib}Mi") for mib in (950, 700, 450))
         bookings = (self.sim.book(pod, "shared") for pod in larger_first)
-        if booking := next((each for each in bookings if isinstance(each, Booking)), None):
+        if booking := next((each for each in bookings if isinstance(each, Assignment)), None):
             self.put(booking.pod)
             for card in self.machines["shared"].cards:
-                if card not in [each.uuid for each in booking.option.cards]:
+                if card not in [each.uuid for each in booking.cards]:
                     for pod in sorted(self.on(card), key=self.size)[:-1]:
                         self.remove(pod.key)
             self.settle()
@@ -264,19 +262,19 @@ class World:
         assert not self.overbooked()
         self.check_the_offer()
         for card in self.machines["whole"].cards:
-            kinds = {bool(pod.card) for pod in self.on(card) if not pod.is_holder}
+            kinds = {bool(pod.cards) for pod in self.on(card) if not pod.is_holder}
             assert len(kinds) < 2, f"{card} is both pinned and given to a whole-card pod"
 
     def check_the_offer(self):
         """Sharper than waiting for an accident: the room on offer must be there, whichever card it is."""
-        verdict = self.sim.verdict(PROBE, "shared")
-        if isinstance(verdict, Reason) or any(pod.node == "shared" for pod in self.unadmitted()):
+        offer = self.sim.assign(PROBE, "shared")
+        if isinstance(offer, Refusal) or any(pod.node == "shared" for pod in self.unadmitted()):
             return
         machine = self.machines["shared"]
         for gone in ((), *([key] for key, pod in self.pods.items() if pod.leaving)):
             for card in candidates(machine.in_use(without=gone), machine.replicas, self.rule):
                 declared = sum(self.size(pod) for pod in self.on(card) if pod.key not in gone)
-                assert verdict[0].spare + self.size(PROBE) <= MEMORY - declared
+                assert offer.spare + self.size(PROBE) <= MEMORY - declared
 
     def settle(self):
         """One round in which nothing new happens, and all that is late arrives."""
@@ -293,7 +291,7 @@ class World:
             machine.snapshots.clear()
             self.sample(name)
             self.store(name)
-        self.ledger.refresh(self.now)
+        self.ledger.refresh()
 
     def rebuilt(self):
         self.fill(sim := SimCluster(self.settings))

@@ -1,4 +1,4 @@
-"""Decides which placeholders should exist. No I/O, and the clock is passed in.
+"""Decides which placeholders should exist. No I/O.
 
 The placeholders always stand for all the cards that are lacking, and keep off every node that has had its
 chance to take the waiting pods. The autoscaler itself allows for the nodes that are on their way.
@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 
 from cluster.matching import is_condition
 from extender.controllers.autoscale.shortage import Group, Shortage, Wish
-from extender.interfaces import Offered
-from extender.ledger.ledger import Ledger
 from extender.ledger.pod import PodInfo, is_checked
 from extender.ledger.state import NodeState
-from extender.placement.rules.cache import FitCache
+from extender.placement.engine import Engine
 from extender.placement.rules.kept import place_in_line
+from extender.queue.waiters import Waiters
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 300.0, 4 * 3600.0  # seconds
+_EXPENDABLE_BELOW = -10  # the priority below which Cluster Autoscaler adds no node, by default
 _START_UP_SECONDS = 300.0  # how long a node that offers GPUs may take to be ready, with its agent
 _RETRY_SECONDS = 15.0  # how long the scheduler may take to try a pod on a new node
 
@@ -39,9 +39,9 @@ class Plan:
 class PlaceholderPlanner:
     """Make a new one for each term as leader."""
 
-    def __init__(self, ledger: Ledger, cache: FitCache, offered: Offered) -> None:
-        self._ledger, self._cache, self._offered = ledger, cache, offered
-        self._rules = ledger.settings.autoscaler
+    def __init__(self, engine: Engine, waiters: Waiters) -> None:
+        self._engine, self._ledger, self._waiters = engine, engine.ledger, waiters
+        self._rules = engine.ledger.settings.autoscaler
         self._waiting_since: dict[str, float] | None = None  # by UID; None before the first review
         self._served: dict[str, Group] = {}  # by UID: the waiting pods that have had a placeholder
         self._asking_since: dict[Group, float] = {}  # or since one of the group's pods was last placed
@@ -50,12 +50,12 @@ class PlaceholderPlanner:
         self._chance_ends: dict[str, float] = {}  # by node, for the others
         self._helped: set[str] = set()  # those of the others that have taken a pod
 
-    def review(self, now: float) -> Plan:
-        self._ledger.refresh(now)
+    def review(self) -> Plan:
+        now = self._ledger.now()
         self._note_progress(now)
         useless = self._end_chances(now)
         paused = {group for group, (until, _) in self._pauses.items() if now < until}
-        wishes = Shortage(self._ledger, self._cache, self._offered, now).wishes(self._due(now), paused)
+        wishes = Shortage(self._engine, self._waiters).wishes(self._due(now), paused)
 
         plan, asking_since = Plan([], sorted(self._tried)), {}
         for group in dict.fromkeys(wish.need.group for wish in wishes):
@@ -81,12 +81,17 @@ class PlaceholderPlanner:
 
     def _due(self, now: float) -> list[PodInfo]:
         """Return the pods that have been unschedulable for long enough, by priority and then by age."""
-        pods = [pod for pod in self._ledger.pending.values() if _may_need_a_node(pod)]
+        pods = [pod for pod in self._ledger.pending.values() if self._may_need_a_node(pod)]
         if self._waiting_since is None:  # the last leader may have made placeholders for them
             self._waiting_since = {pod.uid: pod.started or now for pod in pods}
         self._waiting_since = since = {pod.uid: self._waiting_since.get(pod.uid, now) for pod in pods}
         due = (pod for pod in pods if now - since[pod.uid] >= self._rules.delay_seconds)
         return sorted(due, key=place_in_line)
+
+    def _may_need_a_node(self, pod: PodInfo) -> bool:
+        is_expendable = self._rules.placeholders == "cluster-autoscaler" and pod.priority < _EXPENDABLE_BELOW
+        needs_none = pod.nominated_node or pod.leaving or pod.request.borrows or is_expendable
+        return pod.unschedulable and is_checked(pod.request) and not needs_none
 
     def _note_progress(self, now: float) -> None:
         for uid in self._served.keys() - self._ledger.pending.keys():
@@ -132,7 +137,3 @@ class PlaceholderPlanner:
         seconds = min(2 * last, _LONGEST_PAUSE)
         self._pauses[group] = now + seconds, seconds
         return seconds
-
-
-def _may_need_a_node(pod: PodInfo) -> bool:
-    return pod.unschedulable and is_checked(pod.request) and not (pod.nominated_node or pod.leaving)

@@ -6,13 +6,11 @@ from dataclasses import dataclass, field
 
 from cluster import names
 from extender.controllers.autoscale.empty_node import EmptyNode
-from extender.interfaces import Offered
-from extender.ledger.ledger import Ledger
 from extender.ledger.pod import PodInfo
 from extender.ledger.state import NodeState
-from extender.placement.rules.cache import FitCache
-from extender.placement.rules.check import Check
+from extender.placement.engine import Engine
 from extender.placement.rules.quota import QuotaCheck
+from extender.queue.waiters import Waiters
 
 HOSTNAME = "kubernetes.io/hostname"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
@@ -53,8 +51,8 @@ class Wish:
 class Shortage:
     """One review's answers. Make a new one once the ledger has changed."""
 
-    def __init__(self, ledger: Ledger, cache: FitCache, offered: Offered, now: float) -> None:
-        self._ledger, self._cache, self._offered, self._now = ledger, cache, offered, now
+    def __init__(self, engine: Engine, waiters: Waiters) -> None:
+        self._engine, self._ledger, self._waiters = engine, engine.ledger, waiters
         self._reachable: dict[str, list[str]] = {}  # by constraints
         self._empty: dict[object, EmptyNode] = {}  # by kind of node
         self._twins: dict[str, EmptyNode] = {}  # the same, by node
@@ -83,17 +81,26 @@ class Shortage:
         return wishes
 
     def _need(self, pod: PodInfo) -> Need | None:
-        request, offered = self._ledger.request_with_peaks(pod), self._offered(pod.uid)
+        request, offered = self._engine.request_of(pod), self._waiters.offered(pod.uid)
         nodes = None if offered is None else frozenset(offered)
         keeps_room = pod.uid in self._ledger.kept.rooms
-        key = pod.namespace, pod.scopes, pod.priority, pod.traits.constraints, request, nodes, keeps_room
+        key = (
+            pod.namespace,
+            pod.scopes,
+            pod.priority,
+            pod.traits.constraints,
+            request,
+            nodes,
+            keeps_room,
+            self._waiters.is_on_its_way(pod.uid),
+        )
         if key not in self._needs:
             self._needs[key] = self._need_of_new_node(pod, nodes)
         return self._needs[key]
 
     def _need_of_new_node(self, pod: PodInfo, offered: frozenset[str] | None) -> Need | None:
         """Return what the pod would take of a new node, or None if it needs none, or none would help."""
-        quota = QuotaCheck(self._ledger, pod, self._now)
+        quota = QuotaCheck(self._ledger, pod)
         if not (allowed := quota.pods_allowed()) or _is_tied_to_a_node(pod):
             return None
         if not self._waits_unseen(pod, offered):
@@ -112,7 +119,7 @@ class Shortage:
         types = {node.state.host.node.metadata.labels.get(INSTANCE_TYPE, "") for node, _ in holding}
         node, pool = min(holding, key=lambda each: (each[1].cards[0].memory or 0, each[1].resource))
         group = Group(pod.traits.constraints, pool.resource, tuple(sorted(types)) if all(types) else ())
-        request, card, host = self._ledger.request_with_peaks(pod), pool.cards[0], node.state.host
+        request, card, host = self._engine.request_of(pod), pool.cards[0], node.state.host
         count = request.gpus.pinned_cards or request.gpus.resources[0].count
         mib = request.expected(card.model, card.memory or 0)
         shares = (
@@ -132,9 +139,15 @@ class Shortage:
             nodes = self._reachable_by(pod) if offered is None else offered
             self._seem_free[key] = [n for n in nodes if n in states and _seems_to_fit(pod, states[n])]
         seem_free = self._seem_free[key]
-        if not (seem_free or pod.request.gpus.pinned):  # it sees no resource that a pinned pod requests
+        if not request.gpus.pinned:
+            return bool(seem_free) and not any(self._engine.fitting(pod, seem_free))
+        # Cluster Autoscaler copies a live node, gpupack.io/gpu included, so it sees a lack of CPU or RAM.
+        copies = self._ledger.settings.autoscaler.placeholders == "cluster-autoscaler"
+        if copies and not seem_free and any(states[node].host.pins for node in self._reachable_by(pod)):
             return False
-        return not any(Check(self._ledger, pod, self._now, cache=self._cache).passing(seem_free))
+        # If it never reached filter, kube-scheduler has refused every node, for anti-affinity say.
+        never_offered = pod.traits.opaque and offered is None and not self._waiters.is_on_its_way(pod.uid)
+        return never_offered or not any(self._engine.fitting(pod, seem_free))
 
     def _reachable_by(self, pod: PodInfo) -> list[str]:
         if (key := pod.traits.constraints) not in self._reachable:
@@ -149,7 +162,7 @@ class Shortage:
         cards = tuple((c.model, c.memory, c.replicas, c.sharing) for c in state.cards)
         kind = tuple(state.pools), cards, state.host.cpu, state.host.node.metadata.labels.get(INSTANCE_TYPE)
         if kind not in self._empty:
-            self._empty[kind] = EmptyNode(state, self._ledger.settings, self._now)
+            self._empty[kind] = EmptyNode(state, self._ledger.settings, self._ledger.now())
         return self._twins.setdefault(node, self._empty[kind])
 
 

@@ -1,1 +1,1 @@
-"""Keeps room for the pods that are first in line, and evicts pods. Only `evictor.py` does I/O."""
+"""Stores the rooms that the queue keeps, and evicts the pods that it chooses."""

@@ -12,10 +12,13 @@ from extender.ledger.pod import PodInfo
 
 class _Spec(Model):
     selector: Selector | None = None  # None selects no pod, and an empty one selects all
+    unhealthy_pod_eviction_policy: str = ""
 
 
 class _Status(Model):
     disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
 
 
 class DisruptionBudget(Object):
@@ -24,6 +27,13 @@ class DisruptionBudget(Object):
 
     spec: _Spec = Field(default_factory=_Spec)
     status: _Status = Field(default_factory=_Status)
+
+    def is_spent_by(self, pod: PodInfo) -> bool:
+        """Return whether evicting a pod counts. One that isn't ready doesn't, while enough others are."""
+        has_enough = 0 < self.status.desired_healthy <= self.status.current_healthy
+        return pod.ready is not False or not (
+            has_enough or self.spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
+        )
 
 
 class DisruptionBudgets:
@@ -61,4 +71,5 @@ class DisruptionBudgets:
             budget
             for budget in self._by_namespace.get(pod.namespace, {}).values()
             if budget.spec.selector is not None and selects(budget.spec.selector, pod.traits.labels)
+            if not pod.request.borrows and budget.is_spent_by(pod)
         ]

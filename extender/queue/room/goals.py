@@ -21,7 +21,7 @@ class Goal:
     """Room for one pod from the pods that are terminating already. Subclasses let others go too."""
 
     purpose: ClassVar = Purpose.WAIT
-    most_victims: ClassVar[float] = math.inf
+    most_victims: float = math.inf
 
     def __init__(self, scene: Scene, pod: PodInfo) -> None:
         self.scene, self.pod = scene, pod
@@ -30,7 +30,7 @@ class Goal:
     def quota(self) -> QuotaCheck:
         """Return the check of the pod's quotas, less what pods that have evicted others will take."""
         ledger = self.scene.ledger
-        return QuotaCheck(ledger, self.pod, self.scene.now, promised=promised_places(ledger, self.pod))
+        return QuotaCheck(ledger, self.pod, promised=promised_places(ledger, self.pod))
 
     def level(self, pod: PodInfo) -> float | None:
         """Return None if a running pod must stay. Else pods of a lower level go first."""
@@ -74,13 +74,13 @@ class Goal:
 
 
 class Wait(Goal):
-    """Waits for pods of lower priority to end. Those that run to completion are likelier to."""
+    """Waits for pods of lower priority that will end. Room behind a service would be kept for ever."""
 
     def level(self, pod: PodInfo) -> float | None:
-        return not pod.traits.finite if pod.priority < self.pod.priority else None
+        return 0 if pod.traits.finite and pod.priority < self.pod.priority else None
 
     def cost(self, victims: Sequence[PodInfo]) -> Cost:
-        return sum(not pod.traits.finite for pod in victims), len(victims)
+        return (len(victims),)
 
 
 class WaitAmongEquals(Wait):
@@ -95,6 +95,15 @@ class WaitAmongEquals(Wait):
         """Return the controllers whose running pods may not end until a pending one has started."""
         pending = (pod.traits for pod in self.scene.ledger.pending.values())
         return {traits.controller for traits in pending if traits.needs_peers}
+
+
+class Reclaim(Goal):
+    """Has borrowers give way, the youngest first."""
+
+    purpose = Purpose.RECLAIM
+
+    def level(self, pod: PodInfo) -> float | None:
+        return 0 if pod.request.borrows and not self.pod.request.borrows else None
 
 
 class Preempt(Goal):
@@ -127,23 +136,19 @@ class Defragment(Goal):
     """Evicts a few pods of no higher priority, whose controllers' replacements would fit elsewhere."""
 
     purpose = Purpose.DEFRAGMENT
-    most_victims = 3
 
     def __init__(self, scene: Scene, pod: PodInfo) -> None:
         super().__init__(scene, pod)
-        self._vacancies = Vacancies(scene)
+        self._vacancies, self.most_victims = Vacancies(scene), scene.ledger.settings.evictions.max_moves
 
     def level(self, pod: PodInfo) -> float | None:
-        traits = pod.traits
-        is_movable = traits.controller and not (traits.tied_to_node or traits.opaque)
-        return 0 if is_movable and pod.priority <= self.pod.priority else None
+        return 0 if pod.priority <= self.pod.priority and self.scene.may_move(pod) else None
 
     def quick_level(self, charge: Charge) -> float | None:
         return self.level(charge.pod) if charge.mib <= self._vacancies.largest else None
 
     def may_go(self, pod: PodInfo) -> bool:
-        opted_out = max(self.scene.now - (pod.started or 0), 0) < pod.traits.undisturbed_seconds
-        return not (opted_out or self.scene.is_cooling_down(pod)) and self.scene.may_evict(pod)
+        return not self.scene.is_cooling_down(pod) and self.scene.may_evict(pod)
 
     def may_take(self, charge: Charge, card: Card) -> bool:
         return self._vacancies.may_have_place(charge, card)
@@ -160,19 +165,23 @@ class Defragment(Goal):
 
 
 # The evictions that make room for a waiting pod, the least harmful first.
-EVICTIONS: dict[str, type[Goal]] = {goal.purpose: goal for goal in (Idle, Defragment, Preempt)}
+EVICTIONS: dict[str, type[Goal]] = {goal.purpose: goal for goal in (Reclaim, Idle, Defragment, Preempt)}
 
 
 def evictions_on(settings: Settings) -> dict[str, type[Goal]]:
     """Return those of `EVICTIONS` that the settings turn on."""
-    return {name: goal for name, goal in EVICTIONS.items() if getattr(settings.evictions, name)}
+    return {
+        name: goal for name, goal in EVICTIONS.items() if goal is Reclaim or getattr(settings.evictions, name)
+    }
 
 
 def idle_seconds(scene: Scene, pod: PodInfo) -> float:
     """Return for how long a pod has done no work on any of its cards; 0 if that is unknown."""
     state = scene.ledger.states.get(pod.node)
-    readings = [
-        c.reading for card in (state.cards if state else ()) for c in card.charges if c.pod.uid == pod.uid
-    ]
-    since = [r.idle_since.timestamp() if r and r.idle_since else scene.now for r in readings]
-    return scene.now - max(since, default=scene.now)
+    if state is None or state.stale:
+        return 0
+    readings = [c.reading for card in state.cards for c in card.charges if c.pod.uid == pod.uid]
+    now = scene.ledger.time_on(pod.node)
+    return max(
+        now - max((r.idle_since.timestamp() if r and r.idle_since else now for r in readings), default=now), 0
+    )

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Hashable, Iterator
-from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
 from operator import itemgetter
@@ -10,7 +9,9 @@ from operator import itemgetter
 from extender.ledger.pod import PodInfo
 from extender.ledger.state import Card, Charge
 from extender.ledger.what_if import WhatIf
-from extender.placement.rules.check import Check
+from extender.placement.answers import Assignment
+from extender.placement.rules.limits import Shape, size_of
+from extender.placement.rules.stock_scheduler import scheduler_objections
 from extender.queue.room.plan import Plan, Scene
 
 _MOST_NODES = 16  # that get the whole check, for one victim
@@ -32,7 +33,7 @@ class Vacancies:
             if not state.stale
             for pool in state.pools.values()
             for card in pool.cards
-            if card.free > 0 and (card.holder or card.taken < card.replicas)
+            if card.free > 0 and pool.takes_one_more(card)
         ]
         return sorted(found, key=itemgetter(0, 1))
 
@@ -50,41 +51,36 @@ class Vacancies:
     def destinations(self, plan: Plan, what_if: WhatIf) -> tuple[str, ...] | None:
         """Return a node for each victim, once the waiting pod has its room. None if one has no place."""
         assert plan.pod is not None
-        what_if = what_if.with_pods([plan.pod], plan.node)
+        what_if = self._scene.engine.assuming([plan.pod], plan.node, what_if)
         state = self._scene.ledger.states[plan.node]
         needs = {c.pod.uid: card.reserved_mib(c) for card in state.cards for c in card.charges}
         found = {}
         for victim in sorted(plan.victims, key=lambda pod: -needs.get(pod.uid, 0)):
             if (moved := self._place(victim, needs.get(victim.uid, 0), what_if)) is None:
                 return None
-            what_if = what_if.with_pods([moved], moved.node)
+            what_if = what_if.with_pods(moved.pods)
             found[victim.uid] = moved.node
         return tuple(found[victim.uid] for victim in plan.victims)
 
-    def _place(self, victim: PodInfo, mib: int, what_if: WhatIf) -> PodInfo | None:
-        """Return a victim's replacement on the node with the fullest card that takes it, or None."""
-        ledger, now = self._scene.ledger, self._scene.now
-        name = f"{victim.uid}-again"  # so that no report is taken to be about it
-        pod = replace(victim, name=name, uid=name, node="", card="", started=now)
-        check = Check(ledger, pod, now, what_if=what_if, last_resort=False)
+    def _place(self, victim: PodInfo, mib: int, what_if: WhatIf) -> Assignment | None:
+        """Return the place of a victim's replacement, on the node with the fullest card that takes it."""
+        engine, pod = self._scene.engine, victim.successor(self._scene.now)
         likely = (node for node, _ in islice(self._likely(victim, mib), _MOST_NODES))
-        for node in chain(likely, [victim.node]):  # its own node has the victims' CPU and RAM too
-            passes = check.passes(node)
-            if passes and ledger.state_if(what_if, node, now).has_cpu_and_ram(pod.request):
-                return replace(pod, node=node)
-        return None
+        # Its own node has the victims' CPU and RAM too.
+        answers = (engine.assign(pod, node, what_if) for node in chain(likely, [victim.node]))
+        return next((answer for answer in answers if isinstance(answer, Assignment)), None)
 
     def _likely(self, pod: PodInfo, mib: int) -> Iterator[tuple[str, str]]:
         """Yield the nodes that may take a pod of `mib` MiB, each with a card's UUID, the fullest first.
 
         The UUID is "" if the device plugin would choose the card.
         """
-        cards, cache, policy = self._smallest_first, self._scene.cache, pod.request.policy
+        cards, states, policy = self._smallest_first, self._scene.ledger.states, pod.request.policy
         large_enough = cards[bisect_left(cards, mib, key=itemgetter(0)) :]
         places = ((node, card.uuid) for _, node, card in large_enough if policy.allows_model(card.model))
-        if cache is not None and not pod.request.gpus.pinned:
-            places = ((node, "") for node in cache.fitting(pod.request, (node for node, _ in places)))
+        if not pod.request.gpus.pinned:
+            shape, size = Shape.of(pod.request), size_of(pod.request)
+            places = ((node, "") for node, _ in places if size < self._scene.engine.too_large(shape, node))
         for node, uuid in islice(places, _MOST_CARDS):
-            state = self._scene.ledger.states.get(node)
-            if state and state.has_cpu_and_ram(pod.request) and pod.traits.accepts(state.host.node):
+            if node in states and not any(scheduler_objections(pod, states[node])):
                 yield node, uuid

@@ -1,6 +1,6 @@
-"""Finds the pods that use more than their size, and so take memory that is reserved for a neighbour."""
+"""Finds the pods that take memory that is reserved for a neighbour: above their size, or with none."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from extender.ledger.pod import PodInfo
@@ -14,7 +14,7 @@ class Overrun:
 
     card: Card
     short_mib: int
-    over: tuple[Charge, ...]  # the pods above their size, the furthest first
+    over: tuple[Charge, ...]  # the pods above their size, the furthest first; or else the unsized ones
     hurt: tuple[Charge, ...]  # the others
 
 
@@ -31,12 +31,31 @@ def overrun_on(card: Card, is_going: Callable[[PodInfo], bool] = lambda pod: pod
     """
     if card.free >= 0 or card.memory is None:
         return None
-    staying = [charge for charge in card.charges if not (charge.pod.is_holder or is_going(charge.pod))]
+    staying = [
+        charge
+        for charge in card.charges
+        if not (charge.pod.is_holder or charge.borrows or is_going(charge.pod))
+    ]
     short = sum(_demand_mib(charge, card) for charge in staying) + card.stray - card.memory
     over = sorted((c for c in staying if excess_mib(c, card)), key=lambda c: -excess_mib(c, card))
     if len(staying) < 2 or not 0 < short <= 2 * sum(excess_mib(charge, card) for charge in over):
-        return None
+        return _by_unsized(card, staying)
     return Overrun(card, short, tuple(over), tuple(c for c in staying if not excess_mib(c, card)))
+
+
+def _by_unsized(card: Card, charges: Sequence[Charge]) -> Overrun | None:
+    """Return the overrun by pods that have no size, if what they really use leaves a sized one short."""
+    sized = tuple(charge for charge in charges if charge.pod.request.policy.sized)
+    unsized = sorted(
+        (c for c in charges if c not in sized and c.used_mib), key=lambda c: -(c.pod.started or 0)
+    )
+    taken = sum(charge.used_mib or 0 for charge in unsized)
+    short = sum(_demand_mib(charge, card) for charge in sized) + taken + card.stray - (card.memory or 0)
+    return (
+        Overrun(card, short, tuple(unsized), sized)
+        if sized and 0 < short <= taken and card.stray <= taken
+        else None
+    )
 
 
 def plan_over_size(scene: Scene, node: str) -> list[Plan]:
@@ -55,6 +74,8 @@ def plan_over_size(scene: Scene, node: str) -> list[Plan]:
 def _victims(scene: Scene, overrun: Overrun) -> tuple[PodInfo, ...]:
     card, short = overrun.card, overrun.short_mib
     over = [c for c in overrun.over if scene.may_evict(c.pod) and not scene.is_cooling_down(c.pod)]
+    if not overrun.over[0].pod.request.policy.sized:
+        return _later_unsized(scene, overrun, over)
     if short > 2 * sum(excess_mib(charge, card) for charge in over):
         return ()  # the pod that causes it is protected, and these must not pay for it
     victims: list[PodInfo] = []
@@ -63,6 +84,22 @@ def _victims(scene: Scene, overrun: Overrun) -> tuple[PodInfo, ...]:
             victims.append(charge.pod)
             short -= _demand_mib(charge, card)
     return tuple(victims) if short <= 0 else ()
+
+
+def _later_unsized(scene: Scene, overrun: Overrun, unsized: list[Charge]) -> tuple[PodInfo, ...]:
+    """Return the youngest unsized pods that have taken the memory of sized pods that came before them."""
+    victims: list[PodInfo] = []
+    for charge in unsized:
+        later = (each for each in overrun.hurt if (each.pod.started or 0) > (charge.pod.started or 0))
+        short = overrun.short_mib - sum(_demand_mib(each, overrun.card) for each in later)
+        if 0 < short <= (charge.used_mib or 0) and scene.disruption_budgets.allow([charge.pod]):
+            return (charge.pod,)
+    short, last_sized = overrun.short_mib, max(each.pod.started or 0 for each in overrun.hurt)
+    for charge in unsized:  # no one of them is enough
+        if short > 0 and (charge.pod.started or 0) >= last_sized:
+            victims.append(charge.pod)
+            short -= charge.used_mib or 0
+    return tuple(victims) if short <= 0 and scene.disruption_budgets.allow(victims) else ()
 
 
 def _demand_mib(charge: Charge, card: Card) -> int:

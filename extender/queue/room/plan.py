@@ -1,15 +1,15 @@
 """What the planners are given, and what they return."""
 
-from collections.abc import Callable, Container, Generator
+from collections.abc import Callable, Collection, Container, Generator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TypeVar
 
-from extender.interfaces import Offered
+from cluster.objects import CLOCK_SKEW_SECONDS
 from extender.ledger.ledger import Ledger
 from extender.ledger.pod import PodInfo
 from extender.ledger.state import NodeState
-from extender.placement.rules.cache import FitCache
+from extender.placement.engine import Engine
 from extender.queue.room.disruption_budgets import DisruptionBudgets
 
 T = TypeVar("T")
@@ -33,10 +33,12 @@ class Purpose(StrEnum):
     """Why pods are to go. An eviction's value is the name of its setting."""
 
     WAIT = ""  # nobody is evicted: the pod waits for them to end
+    RECLAIM = "reclaim"  # borrowers give way, which no setting turns off
     PREEMPT = "preempt"
     OVER_SIZE = "overSize"
     IDLE = "idle"
     DEFRAGMENT = "defragment"
+    UNHEALTHY = "unhealthy"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +47,7 @@ class Plan:
     node: str
     cards: tuple[str, ...]  # the UUIDs of those that the room is on, sorted
     victims: tuple[PodInfo, ...]  # empty if the pods that are terminating already will leave enough
-    pod: PodInfo | None = None  # the waiting pod that gets the room; None for `overSize`
+    pod: PodInfo | None = None  # the waiting pod that gets the room; None for `overSize` and `unhealthy`
     destinations: tuple[str, ...] = ()  # for `defragment`: a node where each victim's replacement fits
 
 
@@ -53,17 +55,39 @@ class Plan:
 class Scene:
     """The cluster as the planners see it."""
 
-    ledger: Ledger
-    now: float
-    cache: FitCache | None = None
+    engine: Engine
     disruption_budgets: DisruptionBudgets = field(default_factory=DisruptionBudgets)
-    offered: Offered = lambda _: None
+    # The nodes that kube-scheduler passed to filter at a pod's last attempt, by UID. None if unknown.
+    offered: Callable[[str], Collection[str] | None] = lambda _: None
     evicted: Container[str] = ()  # the UIDs of pods that are terminating, though the watch may not say so yet
     spared: Container[str] = ()  # the UIDs of pods whose eviction the API server has just refused
     is_cooling_down: Callable[[PodInfo], bool] = lambda _: False  # it replaces a pod that was just evicted
+    retried_jobs: Container[str] = ()  # the UIDs of the Jobs that would replace an evicted pod
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.engine.ledger
+
+    @property
+    def now(self) -> float:
+        return self.ledger.now()
 
     def is_going(self, pod: PodInfo) -> bool:
         return pod.leaving or pod.uid in self.evicted
+
+    def comes_back(self, pod: PodInfo) -> bool:
+        """Return whether a pod's controller would replace it. One that runs to completion may just fail."""
+        traits = pod.traits
+        return bool(traits.controller) and (not traits.finite or traits.controller in self.retried_jobs)
+
+    def may_move(self, pod: PodInfo) -> bool:
+        """Return whether a pod would come back, could do so on another node, and hasn't opted out of that."""
+        traits = pod.traits
+        age = self.now - (pod.started or 0) - CLOCK_SKEW_SECONDS
+        opted_out = max(age, 0) < traits.undisturbed_seconds
+        return self.comes_back(pod) and not (
+            traits.tied_to_node or traits.has_host_path or traits.opaque or opted_out
+        )
 
     def may_evict_on(self, state: NodeState) -> bool:
         """Return whether a node's readings are fresh, and the kubelet has given its pods their cards.

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from extender.ledger.kept import KeptRoom
 from extender.ledger.ledger import Ledger
 from extender.ledger.pod import PodInfo, is_checked
-from extender.placement.rules.check import Check
 from extender.placement.rules.kept import place_in_line
 from extender.queue.room.goals import Goal, Wait, WaitAmongEquals, evictions_on
 from extender.queue.room.plan import Plan, Scene, Steps
@@ -38,6 +37,9 @@ class Rooms:
         """Return whether a pending pod still needs room from us."""
         busy = pod.leaving or pod.nominated_node or self._ledger.reserved_on(pod.key)
         return is_checked(pod.request) and not (busy or pod.is_placeholder)
+
+    def shun(self, pod: PodInfo, node: str) -> None:
+        self._shunned.setdefault(pod.uid, set()).add(node)
 
     def shunned(self, pod: PodInfo) -> set[str]:
         return self._shunned.get(pod.uid, set())
@@ -108,7 +110,7 @@ class Rooms:
     def _goes_unused(self, scene: Scene, pod: PodInfo, room: KeptRoom) -> bool:
         """Return whether kube-scheduler has long passed a pod's room over, for a reason that we can't see."""
         times, is_freed = self._times_of(pod), not any(map(self._ledger.bound, room.victims))
-        fits = is_freed and Check(self._ledger, pod, scene.now).passes(room.node)
+        fits = is_freed and scene.engine.fits(pod, room.node)
         times.fits_since = min(times.fits_since, scene.now) if fits else math.inf
         if scene.now >= times.fits_since + _UNUSED_SECONDS:
             self._shunned.setdefault(pod.uid, set()).add(room.node)
@@ -142,10 +144,6 @@ class Rooms:
             if uid not in unfinished and (ledger.bound(uid) or ledger.awaits_release(room.node, [uid]))
         )
         self._keep(pod, room.model_copy(update={"victims": victims, "cards": plan.cards}))
-        if not pod.request.gpus.pinned:  # it needs whole cards, so their holders must not linger
-            for card in ledger.states[room.node].cards:
-                if card.uuid in room.cards and card.holder and not card.pinned:
-                    ledger.retire(card.holder)
         return None
 
     def _keep(self, pod: PodInfo, room: KeptRoom) -> None:

@@ -8,7 +8,6 @@ from operator import itemgetter
 
 from extender.ledger.pod import PodInfo, PodRequest
 from extender.ledger.state import NodeState
-from extender.placement.rules.check import Check
 from extender.queue.room.goals import Cost, Goal
 from extender.queue.room.plan import Plan, Purpose, Scene, Steps
 from extender.queue.room.victims import NodePlanner
@@ -22,8 +21,7 @@ _NODES_PER_STEP = 16
 def search(goal: Goal, shunned: Collection[str] = ()) -> Steps[Plan | None]:
     """Return the best plan found for a goal, on any node but those `shunned`, or None."""
     ledger = goal.scene.ledger
-    ledger.refresh(goal.scene.now)
-    request, levels = ledger.request_with_peaks(goal.pod), []
+    request, levels = goal.scene.engine.request_of(goal.pod), []
     for nodes in _batches(node for node in list(ledger.states) if node not in shunned):
         for state in filter(None, map(ledger.states.get, nodes)):
             if (level := _lowest_level(goal, request, state)) is not None:
@@ -66,7 +64,6 @@ def _best_among(
 
 
 def plan_on(goal: Goal, node: str) -> Steps[Plan | None]:
-    goal.scene.ledger.refresh(goal.scene.now)
     planner = planner_on(goal, node)
     return (yield from planner.plan()) if planner else None
 
@@ -74,7 +71,9 @@ def plan_on(goal: Goal, node: str) -> Steps[Plan | None]:
 def planner_on(goal: Goal, node: str) -> NodePlanner | None:
     """Return a planner for a node, unless the pod can't use it, or an eviction would go by old readings."""
     state = goal.scene.ledger.states.get(node)
-    if state is None or not (goal.purpose is Purpose.WAIT or goal.scene.may_evict_on(state)):
+    if state is None or not (
+        goal.purpose in (Purpose.WAIT, Purpose.RECLAIM) or goal.scene.may_evict_on(state)
+    ):
         return None
     may_go_there = _scheduler_accepts(goal.scene, goal.pod, state) and _is_within_quota(goal, node)
     return NodePlanner(goal, state) if may_go_there else None
@@ -82,11 +81,10 @@ def planner_on(goal: Goal, node: str) -> NodePlanner | None:
 
 def fits_now(scene: Scene, pod: PodInfo, shunned: Collection[str] = ()) -> Steps[bool]:
     """Return whether a waiting pod needs only to be tried again."""
-    states = scene.ledger.states
-    for nodes in _batches(node for node in list(states) if node not in shunned):
-        for node in Check(scene.ledger, pod, scene.now, cache=scene.cache).passing(nodes):
-            if states[node].has_cpu_and_ram(pod.request) and _scheduler_accepts(scene, pod, states[node]):
-                return True
+    for nodes in _batches(node for node in list(scene.ledger.states) if node not in shunned):
+        fitting = scene.engine.fitting(pod, nodes)
+        if any(_scheduler_accepts(scene, pod, scene.ledger.states[node]) for node in fitting):
+            return True
         yield
     return False
 
@@ -99,15 +97,19 @@ def _scheduler_accepts(scene: Scene, pod: PodInfo, state: NodeState) -> bool:
     """
     offered, room = scene.offered(pod.uid), scene.ledger.kept.rooms.get(pod.uid)
     has_passed = (offered and state.name in offered) or (room and room.node == state.name)
-    may_pass = not pod.traits.opaque and (offered is None or state.is_short_for(pod.request))
+    is_short = state.is_short_for(pod.request)
+    # kube-scheduler can't preempt on a held card, so nobody else would. The evictor checks the volumes first.
+    may_pass = (
+        is_short and any(card.holder for card in state.cards)
+        if pod.traits.opaque
+        else offered is None or is_short
+    )
     return bool(has_passed or may_pass) and pod.traits.accepts(state.host.node)
 
 
 def _is_within_quota(goal: Goal, node: str) -> bool:
     """Return whether the pod's namespace has the budget now. If not, it has no place in line."""
-    ledger = goal.scene.ledger
-    ledger.refresh(goal.scene.now)
-    return ledger.has_host(node) and not (goal.quota and goal.quota.refusal(node))
+    return goal.scene.ledger.has_host(node) and not (goal.quota and goal.quota.refusal(node))
 
 
 def _lowest_level(goal: Goal, request: PodRequest, state: NodeState) -> float | None:
@@ -132,8 +134,7 @@ def _lowest_level(goal: Goal, request: PodRequest, state: NodeState) -> float | 
 
 
 def _is_hopeless(goal: Goal, node: str) -> bool:
-    scene = goal.scene
-    refusal = Check(scene.ledger, goal.pod, scene.now, cache=scene.cache).refusals([node]).get(node)
+    refusal = goal.scene.engine.reasons(goal.pod, [node], passed=True).get(node)
     return refusal is not None and refusal.hopeless
 
 

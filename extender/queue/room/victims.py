@@ -12,8 +12,7 @@ from extender.ledger.pod import PodInfo
 from extender.ledger.state import Card, Charge, NodeState
 from extender.ledger.what_if import NO_CHANGE, WhatIf
 from extender.placement.reasons import Reason
-from extender.placement.rules.check import Check
-from extender.placement.rules.kept import avoiding, place_in_line
+from extender.placement.rules.kept import place_in_line
 from extender.queue.room.goals import Goal
 from extender.queue.room.plan import Plan, Steps
 
@@ -25,7 +24,7 @@ class NodePlanner:
 
     def __init__(self, goal: Goal, state: NodeState, gone: Collection[str] = ()) -> None:
         self._goal, self._state, self._scene = goal, state, goal.scene
-        self._request = goal.scene.ledger.request_with_peaks(goal.pod)
+        self._request = goal.scene.engine.request_of(goal.pod)
         self._pods = [pod for pod in goal.scene.ledger.pods(state.name) if not pod.is_holder]
         self._going = {pod.uid for pod in self._pods if goal.scene.is_going(pod)}.union(gone)
         self._preempted = [pod for pod in self._pods if pod.uid in gone and not goal.scene.is_going(pod)]
@@ -39,7 +38,7 @@ class NodePlanner:
     def estimate(self) -> list[PodInfo] | None:
         """Return the victims that arithmetic suggests, or None if no card can have room."""
         gpus, by_card = self._request.gpus, self._by_card
-        cards = gpus.pinned_cards or sum(each.count for each in gpus.resources)
+        cards = gpus.count
         if not by_card or (len(by_card) < cards and (gpus.pinned or not by_card[0][0].shared)):
             return None
         victims = list({pod.uid: pod for _, pods in by_card[:cards] for pod in pods}.values())
@@ -117,14 +116,10 @@ class NodePlanner:
         found = [
             (card, victims)
             for name, pool in self._state.pools.items()
-            if (
-                gpus.may_pin_to(name)
-                if gpus.pinned
-                else any(each.resource == name for each in gpus.resources)
-            )
+            if gpus.draws_on(name)
             for card in pool.cards
             if (victims := self._victims_on(card)) is not None
-            and card.healthy
+            and card.usable
             and card.uuid not in self._closed
             and policy.allows_model(card.model)
             and policy.allows_sharing(card.sharing)
@@ -139,6 +134,7 @@ class NodePlanner:
         size = request.expected(card.model, card.memory or 0)
         needed = (card.memory or 0) // card.replicas if size is None else size
         free = (card.memory or 0) - card.stray - sum(charge.mib for charge in staying)
+        free += min(card.lent, sum(charge.mib for charge in staying if charge.borrows))
         if not card.shared and (not request.gpus.pinned or any(charge.replicas for charge in staying)):
             enough = len(movable) == len(staying) and (size or 0) <= (card.memory or 0)
             return [charge.pod for charge in staying] if enough else None
@@ -197,15 +193,12 @@ class NodePlanner:
 
     def _cards_without(self, victims: Sequence[PodInfo]) -> tuple[str, ...] | None:
         """Return the cards that the pod would get once these pods were gone, or None if it wouldn't fit."""
-        ledger, pod, node = self._scene.ledger, self._goal.pod, self._state.name
-        what_if = self._without(victims)
+        scene, pod = self._scene, self._goal.pod
         if not self._has_cpu_and_ram(victims):
             return None
-        verdict = Check(ledger, pod, self._scene.now, what_if=what_if).verdict(node)
-        if verdict is Reason.BEING_FREED:
-            return ledger.kept.rooms[pod.uid].cards
-        if isinstance(verdict, Reason) or not (options := avoiding(self._closed, verdict, pod, node, ledger)):
+        answer = scene.engine.assign_outside(self._closed, pod, self._state.name, self._without(victims))
+        if answer is Reason.BEING_FREED:
+            return scene.ledger.kept.rooms[pod.uid].cards
+        if isinstance(answer, Reason):
             return None
-        alike = [option for option in options if option.resource == options[0].resource]
-        chosen = alike[: self._request.gpus.pinned_cards or 1]
-        return tuple(sorted({card.uuid for option in chosen for card in option.cards} - self._closed))
+        return tuple(sorted({card.uuid for card in answer.cards} - self._closed))
