@@ -1,65 +1,80 @@
-"""Admission under a budget. The extender enforces that at bind, so no GPU pod may go round the extender."""
+"""Admission under a quota. The extender enforces that at bind, so no GPU pod may go round the extender."""
 
 from collections.abc import Iterator
 
 from cluster import names
 from cluster.policy import Policy
-from cluster.quota import Budget, scopes_of
-from cluster.request import Delivery, GpuRequest, gpu_request
-from webhook import fraction, steering
-from webhook.context import Context, Refusal
+from cluster.quota import Budget, applying, scopes_of
+from cluster.request import GpuRequest, gpu_request
+from webhook.admission import Admission
+from webhook.context import Context, Denial
 from webhook.inventory import Offer
-from webhook.patch import Patch
-from webhook.shapes import Template, read
+from webhook.shapes import Spec
 
 
-def require_our_scheduler(patch: Patch, context: Context, why_left_alone: str = "") -> None:
-    """Refuse a GPU pod that, as patched, our scheduler would not place."""
-    if not (quota := context.memory_quota):
-        return
-    spec, ours = read(Template, patch.result).spec, context.settings.scheduler_name
-    if spec.node_name or (spec.scheduler_name or names.DEFAULT_SCHEDULER) != ours:
-        why = steering.bypass(spec, context.settings) or why_left_alone
+def hold_unchecked_pod(spec: Spec, gpus: GpuRequest, why: str, context: Context) -> None:
+    """Refuse a GPU pod that our scheduler won't place, if that would let it past a quota."""
+    ours = context.settings.scheduler_name
+    if quota := context.memory_quota:
         fix = "Select the node with nodeSelector" if spec.node_name else f"Set spec.schedulerName: {ours}"
-        raise Refusal(
+        raise Denial(
             f"ResourceQuota {quota} limits this namespace's GPU memory, so {ours} must place its GPU pods, "
             f"and wouldn't place this one, as {why}. {fix}"
         )
+    # Kubernetes counts the other pods, but not the pinned ones.
+    for budget in (each for each in context.budgets if each.covers(scopes_of(spec))):
+        wanted = sum(each.count for each in gpus.resources if each.resource == budget.resource)
+        stock, pinned = _counted(budget, context)
+        if wanted and pinned and stock + pinned + wanted > budget.hard:
+            raise Denial(
+                f"exceeded quota: {budget.quota}, requested: {budget.key}={wanted}, used: {stock + pinned} "
+                f"({pinned} by pinned pods), limited: {budget.hard}"
+            )
 
 
-def warn_if_never_allowed(patch: Patch, policy: Policy, context: Context) -> None:
-    """Warn if the pod, as patched, needs more than the whole of a budget."""
+def never_allowed(admission: Admission, context: Context) -> Iterator[str]:
+    """Yield a warning if the pod needs more than the whole of a budget."""
     if not context.budgets:
         return
-    pod = read(Template, patch.result)
-    gpus, scopes = gpu_request(pod.spec, context.settings.resource_names), scopes_of(pod.spec)
-    for budget in (each for each in context.budgets if each.covers(scopes)):
-        if (needed := _least_needed(budget, pod, gpus, policy, context)) > budget.hard:
-            patch.warn(f"this pod will wait until the quota is raised: {budget.never_allows(needed)}")
+    for budget in applying(
+        context.budgets, scopes_of(admission.pod.spec), borrows=bool(admission.policy.borrow)
+    ):
+        if (needed := _least_needed(budget, admission)) > budget.hard:
+            yield f"this pod will wait until the quota is raised: {budget.never_allows(needed)}"
             return
 
 
-def _least_needed(budget: Budget, pod: Template, gpus: GpuRequest, policy: Policy, context: Context) -> int:
-    *_, selected = fraction.node_filters(pod.spec, context.settings)
-    offers = [
-        each.offer for each in context.inventory.supplies(policy, selected) if each.offer.may_hold(policy)
-    ]
-    named = pod.metadata.annotations.get(names.REQUESTED, names.GPU)
-    for_pinning = [
-        offer for offer in offers if offer.sharing != "mig" and named in (offer.resource, names.ANY_RESOURCE)
-    ]
+def _counted(budget: Budget, context: Context) -> tuple[int, int]:
+    """Return the GPUs that a count quota covers: those of stock pods, and those of pinned pods."""
+    stock = pinned = 0
+    for pod in context.neighbours:
+        if not pod.finished and budget.covers(scopes_of(pod.spec)):
+            gpus = gpu_request(pod.spec, context.settings.resource_names)
+            stock += sum(each.count for each in gpus.resources if each.resource == budget.resource)
+            named = pod.metadata.annotations.get(names.REQUESTED, names.ANY_RESOURCE)
+            pinned += gpus.pinned_cards * (
+                budget.resource == (names.GPU if named == names.ANY_RESOURCE else named)
+            )
+    return stock, pinned
+
+
+def _least_needed(budget: Budget, admission: Admission) -> int:
+    gpus, policy = admission.gpus, admission.policy
+    for_pinning = [offer for offer in admission.offers if offer.sharing != "mig" and gpus.pinned]
     if not budget.is_memory:  # Kubernetes itself refuses a pod that isn't pinned
-        resources = {offer.resource for offer in for_pinning} or {named}
-        return gpus.agent_cards if gpus.delivery is Delivery.AGENT and resources == {budget.resource} else 0
+        resources = {offer.resource for offer in for_pinning} or {admission.resource}
+        return gpus.pinned_cards if resources == {budget.resource} else 0
+    if budget.model and not (
+        admission.offers and all(budget.counts(offer.model) for offer in admission.offers)
+    ):
+        return 0
 
-    def least(choices: list[Offer], count: int, *, pinned: bool) -> int:
-        return min(_mib_on(choices, count, policy, pinned=pinned), default=policy.memory or 1)
+    def least(choices: list[Offer], count: int) -> int:
+        return min(_mib_on(choices, count, policy, pinned=gpus.pinned), default=policy.memory or 1)
 
-    total = least(for_pinning, gpus.pinned_cards, pinned=True) if gpus.pinned else 0
+    total = least(for_pinning, gpus.pinned_cards) if gpus.pinned else 0
     for wanted in gpus.resources:
-        total += least(
-            [each for each in offers if each.resource == wanted.resource], wanted.count, pinned=False
-        )
+        total += least([each for each in admission.offers if each.resource == wanted.resource], wanted.count)
     return total
 
 

@@ -1,16 +1,20 @@
 """How many GPUs each container of a pod asks for, and under which resource name."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from cluster import names
+from cluster.policy import FRACTION, MEMORY, Policy
 from cluster.request import gpu_request, is_gpu_resource
 from cluster.settings import Settings
-from webhook.context import Refusal
+from webhook import fraction
+from webhook.context import Denial
 from webhook.limits import OWN_RESOURCES, gpu_amounts
 from webhook.patch import Path
 from webhook.shapes import Template
+
+Warn = Callable[[str], object]
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +23,7 @@ class Demand:
     resource: str = names.ANY_RESOURCE
     several: bool = False  # the pod holds more than one GPU or replica at a time
     as_written: bool = False  # the pod's resources already are exactly this
+    separate: bool = False  # its containers must not share their cards
 
     @property
     def cards(self) -> int:
@@ -51,7 +56,7 @@ def whole_demand(
     stock = [name for name in requests if name not in OWN_RESOURCES]
     pinned = requests.get(names.PLUGIN_GPU, {})
     if pinned and (len(stock) > 1 or any(name.startswith(names.MIG_PREFIX) for name in stock)):
-        raise Refusal(f"{names.PLUGIN_GPU} can't go with {' and '.join(stock)}")
+        raise Denial(f"{names.PLUGIN_GPU} can't go with {' and '.join(stock)}")
     if len(stock) > 1:
         return None
     counts = {**pinned, **(requests[stock[0]] if stock else {})}
@@ -59,6 +64,38 @@ def whole_demand(
     several = max(counts.values()) > 1 or any(each.count > 1 for each in totals if each.resource in stock)
     resource = stock[0] if stock else recorded_resource(pod, settings) or names.ANY_RESOURCE
     return Demand(counts, resource, several, as_written=not pinned)
+
+
+def read_demand(pod: Template, policy: Policy, settings: Settings, warn: Warn) -> Demand | None:
+    """Return the demand in a pod's resources, or in its size if it has none. None if it mixes resources."""
+    requests = requested(pod, settings)
+    if names.MARKER in requests:
+        raise Denial(
+            f"{names.MARKER} was for `pinning: env` and `cdi`, which are gone. Remove it and "
+            f"{names.VISIBLE_DEVICES} from the pod, and keep its size"
+        )
+    if names.PLUGIN_GPU in requests and not recorded_resource(pod, settings):
+        warn(f"{names.PLUGIN_GPU} is written by gpupack. Ask for {names.GPU}, or give only a size")
+    demand = whole_demand(pod, requests, settings) if requests else _fraction_demand(pod, policy, warn)
+    if demand and demand.is_fraction and not (policy.sized or policy.auto):
+        raise Denial(
+            f"the pod requests {names.PLUGIN_GPU} but has no size. Add {MEMORY} or {FRACTION}; "
+            "for a copy made by kubectl debug, pass --keep-annotations"
+        )
+    return demand
+
+
+def _fraction_demand(pod: Template, policy: Policy, warn: Warn) -> Demand:
+    """Return the demand of a pod that has only a size."""
+    path, name = fraction.choose_container(pod, policy.container)
+    if len(pod.spec.containers) > 1 and not (policy.container or fraction.default_container(pod)):
+        warn(f"the GPU goes to the first container, {name}. To choose, set {names.PREFIX}container")
+    if claims := pod.spec.resource_claims:  # only its DeviceClass tells what a claim is for
+        warn(
+            f"this pod gets a GPU for its size, besides its resource claim {claims[0].get('name')}. "
+            "If that claim is for a GPU, remove the size"
+        )
+    return Demand({path: 1})
 
 
 def recorded_resource(pod: Template, settings: Settings) -> str:

@@ -1,6 +1,6 @@
 """A pod with a size and no whole GPU resource: what it should request, and in which container."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from cluster import names
 from cluster.matching import Constraints, Toleration, is_condition, unselected, untolerated
@@ -8,16 +8,15 @@ from cluster.objects import Node
 from cluster.policy import MEMORY, Policy
 from cluster.quantity import format_mib
 from cluster.settings import Settings
-from webhook.context import Context, Refusal
+from webhook.context import Context, Denial
 from webhook.inventory import Offer
-from webhook.limits import SECTIONS, gpu_amounts
-from webhook.patch import Patch, Path
+from webhook.patch import Path
 from webhook.shapes import Spec, Template
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 
 
-class NotOffered(Refusal):
+class NotOffered(Denial):
     """No node offers what the pod needs just now. The manifest itself may be fine."""
 
 
@@ -25,12 +24,12 @@ def choose_container(pod: Template, name: str | None) -> tuple[Path, str]:
     """Return the path and name of the named container, else of the default one, else of the first."""
     containers = {container.name: path for path, container in pod.containers()}
     if not pod.spec.containers:
-        raise Refusal("the pod has a size, but no container to give a GPU to")
+        raise Denial("the pod has a size, but no container to give a GPU to")
     name = name or default_container(pod)
     if name is None:
         return ("spec", "containers", 0), pod.spec.containers[0].name
     if name not in containers:
-        raise Refusal(
+        raise Denial(
             f"{names.PREFIX}container: the pod has no container {name!r}. It has {', '.join(containers)}"
         )
     return containers[name], name
@@ -40,13 +39,6 @@ def default_container(pod: Template) -> str | None:
     """Return the container that kubectl would choose. Tools that put a sidecar first name the user's so."""
     name = pod.metadata.annotations.get(_DEFAULT_CONTAINER)
     return name if any(container.name == name for container in pod.spec.containers) else None
-
-
-def choose_resource(policy: Policy, spec: Spec, context: Context) -> str:
-    """Return the marker if the fraction is pinned with `env` or `cdi`, else a stock resource."""
-    if context.settings.pinning in ("env", "cdi") and policy.allows_sharing("none"):
-        return names.MARKER
-    return offered_resource(policy, spec, context)
 
 
 def offered_resource(policy: Policy, spec: Spec, context: Context) -> str:
@@ -70,7 +62,7 @@ def offered_resource(policy: Policy, spec: Spec, context: Context) -> str:
     for withdrawn in (False, True):
         seen += inventory.offers(Policy(sharing=policy.sharing), lambda _: True, withdrawn)
     likely = [offer for offer in seen if offer.sharing != "mig"]
-    return likely[0].resource if likely else _usual_resource(context.settings)
+    return likely[0].resource if likely else usual_resource(context.settings)
 
 
 def _best(policy: Policy, offers: list[Offer]) -> Offer | None:
@@ -103,36 +95,9 @@ def node_filters(spec: Spec, settings: Settings) -> list[Callable[[Node], bool]]
     ]
 
 
-def _usual_resource(settings: Settings) -> str:
+def usual_resource(settings: Settings) -> str:
     """Return the first exact name in `resourceNames`, for when no node shows which name is in use."""
     return next((name for name in settings.resource_names if "*" not in name), names.GPU)
-
-
-def request_one(
-    patch: Patch, pod: Template, chosen: Path, resource: str, settings: Settings, why: str
-) -> None:
-    """Make one of `resource`, in the chosen container, the pod's only GPU request."""
-    set_requests(patch, pod, {chosen: 1}, resource, settings, why)
-
-
-def set_requests(
-    patch: Patch, pod: Template, counts: Mapping[Path, int], resource: str, settings: Settings, why: str
-) -> None:
-    """Replace the pod's GPU requests with these counts of `resource`, by container.
-
-    A container in `counts` loses its GPU resources at zero too, and gets nothing if its count is 0.
-    """
-    for path, container in pod.containers():
-        for name, amount in gpu_amounts(container, settings.resource_names).items():
-            if (amount or path in counts) and not (name == resource and counts.get(path)):
-                for section in SECTIONS:
-                    patch.remove((*path, "resources", section, name), why)
-    for path, count in counts.items():
-        for section in SECTIONS:
-            if count:
-                patch.set((*path, "resources", section, resource), str(count), why)
-            elif not patch.get((*path, "resources", section)):
-                patch.remove((*path, "resources", section), why)
 
 
 def _smallest(offer: Offer) -> tuple[int, str]:
@@ -140,9 +105,9 @@ def _smallest(offer: Offer) -> tuple[int, str]:
     return offer.memory_mib or 0, offer.resource
 
 
-def _no_slice(policy: Policy, offers: list[Offer]) -> Refusal:
+def _no_slice(policy: Policy, offers: list[Offer]) -> Denial:
     if policy.memory is None:
-        return Refusal(
+        return Denial(
             f'a MIG profile is chosen by its memory, not by a fraction. Give the size as {MEMORY}: "9Gi"'
         )
     known = [offer for offer in offers if offer.memory_mib]

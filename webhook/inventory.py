@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from cluster import names
-from cluster.device_plugin import DevicePlugin, layout
+from cluster.device_plugin import DevicePlugin, layout, mps_share
 from cluster.gpunode import GpuNode
 from cluster.hardware import labelled
 from cluster.objects import Metadata, Node, NodeSpec
@@ -39,14 +39,23 @@ class Offer:
     memory_mib: int | None = None
     replicas: int = 1
     mps_known: bool = False  # the agent has seen whether MPS is on
-    unreadable: bool = False  # the agent can't read NVML just now, so this is as last known
+    exclusive: bool = False  # its compute mode allows only one process
+    static_cpus: bool | None = None  # its node gives whole CPUs to Guaranteed pods; None if unknown
+    offered_by_agent: bool = False  # the agent says that it serves gpupack.io/gpu, which the Node shows later
+    dra_cards: int = 0  # the number of its node's cards, if DRA serves them
+    needs_pinning: bool = False  # only a pinned pod can get it: nothing on its node serves the stock name
+
+    @property
+    def largest_size(self) -> int:
+        """Return the most MiB that one pod can have on one device, or 0 if that is unknown."""
+        memory = self.memory_mib or 0
+        return mps_share(memory, self.replicas) if self.sharing == "mps" else memory
 
     def may_hold(self, policy: Policy) -> bool:
         """Return whether one device could hold the policy's size. If unknown: yes for a card, no for MIG."""
         if self.memory_mib is None:
             return self.sharing != "mig"
-        most = self.memory_mib // self.replicas if self.sharing == "mps" else self.memory_mib
-        return (policy.size_on(self.memory_mib) or 0) <= most
+        return (policy.size_on(self.memory_mib) or 0) <= self.largest_size
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,19 +65,17 @@ class Supply:
     offer: Offer
     devices: int  # cards or slices, not replicas
     withdrawn: bool  # the node offers no GPU just now, as after a reboot, and is expected to offer this again
-    agent_listed: bool  # the node lists gpupack.io/gpu, perhaps at 0
-    agent_ready: bool  # ... and above 0, and the agent can tell which card a new holder gets
+    has_agent: bool  # the node lists gpupack.io/gpu. At 0, its agent is expected back
 
 
 @dataclass(frozen=True, slots=True)
-class NodeFacts:
+class NodeOffers:
     node: Node  # only its name and, if it has GPUs, its labels and taints
     offers: frozenset[Offer]
     has_gpus: bool
     autoscaled: bool
     # Its GPU resources and gpupack.io/gpu, with those at 0.
     capacity: Mapping[str, int] = field(default_factory=dict, hash=False)
-    agent_ready: bool = False
 
     @classmethod
     def of(cls, node: Node, patterns: tuple[str, ...]) -> Self:
@@ -87,7 +94,6 @@ class NodeFacts:
             has_gpus=bool(capacity),
             autoscaled=any(key.startswith(_AUTOSCALER_KEYS) for key in keys),
             capacity=capacity,
-            agent_ready=bool(offered(status.allocatable, (names.PLUGIN_GPU,))),
         )
 
 
@@ -95,6 +101,7 @@ def measured_offers(report: GpuNode) -> frozenset[Offer]:
     """Return the offers in an agent's report. Where it can't tell MPS, the node's labels do later."""
     reported = report.status.plugin
     plugin = DevicePlugin.of(labelled({}, names.GPU), reported)
+    dra_cards = sum(not each.parent for each in report.status.devices) if report.status.through_dra else 0
     return frozenset(
         Offer(
             device.resource,
@@ -103,7 +110,11 @@ def measured_offers(report: GpuNode) -> frozenset[Offer]:
             device.memory_mib,
             max(device.replicas, 1),
             mps_known=reported is not None and reported.mps is not None,
-            unreadable=bool(report.status.error),
+            exclusive=bool(device.exclusive),
+            static_cpus=report.status.static_cpus,
+            offered_by_agent=bool(report.status.offering),
+            dra_cards=dra_cards,
+            needs_pinning=bool(dra_cards and reported and not reported.extended_resource),
         )
         for device in report.status.devices
     )
@@ -114,7 +125,7 @@ class Inventory:
 
     def __init__(
         self,
-        nodes: Iterable[tuple[NodeFacts, frozenset[Offer]]] = (),
+        nodes: Iterable[tuple[NodeOffers, frozenset[Offer]]] = (),
         *,
         autoscaled: bool = False,
         complete: bool = False,
@@ -123,13 +134,16 @@ class Inventory:
         gpu_nodes, unlisted = [], []
         for facts, measured in nodes:
             autoscaled |= facts.autoscaled
-            if facts.has_gpus:
+            if facts.has_gpus or any(offer.dra_cards and offer.offered_by_agent for offer in measured):
                 gpu_nodes.append(facts.node.metadata.labels)
             elif measured or facts.node.metadata.labels:  # it may serve its GPUs through DRA
                 unlisted.append(facts.node.metadata.labels)
             for supply in _supplies(facts, measured):
                 self._nodes_by_supply.setdefault(supply, []).append(facts.node)
-        self.may_have_dra = bool(unlisted)  # by its agent or labels, a node has cards that it doesn't list
+        offers = [supply.offer for supply in self._nodes_by_supply if supply.offer.resource == names.GPU]
+        self.needs_pinning = bool(offers) and all(offer.needs_pinning for offer in offers)
+        # By its agent or labels, a node has cards that it doesn't list.
+        self.may_have_dra = bool(unlisted) or any(offer.dra_cards for offer in offers)
         self.autoscaled, self.complete, self.has_gpus = autoscaled, complete, bool(gpu_nodes)
         # An autoscaler's node templates lack these labels, so it would never add a node for the pod.
         self.selector = {} if autoscaled or not gpu_nodes else _common_label([*gpu_nodes, *unlisted])
@@ -153,15 +167,19 @@ class Inventory:
         return sorted(nodes, key=lambda offer: (-nodes[offer], offer.resource))
 
 
-def _supplies(facts: NodeFacts, measured: frozenset[Offer]) -> Iterable[Supply]:
+def _supplies(facts: NodeOffers, measured: frozenset[Offer]) -> Iterable[Supply]:
     for offer in _best_known(facts.offers or _withdrawn_offers(facts, measured), measured):
-        devices = facts.capacity.get(offer.resource, 0) // offer.replicas
-        listed = names.PLUGIN_GPU in facts.capacity
-        ready = facts.agent_ready and not (offer.unreadable and offer.sharing == "none")
-        yield Supply(replace(offer, unreadable=False), max(devices, 1), not facts.offers, listed, ready)
+        devices = offer.dra_cards or facts.capacity.get(offer.resource, 0) // offer.replicas
+        has_agent = names.PLUGIN_GPU in facts.capacity or offer.offered_by_agent
+        yield Supply(
+            replace(offer, offered_by_agent=False),
+            max(devices, 1),
+            not (facts.offers or offer.dra_cards),
+            has_agent,
+        )
 
 
-def _withdrawn_offers(facts: NodeFacts, measured: frozenset[Offer]) -> frozenset[Offer]:
+def _withdrawn_offers(facts: NodeOffers, measured: frozenset[Offer]) -> frozenset[Offer]:
     """Return what a node that offers nothing will offer when its device plugin is back.
 
     A Node lists every name that it ever had, at 0. The agent's last report, the capacity or the labels tell
@@ -189,7 +207,7 @@ def _labelled_offer(labels: Mapping[str, str], resource: str, capacity: int) -> 
     devices = labelled(labels, resource)
     _, replicas = layout(devices, resource, capacity or (devices.count or 1) * (devices.replicas or 1))
     sharing = DevicePlugin.of(devices).sharing(replicas, mig=devices.mig)
-    return Offer(resource, sharing, devices.model, devices.memory_mib, replicas)
+    return Offer(resource, sharing, devices.model, devices.usable_mib, replicas)
 
 
 def _best_known(guesses: frozenset[Offer], measured: frozenset[Offer]) -> Iterable[Offer]:

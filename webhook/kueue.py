@@ -1,12 +1,13 @@
 """What Kueue counts against a quota: a Job's or StatefulSet's template, and other pods as admitted."""
 
 from cluster import names
-from cluster.objects import Metadata
 from cluster.policy import FRACTION, MEMORY
+from webhook.shapes import Template
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _MANAGED_LABEL = "kueue.x-k8s.io/managed"  # on a pod that Kueue holds back itself, queue label or not
 
+_TOPOLOGY_GATE = "kueue.x-k8s.io/topology"  # Kueue then counts a holder beside the pod's own template
 COUNTED_BY_TEMPLATE = ("Job", "CronJob", "StatefulSet")
 
 UNCOUNTED_TEMPLATE = (
@@ -16,9 +17,10 @@ UNCOUNTED_TEMPLATE = (
 )
 
 
-def counts_pod(metadata: Metadata) -> bool:
-    """Return whether Kueue counts this pod's own resources, and so holds it if its ClusterQueue lacks one."""
-    return QUEUE_LABEL in metadata.labels or metadata.labels.get(_MANAGED_LABEL) == "true"
+def counts_pod(pod: Template) -> bool:
+    """Return whether Kueue counts this pod's own resources, or places it by its own count of each node."""
+    labels, gates = pod.metadata.labels, [gate.get("name") for gate in pod.spec.scheduling_gates]
+    return QUEUE_LABEL in labels or labels.get(_MANAGED_LABEL) == "true" or _TOPOLOGY_GATE in gates
 
 
 def uncovered(resource: str) -> str:

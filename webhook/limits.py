@@ -8,11 +8,14 @@ from cluster.objects import Container
 from cluster.policy import _SMALLEST_FRACTION, FRACTION, MEMORY, Policy, _format
 from cluster.quantity import to_number
 from cluster.request import is_gpu_resource
-from webhook.context import Refusal
+from webhook.context import Denial
 from webhook.patch import Path
 from webhook.shapes import Template
 
 GPU_LIMIT = names.PREFIX + "gpu-limit"  # on a template: `CONTAINER=0.25`, in place of the limit
+# What a template's limit becomes. It counts as one GPU for Kueue, in audit mode and after an uninstall. The
+# API server keeps the sign, so a later `nvidia.com/gpu: 1` shows that the user now wants a whole one.
+STAND_IN = "+1"
 SECTIONS = ("limits", "requests")
 OWN_RESOURCES = (names.MARKER, names.PLUGIN_GPU)  # what pinned pods request
 
@@ -34,12 +37,12 @@ class FractionalLimit:
         return f"{self.container}={self.text}"
 
     def added_to(self, own: Policy) -> Policy:
-        """Return the pod's own policy with this fraction as its size. Raises `Refusal` if they disagree."""
-        if own.memory is not None or own.fraction not in (None, self.fraction):
-            key = MEMORY if own.memory is not None else FRACTION
-            raise Refusal(f"{self.resource}: {self.text} and {key} both give a size. Keep one of them")
+        """Return the pod's own policy with this fraction as its size. Raises `Denial` if they disagree."""
+        if own.memory is not None or own.auto or own.fraction not in (None, self.fraction):
+            key = FRACTION if own.fraction else MEMORY
+            raise Denial(f"{self.resource}: {self.text} and {key} both give a size. Keep one of them")
         if own.container not in (None, self.container):
-            raise Refusal(
+            raise Denial(
                 f"{names.PREFIX}container names {own.container!r}, but {self.resource}: {self.text} "
                 f"is on the container {self.container!r}. Remove the annotation"
             )
@@ -55,9 +58,9 @@ def gpu_amounts(container: Container, patterns: tuple[str, ...]) -> dict[str, Fr
         limit = to_number(resources.limits.get(name, "0"))
         request = to_number(resources.requests.get(name, "0"))
         if min(limit, request) < 0:
-            raise Refusal(f"container {container.name!r}: {name} can't be negative. Examples: 1, 0.25")
+            raise Denial(f"container {container.name!r}: {name} can't be negative. Examples: 1, 0.25")
         if limit and request and limit != request:
-            raise Refusal(f"container {container.name!r}: the request for {name} must equal its limit")
+            raise Denial(f"container {container.name!r}: the request for {name} must equal its limit")
         amounts[name] = limit or request
     return amounts
 
@@ -69,40 +72,41 @@ def fractional_limit(pod: Template, patterns: tuple[str, ...]) -> FractionalLimi
         for path, container in pod.containers()
         for resource, amount in gpu_amounts(container, patterns).items()
     ]
-    asked = [each for each in listed if each.fraction]
-    if not asked:
+    asked, containers = [each for each in listed if each.fraction], dict(pod.containers())
+    if not asked:  # 0.1.0 left a zero in the template
         return _recorded(pod, listed)
+    if len(asked) == 1 and containers[asked[0].path].resources.limits.get(asked[0].resource) == STAND_IN:
+        return _recorded(pod, asked)
     limit = next((each for each in asked if each.fraction.denominator != 1), None)
     if limit is None:
         return None
 
     what = f"container {limit.container!r} asks for {limit.resource}: {limit.text}"
     if limit.resource.startswith(names.MIG_PREFIX) or limit.resource in OWN_RESOURCES:
-        raise Refusal(f"{what}, which can't be divided. Ask for 1, and give the size in {MEMORY}")
+        raise Denial(f"{what}, which can't be divided. Ask for 1, and give the size in {MEMORY}")
     if not _SMALLEST_FRACTION <= limit.fraction < 1:
-        raise Refusal(f"{what}. Ask for a whole number of GPUs, or for a part of one, such as 0.25")
+        raise Denial(f"{what}. Ask for a whole number of GPUs, or for a part of one, such as 0.25")
     if other := next((each for each in asked if each is not limit), None):
-        raise Refusal(
+        raise Denial(
             f"{what}, and container {other.container!r} for {other.resource}: {other.text}. A fraction "
             f"must be the pod's only GPU request. Ask for 1 in each, and give the size in {FRACTION}"
         )
     return limit
 
 
-def _recorded(pod: Template, zeros: list[FractionalLimit]) -> FractionalLimit | None:
-    """Return the fraction in `gpupack.io/gpu-limit`, if its container still lists the resource at zero.
+def _recorded(pod: Template, kept: list[FractionalLimit]) -> FractionalLimit | None:
+    """Return the fraction in `gpupack.io/gpu-limit`, if its container still has the resource as we left it.
 
     So removing the resource from the manifest takes the GPU away, though the annotation stays.
     """
     annotations = pod.metadata.annotations
     name, _, text = annotations.get(GPU_LIMIT, "").partition("=")
-    divisible = (zero for zero in zeros if not zero.resource.startswith(names.MIG_PREFIX))
-    zero = next((zero for zero in divisible if name and zero.container == name), None)
-    if zero is None:
+    divisible = (each for each in kept if not each.resource.startswith(names.MIG_PREFIX))
+    if (limit := next((each for each in divisible if name and each.container == name), None)) is None:
         return None
     fraction = Policy.parse({FRACTION: text}, lenient=True).fraction
     if fraction is None:
-        raise Refusal(f"{GPU_LIMIT} is written by gpupack. Remove it, and set {zero.resource}: 0.25")
+        raise Denial(f"{GPU_LIMIT} is written by gpupack. Remove it, and set {limit.resource}: 0.25")
     own = Policy.parse(annotations, lenient=True)
     superseded = own.sized and own.fraction != fraction  # by a size that the user has added since
-    return None if superseded else replace(zero, fraction=fraction)
+    return None if superseded else replace(limit, fraction=fraction)

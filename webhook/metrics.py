@@ -21,9 +21,7 @@ LOOKUP_FAILURES = Counter(
     "gpupack_webhook_lookup_failures", "Reads of a pod's workload or namespace that failed.", ["kind"]
 )
 READY = Gauge("gpupack_webhook_ready", "1 while this replica passes its readiness probe.")
-ROUTING = Gauge(
-    "gpupack_webhook_routing", "1 while the scheduler's Lease is fresh, so that GPU pods are sent to it."
-)
+ROUTING = Gauge("gpupack_webhook_routing", "1 while GPU pods are sent to gpupack's scheduler.")
 CERTIFICATE_EXPIRY = Gauge(
     "gpupack_webhook_certificate_expiry_timestamp_seconds",
     "When the certificate being served expires; NaN while there is none.",

@@ -6,11 +6,13 @@ the sake of a few, and could still be behind the controller that makes the pod.
 
 import asyncio
 import logging
+import re
 from collections import OrderedDict
 from collections.abc import Mapping
 from http import HTTPStatus
 from urllib.parse import quote
 
+from cluster import names
 from cluster.api import Api, ApiError
 from cluster.objects import Metadata, Namespace, Object, OwnerReference
 from webhook import metrics
@@ -38,15 +40,15 @@ class Owners:
         self._reading: dict[str, asyncio.Task[Metadata | None]] = {}  # by path; a burst shares one read
         self._last_read: OrderedDict[str, Metadata] = OrderedDict()  # by path; for when a read fails
 
-    async def workload(self, pod: Metadata, namespace: str, deadline: float) -> tuple[list[Layer], list[str]]:
-        """Return the layers of a pod's owners, the strongest first, and a warning if one can't be read."""
+    async def workload(self, pod: Metadata, namespace: str, deadline: float) -> list[Layer]:
+        """Return the layers of a pod's owners, the strongest first. Raises ApiError."""
         layers: list[Layer] = []
         owner = pod.controller
         while owner is not None and owner.name and (owner.api_version, owner.kind) in _PLURALS:
             try:
                 found = await self._owner(owner, namespace, deadline)
             except ApiError as error:
-                return layers, [f"can't read {owner.kind} {owner.name}, so its policy is left out: {error}"]
+                raise ApiError(error.status, f"can't read {owner.kind} {owner.name}: {error}") from None
             if found is None:
                 break
             parent = found.controller
@@ -56,7 +58,7 @@ class Owners:
             if owner.kind != "ReplicaSet" or parent is None:
                 layers.append(Layer(f"{owner.kind} {owner.name}", found.annotations))
             owner = parent
-        return layers, []
+        return layers
 
     async def namespace(self, name: str, deadline: float) -> Mapping[str, str]:
         """Return the annotations of a namespace that the watch hasn't brought yet. Raises ApiError."""
@@ -65,10 +67,10 @@ class Owners:
 
     async def _owner(self, owner: OwnerReference, namespace: str, deadline: float) -> Metadata | None:
         plural = _PLURALS[owner.api_version, owner.kind]
-        # The API server validates the pod only after us, so the name may be anything.
+        if not re.fullmatch(names.OBJECT_NAME, owner.name):  # the API server validates the pod only after us
+            return None
         root = "apis" if "/" in owner.api_version else "api"
-        path = f"/{root}/{owner.api_version}/namespaces/{quote(namespace, safe='')}/{plural}/"
-        path += quote(owner.name, safe="")
+        path = f"/{root}/{owner.api_version}/namespaces/{quote(namespace, safe='')}/{plural}/{owner.name}"
         known = self._last_read.get(path)
         if known is not None and known.uid != owner.uid:
             known = None

@@ -1,5 +1,6 @@
 """A JSON Patch, built by editing the object that it is for."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from cluster.errors import GpupackError
@@ -71,6 +72,13 @@ class Patch:
             self._record({"op": "add", "path": _pointer((*path, "-")), "value": item}, why)
             self.result = _with(self.result, path, [*items, item])
 
+    def prepend(self, path: Path, item: Any, why: str) -> None:
+        if not (items := self.get(path)):
+            self.set(path, [item], why)
+        else:
+            self._record({"op": "add", "path": _pointer((*path, 0)), "value": item}, why)
+            self.result = _with(self.result, path, [item, *items])
+
     def remove(self, path: Path, why: str) -> None:
         if self.get(path) is None:
             return
@@ -83,6 +91,10 @@ class Patch:
         text = shortened(text) if len(self.warnings) < _MOST_WARNINGS else "further warnings are left out"
         if text not in self.warnings:
             self.warnings.append(text)
+
+    def warn_of(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            self.warn(text)
 
     def _record(self, operation: Json, why: str) -> None:
         self.operations.append(operation)

@@ -11,20 +11,22 @@ from cluster.objects import Json, Metadata
 from cluster.pod_marks import own_role
 from cluster.policy import FRACTION, Policy
 from cluster.quantity import to_number
-from cluster.request import amount, gpu_request, is_gpu_resource
+from cluster.request import GpuRequest, amount, gpu_request, is_gpu_resource
 from cluster.settings import Settings
-from webhook import budget, ineffective, plugin_pinning, precedence, resources, steering
-from webhook.context import Context, Refusal
+from webhook import advisories, budget, precedence, steering
+from webhook.admission import decide
+from webhook.context import Context, Denial
 from webhook.demand import Demand, requested
 from webhook.foreign import detect
 from webhook.foreign.translate import Translated, translate
 from webhook.limits import GPU_LIMIT, OWN_RESOURCES, SECTIONS, FractionalLimit, fractional_limit
 from webhook.patch import Patch, lookup
 from webhook.shapes import ANNOTATIONS, Template, read
+from webhook.write import forget, inherit, write
 
 
 def admit_pod(raw: Json, context: Context) -> Patch:
-    """Return the patch for a new pod. Raises `Refusal` or `PolicyError`."""
+    """Return the patch for a new pod. Raises `Denial` or `PolicyError`."""
     patch, pod, settings = Patch(raw), read(Template, raw), context.settings
     annotations = pod.metadata.annotations
     if own_role(context.namespace, pod.metadata.labels, settings):
@@ -71,27 +73,27 @@ def may_inherit(raw: Json, metadata: Metadata, settings: Settings) -> bool:
 def _admit_ignored_pod(patch: Patch, pod: Template, context: Context) -> None:
     annotations, settings = pod.metadata.annotations, context.settings
     if any(to_number(amount(container, names.PLUGIN_GPU)) for _, container in pod.containers()):
-        raise Refusal(f"a pod that gpupack ignores can't request {names.PLUGIN_GPU}. Ask for {names.GPU}")
-    _forget(patch, names.ADMITTED, names.REQUESTED)
+        raise Denial(f"a pod that gpupack ignores can't request {names.PLUGIN_GPU}. Ask for {names.GPU}")
+    forget(patch, *names.FROM_ADMISSION)
     own = precedence.parse(annotations, lenient=True)
     if own.ignore is None:
         source = precedence.source_of(names.PREFIX + "ignore", context)
-        ineffective.warn_of_all(patch, own, f"{source} has {names.PREFIX}ignore")
+        patch.warn_of(advisories.no_effect(own, f"{source} has {names.PREFIX}ignore"))
     has_size = precedence.names_a_size(annotations) or GPU_LIMIT in annotations
     has_gpu = gpu_request(pod.spec, settings.resource_names)
     if has_size or has_gpu or detect.asks_translated_system(pod, settings):
-        _inherit(patch, Policy(ignore=True), context)  # or it would look as if it had missed the webhook
+        inherit(patch, Policy(ignore=True), context)  # or it would look as if it had missed the webhook
     if has_gpu:
-        budget.require_our_scheduler(patch, context, f"it has {names.PREFIX}ignore")
+        _hold_to_quotas(pod, has_gpu, f"it has {names.PREFIX}ignore", context)
     elif GPU_LIMIT in annotations:
         patch.warn(f"this pod gets no GPU, as gpupack ignores it and so its fraction. Ask for {names.GPU}: 1")
 
 
 def _admit_cpu_pod(patch: Patch, pod: Template) -> None:
-    _forget(patch, names.ADMITTED, names.REQUESTED)
+    forget(patch, *names.FROM_ADMISSION)
     patch.remove((*ANNOTATIONS, GPU_LIMIT), "forget a fraction that is no longer asked for")
     own = precedence.read_leniently(patch, pod.metadata.annotations, "on a pod without a GPU")
-    ineffective.warn_of_all(patch, own, "the pod asks for no GPU and has no size")
+    patch.warn_of(advisories.no_effect(own, "the pod asks for no GPU and has no size"))
 
 
 def _admit_foreign_pod(
@@ -99,13 +101,11 @@ def _admit_foreign_pod(
 ) -> None:
     """Admit a pod that gets its GPU from another system. It needs only to tolerate the GPU nodes' taint."""
     if limit or any(name in OWN_RESOURCES for name in requested(pod, context.settings)):
-        raise Refusal(
-            f"gpupack can't provide a part of a GPU here, as {provider}. Ask only one system for it"
-        )
-    _forget(patch, names.REQUESTED)
-    ineffective.warn_of_all(patch, precedence.parse(pod.metadata.annotations), provider)
-    if gpu_request(pod.spec, context.settings.resource_names):
-        budget.require_our_scheduler(patch, context, provider)
+        raise Denial(f"gpupack can't provide a part of a GPU here, as {provider}. Ask only one system for it")
+    forget(patch, names.REQUESTED, names.UNPINNED)
+    patch.warn_of(advisories.no_effect(precedence.parse(pod.metadata.annotations), provider))
+    if gpus := gpu_request(pod.spec, context.settings.resource_names):
+        _hold_to_quotas(pod, gpus, provider, context)
     steering.tolerate(patch, pod.spec, context)
     patch.set((*ANNOTATIONS, names.ADMITTED), "true", "mark it as admitted")
 
@@ -125,30 +125,25 @@ def _admit_gpu_pod(
         own = _take_limit(patch, own, limit)
     if inherited.container and (limit or demand or requested(pod, settings)):  # these name the container
         inherited = replace(inherited, container=None)
-    policy = own.over(inherited)
-    _inherit(patch, policy, context)
-    if settings.memory_limit == "auto":
-        plugin_pinning.refuse_limit_variables(pod)
-
     if limit is not None:
         named = limit.resource.endswith(names.SHARED_SUFFIX)
         demand = Demand({limit.path: 1}, limit.resource if named else names.ANY_RESOURCE)
-    elif demand is None:
-        demand = resources.read_demand(patch, pod, policy, context)
-    pinned, obstacle = resources.provide(patch, pod, demand, policy, context)
-    expects_cap = settings.memory_limit == "auto" or (translated is not None and translated.capped)
-    if policy.sized and expects_cap:
-        ineffective.warn_of_cap(patch, policy, obstacle, context, pinned=pinned)
-    ineffective.warn_of_bypass(patch, pod, policy, context)
-    ineffective.warn_of_idle_timeout(patch, policy, context)
+        pod.metadata.annotations.setdefault(FRACTION, limit.text)
 
-    steering.tolerate(patch, pod.spec, context)
-    steering.select(patch, pod.spec, context)
-    steering.set_runtime_class(patch, pod.spec, context, pinned=pinned)
-    steering.route(patch, pod.spec, context, pinned=pinned)
-    budget.require_our_scheduler(patch, context)
-    budget.warn_if_never_allowed(patch, policy, context)
-    patch.set((*ANNOTATIONS, names.ADMITTED), "true", "mark it as admitted")
+    admission = decide(pod, own.over(inherited), demand, context, patch.warn)
+    if why := steering.bypass(admission.pod.spec, settings):
+        budget.hold_unchecked_pod(admission.pod.spec, admission.gpus, why, context)
+    write(patch, admission, context)
+    patch.warn_of(advisories.about(admission, context, expects_cap=bool(translated and translated.capped)))
+    patch.warn_of(budget.never_allowed(admission, context))
+    patch.warn_of(context.quota_warnings)
+
+
+def _hold_to_quotas(pod: Template, gpus: GpuRequest, why_left_alone: str, context: Context) -> None:
+    """Hold a pod that admission doesn't route to its quotas, unless it names our scheduler itself."""
+    spec, settings = pod.spec, context.settings
+    if spec.node_name or (spec.scheduler_name or names.DEFAULT_SCHEDULER) != settings.scheduler_name:
+        budget.hold_unchecked_pod(spec, gpus, steering.bypass(spec, settings) or why_left_alone, context)
 
 
 def _take_limit(patch: Patch, own: Policy, limit: FractionalLimit) -> Policy:
@@ -162,25 +157,9 @@ def _take_limit(patch: Patch, own: Policy, limit: FractionalLimit) -> Policy:
     return limit.added_to(own)
 
 
-def _inherit(patch: Patch, policy: Policy, context: Context) -> None:
-    """Write the policy's keys that the pod lacks.
-
-    Its own values stay as typed: the next `kubectl apply` would only put them back.
-    """
-    for key, value in policy.annotations().items():
-        if patch.get((*ANNOTATIONS, key)) is None:
-            why = f"take {key}: {value} from {precedence.source_of(key, context)}"
-            patch.set((*ANNOTATIONS, key), value, why)
-
-
-def _forget(patch: Patch, *keys: str) -> None:
-    for key in keys:
-        patch.remove((*ANNOTATIONS, key), f"remove {key}, which only gpupack may write")
-
-
 def _strip_own_annotations(patch: Patch) -> None:
-    """Remove what gpupack wrote about another pod. The two keys that admission writes are checked later."""
-    _forget(patch, *(key for key in names.OWN_ANNOTATIONS if key not in (names.ADMITTED, names.REQUESTED)))
+    """Remove what gpupack wrote about another pod. The keys that admission writes are checked later."""
+    forget(patch, *names.FROM_THE_EXTENDER)
     if patch.get((*ANNOTATIONS, names.ADMITTED)) is None:
         return
     # The API server lists what the client sent in managedFields before it calls us. That is how the guard

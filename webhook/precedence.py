@@ -96,6 +96,12 @@ def warn_of_typos(patch: Patch, annotations: Mapping[str, str], where: str = "")
         patch.warn(where + warning)
 
 
+def misspelt_size(annotations: Mapping[str, str]) -> str:
+    """Return the warning for a key that was probably meant to be a size, or ""."""
+    typos = (_typo(key) for key in islice(annotations, _MOST_SPELL_CHECKED) if len(key) <= names.LONGEST_KEY)
+    return next((typo for typo in typos if typo.endswith((f"{MEMORY}?", f"{FRACTION}?"))), "")
+
+
 @lru_cache(maxsize=4096)  # fuzzy matching costs more than all the rest of an admission
 def _typo(key: str) -> str:
     if key == GPU_LIMIT or not (found := misspelt_keys({key: ""})):

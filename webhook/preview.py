@@ -14,13 +14,15 @@ from cluster.errors import GpupackError
 from cluster.gpunode import GpuNode
 from cluster.objects import Json, Namespace, Node
 from cluster.settings import Settings
+from cluster.unpinned import Unpinned
 from webhook import precedence
 from webhook.context import Context, Layer
 from webhook.foreign import detect
 from webhook.fraction import NotOffered
-from webhook.inventory import Inventory, NodeFacts, measured_offers
+from webhook.inventory import Inventory, NodeOffers, measured_offers
+from webhook.name_readers import LimitRange
 from webhook.patch import Malformed, Patch, lookup, shortened
-from webhook.review import POD, AdmissionRequest, decide, group_and_kind
+from webhook.review import POD, AdmissionRequest, group_and_kind, review
 from webhook.shapes import Template, read
 from webhook.workload import TEMPLATES, first_pod
 
@@ -34,17 +36,19 @@ class Preview:
 
 
 def preview(manifests: Sequence[Json], settings: Settings, namespace: str) -> list[Preview]:
-    """Return a preview for each manifest but the nodes. The scheduler is taken to be running."""
-    nodes, measured, layers = {}, {}, {}
+    """Return a preview for each manifest but the nodes."""
+    nodes, measured, layers, limited = {}, {}, {}, {}
     for manifest in manifests:
         with _naming(manifest):
             match manifest["kind"]:
                 case "Node":
                     node = read(Node, manifest)
-                    nodes[node.metadata.name] = NodeFacts.of(node, settings.resource_names)
+                    nodes[node.metadata.name] = NodeOffers.of(node, settings.resource_names)
                 case "GpuNode":
                     report = read(GpuNode, manifest)
                     measured[report.metadata.name] = measured_offers(report)
+                case "LimitRange" if read(LimitRange, manifest).names_a_gpu(settings):
+                    limited[_metadata(manifest, "namespace") or namespace] = Unpinned.LIMIT_RANGE
                 case "Namespace":
                     metadata = read(Namespace, _as_text(manifest, [])).metadata
                     layers[metadata.name] = (Layer(f"namespace {metadata.name}", metadata.annotations),)
@@ -55,7 +59,13 @@ def preview(manifests: Sequence[Json], settings: Settings, namespace: str) -> li
         if manifest["kind"] in ("Node", "GpuNode"):
             continue
         its_namespace = _metadata(manifest, "namespace") or namespace
-        context = Context(settings, its_namespace, layers.get(its_namespace, ()), inventory, "running")
+        context = Context(
+            settings,
+            its_namespace,
+            layers.get(its_namespace, ()),
+            inventory,
+            reads_stock_name=limited.get(its_namespace),
+        )
         previews.append(_preview(manifest, context, knows_nodes=bool(nodes)))
     return previews
 
@@ -73,7 +83,7 @@ def _preview(manifest: Json, context: Context, *, knows_nodes: bool) -> Preview:
     unquoted: list[str] = []
     quoted = _as_text(manifest, unquoted)
     try:
-        decision = decide(AdmissionRequest(uid="", object=quoted), context)
+        decision = review(AdmissionRequest(uid="", object=quoted), context)
     except Malformed as error:
         return Preview(title, Patch(manifest), error=str(error))
     result = Preview(title, decision.patch)

@@ -1,4 +1,4 @@
-"""The AdmissionReview format, and `decide`, which both the server and `gpupack mutate` call."""
+"""The AdmissionReview format, and `review`, which both the server and `gpupack mutate` call."""
 
 import base64
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import orjson
 
 from cluster.objects import Json, Model
 from cluster.policy import PolicyError
-from webhook.context import Context, Refusal
+from webhook.context import Context, Denial
 from webhook.patch import Malformed, Patch, shortened
 from webhook.pod import admit_pod
 from webhook.reapply import readmit_pod
@@ -56,7 +56,7 @@ class AdmissionReview(Model):
 @dataclass(frozen=True, slots=True)
 class Decision:
     patch: Patch
-    refusal: Refusal | PolicyError | None = None
+    refusal: Denial | PolicyError | None = None
     audit: bool = False
 
     @property
@@ -89,15 +89,13 @@ def group_and_kind(raw: Json) -> tuple[str, str]:
     return str(raw.get("apiVersion", "")).rpartition("/")[0], str(raw.get("kind", ""))
 
 
-def decide(request: AdmissionRequest, context: Context) -> Decision:
+def review(request: AdmissionRequest, context: Context) -> Decision:
     """Return the patch or the refusal. Raises `Malformed` for an object that no API server would send."""
     audit = context.settings.mode == "audit"
     try:
         patch = _admit(request, context)
-    except (Refusal, PolicyError) as error:
+    except (Denial, PolicyError) as error:
         return Decision(Patch(request.object or {}), error, audit)
-    for warning in context.warnings:
-        patch.warn(warning)
     return Decision(patch, audit=audit)
 
 

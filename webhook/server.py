@@ -16,7 +16,7 @@ from webhook import metrics
 from webhook.context import Context
 from webhook.patch import Malformed, Patch
 from webhook.pod import may_inherit
-from webhook.review import POD, AdmissionRequest, AdmissionReview, Decision, decide
+from webhook.review import POD, AdmissionRequest, AdmissionReview, Decision, review
 from webhook.shapes import read
 from webhook.view import ClusterView, NoCluster
 
@@ -76,8 +76,8 @@ class Webhook:
         if request.group_and_kind == POD and not (
             request.operation == "CREATE" and may_inherit(raw, metadata, self._settings)
         ):
-            return decide(request, Context(self._settings, namespace))
-        return decide(request, await self._view.context(namespace, metadata, patience))
+            return review(request, Context(self._settings, namespace))
+        return review(request, await self._view.context(namespace, raw, metadata, patience))
 
 
 def _patience(query: bytes) -> float:

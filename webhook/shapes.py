@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import AliasPath, Field, ValidationError, field_validator
 
 from cluster.errors import first_problem
 from cluster.matching import Constraints
@@ -31,12 +31,23 @@ class ValidResources(Resources):
 class ContainerWithEnv(Container):
     resources: ValidResources = Field(default_factory=ValidResources)
     env: list[Any] = Field(default_factory=list)  # often most of a pod, and seldom needed
+    env_from: list[Any] = Field(default_factory=list)
+    command: list[Any] = Field(default_factory=list)
+    args: list[Any] = Field(default_factory=list)
+    privileged: Any = Field(default=None, validation_alias=AliasPath("securityContext", "privileged"))
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """Return each variable's value as written, or "" for one that is read from elsewhere."""
+        entries = (entry for entry in self.env if isinstance(entry, dict))
+        return {str(entry.get("name")): str(entry.get("value") or "") for entry in entries}
 
 
 class Spec(PodSpec, Constraints):
     containers: list[ContainerWithEnv] = Field(default_factory=list)  # type: ignore[assignment]
     init_containers: list[ContainerWithEnv] = Field(default_factory=list)  # type: ignore[assignment]
     runtime_class_name: str = ""
+    scheduling_gates: list[Json] = Field(default_factory=list)
     resource_claims: list[Json] = Field(default_factory=list)
     # Either makes the pod one of a gang: the first in Kubernetes 1.35, the second from 1.36.
     workload_ref: Json | None = None

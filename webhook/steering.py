@@ -3,24 +3,10 @@
 from cluster import settings as configured
 from cluster.matching import Toleration
 from cluster.names import DEFAULT_SCHEDULER
-from cluster.objects import Json, Lease
-from webhook.context import Context, SchedulerState
+from cluster.objects import Json
+from webhook.context import Context
 from webhook.patch import Patch
 from webhook.shapes import Spec
-
-# A standby looks at the Lease every 2 to 4.4 s, and can be late by that twice: to see the last renewal, and
-# to see it lapse. Without this, each upgrade, drain or crash would open a gap in which sized pods went to the
-# default scheduler, unchecked.
-HANDOVER_SECONDS = 10
-
-
-def scheduler_state(lease: Lease | None, now: float) -> SchedulerState:
-    if lease is None:
-        return "absent"
-    renewed = lease.spec.renew_time or lease.spec.acquire_time
-    held_for = lease.spec.lease_duration_seconds if lease.spec.holder_identity else 0
-    fresh = renewed is not None and now <= renewed.timestamp() + held_for + HANDOVER_SECONDS
-    return "running" if fresh else "stopped"
 
 
 def tolerate(patch: Patch, spec: Spec, context: Context) -> None:
@@ -44,11 +30,8 @@ def select(patch: Patch, spec: Spec, context: Context) -> None:
             patch.set(("spec", "nodeSelector", key), value, f"select the nodes with {key}={value}")
 
 
-def set_runtime_class(patch: Patch, spec: Spec, context: Context, *, pinned: bool) -> None:
-    settings = context.settings
-    # Where the Operator uses CDI, only its own runtime reads the variable, and that isn't the default.
-    name = settings.runtime_class_name or ("nvidia" if pinned and settings.pinning == "cdi" else "")
-    if name and not spec.runtime_class_name:
+def set_runtime_class(patch: Patch, spec: Spec, context: Context) -> None:
+    if (name := context.settings.runtime_class_name) and not spec.runtime_class_name:
         patch.set(("spec", "runtimeClassName"), name, f"use the runtime class {name}")
 
 
@@ -68,21 +51,11 @@ def in_gang(spec: Spec) -> bool:
     return bool(spec.workload_ref or spec.scheduling_group)
 
 
-def route(patch: Patch, spec: Spec, context: Context, *, pinned: bool) -> None:
-    """Name our scheduler in the pod, if it is running or the pod can't do without it.
-
-    A pod that names a stopped scheduler waits without an Event.
-    """
+def route(patch: Patch, spec: Spec, context: Context) -> None:
+    """Name our scheduler in the pod, even while it is down: the pod waits, and isn't placed unchecked."""
     ours = context.settings.scheduler_name
-    named = spec.scheduler_name or DEFAULT_SCHEDULER
-    if bypass(spec, context.settings) or ours == DEFAULT_SCHEDULER:
-        return
-    if pinned or context.memory_quota or named == ours or context.scheduler == "running":
+    if ours != DEFAULT_SCHEDULER and not bypass(spec, context.settings):
         patch.set(("spec", "schedulerName"), ours, f"have {ours} place it by GPU memory")
-        if context.scheduler != "running":
-            patch.warn(f"{ours} is not running, and this pod will wait until it is")
-    elif context.scheduler == "stopped":
-        patch.warn(f"{ours} is not running, so this pod will be placed without regard to GPU memory")
 
 
 def as_json(toleration: configured.Toleration) -> Json:

@@ -1,28 +1,35 @@
 """The webhook's view of the cluster, kept by watches. Admission doesn't wait for missing parts."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from http import HTTPStatus
 from typing import Any, TypeVar
 
+from cluster import names
 from cluster.api import Api, ApiError
 from cluster.gpunode import GpuNode
-from cluster.objects import ConfigMap, Lease, Metadata, Namespace, Node
-from cluster.quota import Budgets, ResourceQuota
+from cluster.history import GpuHistory, Peak, history_name
+from cluster.objects import ConfigMap, Json, Metadata, Namespace, Node, Pod
+from cluster.quota import Budgets, ResourceQuota, unread_keys
 from cluster.serve import together
 from cluster.settings import Settings
-from cluster.watch import Store, Watch
-from webhook.context import Context, Layer, SchedulerState
-from webhook.inventory import Inventory, NodeFacts, Offer, measured_offers
+from cluster.unpinned import Unpinned
+from cluster.watch import Ref, Store, Watch
+from webhook import steering
+from webhook.context import Context, Layer
+from webhook.inventory import Inventory, NodeOffers, Offer, measured_offers
+from webhook.name_readers import ClusterResourceQuota, LimitRange
 from webhook.owners import Owners
 from webhook.precedence import ours
-from webhook.steering import scheduler_state
+from webhook.shapes import Template, read
 
 V = TypeVar("V")
 
-_KARPENTER_POLL_SECONDS = 30
+_POLL_SECONDS = 30
 _AUTOSCALER_STATUS = "metadata.name=cluster-autoscaler-status"
 
 
@@ -31,7 +38,7 @@ class ClusterView:
         self._api, self._settings = api, settings
         self._owners = Owners(api)
         # All three by name. They hold only what admission needs, so most events change nothing.
-        self._nodes: dict[str, NodeFacts] = {}
+        self._nodes: dict[str, NodeOffers] = {}
         self._measured: dict[str, frozenset[Offer]] = {}
         self._namespaces: dict[str, Mapping[str, str]] = {}
         self._inventory: Inventory | None = None  # None after a change
@@ -42,7 +49,7 @@ class ClusterView:
             api,
             Node,
             put=lambda node: self._note(
-                self._nodes, node.metadata.name, NodeFacts.of(node, settings.resource_names)
+                self._nodes, node.metadata.name, NodeOffers.of(node, settings.resource_names)
             ),
             drop=lambda ref: self._note(self._nodes, ref.name, None),
         )
@@ -58,26 +65,30 @@ class ClusterView:
             put=lambda each: self._namespaces.update({each.metadata.name: ours(each.metadata.annotations)}),
             drop=lambda ref: self._namespaces.pop(ref.name, None),
         )
-        self._lease = Store(
-            api, Lease, namespace=settings.namespace, fields=f"metadata.name={settings.scheduler_name}"
+        self._limit_ranges, self._histories = (
+            Store(api, LimitRange, changed=self._limits_changed),
+            Store(api, GpuHistory),
         )
-        # Two watches, since a role written by hand may cover kube-system alone.
-        self._autoscaler_status = Store(api, ConfigMap, namespace="kube-system", fields=_AUTOSCALER_STATUS)
-        self._autoscaler_elsewhere = Store(api, ConfigMap, fields=_AUTOSCALER_STATUS)
-        self._budgets = budgets = Budgets(settings.resource_names)
-        self._quota_watch = Watch(
-            api, ResourceQuota, put=budgets.put, drop=lambda ref: budgets.drop(ref.namespace, ref.name)
+        self._autoscaler_status = Store(api, ConfigMap, fields=_AUTOSCALER_STATUS)
+        self._queue = Store(
+            api, ConfigMap, namespace=settings.namespace, fields=f"metadata.name={names.QUEUE}"
         )
-        self._needed: list[Watch[Any]] = [self._node_watch, self._namespace_watch, self._lease]
+        self._under_limit_range: set[str] | None = None  # namespaces; None after a change
+        self._under_cluster_quota: set[str] = set()  # namespaces
+        self._budgets = Budgets(settings.resource_names)
+        self._unread_keys: dict[str, dict[str, list[str]]] = {}  # warnings, by namespace and quota
+        self._quota_watch = Watch(api, ResourceQuota, put=self._put_quota, drop=self._drop_quota)
+        self._needed: list[Watch[Any]] = [self._node_watch, self._namespace_watch, self._limit_ranges]
         self._optional: list[Watch[Any]] = [
             self._report_watch,
             self._quota_watch,
             self._autoscaler_status,
-            self._autoscaler_elsewhere,
+            self._histories,
+            self._queue,
         ]
 
     async def run(self) -> None:
-        await together(self._look_for_karpenter(), *(watch.run() for watch in self._needed + self._optional))
+        await together(self._poll(), *(watch.run() for watch in self._needed + self._optional))
 
     def unready(self) -> str:
         """Return why the view isn't ready, or "". It stays ready through an outage of the API server."""
@@ -87,38 +98,76 @@ class ClusterView:
             return next((watch.error for watch in waiting if watch.error), "still reading the cluster")
         return ""
 
-    def scheduler(self) -> SchedulerState:
-        return scheduler_state(next(iter(self._lease.items.values()), None), time.time())
-
-    async def context(self, namespace: str, pod: Metadata, patience: float) -> Context:
-        """Return a pod's context, waiting at most `patience` seconds for the API server. Never fails."""
-        deadline = asyncio.get_running_loop().time() + patience
-        layers, warnings = await self._owners.workload(pod, namespace, deadline)
-        annotations = self._namespaces.get(namespace)
-        if annotations is None and namespace and self._namespace_watch.synced.is_set():
-            try:
+    async def context(self, namespace: str, raw: Json, metadata: Metadata, patience: float) -> Context:
+        """Return an object's context, waiting at most `patience` seconds for the API server. Never fails."""
+        deadline, budgets = asyncio.get_running_loop().time() + patience, self._budgets.of(namespace)
+        layers: list[Layer] = []
+        neighbours: list[Pod] = []
+        unread = ""
+        try:
+            layers += await self._owners.workload(metadata, namespace, deadline)
+            annotations = self._namespaces.get(namespace)
+            if annotations is None and namespace and self._namespace_watch.synced.is_set():
                 annotations = await self._owners.namespace(namespace, deadline)
-            except ApiError as error:
-                warnings.append(f"can't read the namespace, so its policy is left out: {error}")
-        if annotations:
-            layers.append(Layer(f"namespace {namespace}", annotations))
+            layers += [Layer(f"namespace {namespace}", annotations)] if annotations else []
+            if any(not each.is_memory for each in budgets) and self._may_go_unchecked(raw, metadata, layers):
+                async with asyncio.timeout_at(deadline):
+                    neighbours = await self._api.list(Pod, namespace=namespace)
+        except (ApiError, TimeoutError) as error:
+            unread = str(error) or "the API server did not list the namespace's pods in time"
         return Context(
             self._settings,
             namespace,
             tuple(layers),
             self._snapshot(),
-            self.scheduler(),
-            tuple(warnings),
-            self._budgets.of(namespace),
+            unread,
+            budgets,
+            self._reads_stock_name(namespace),
+            neighbours,
+            tuple(text for texts in self._unread_keys.get(namespace, {}).values() for text in texts),
+            any(each.data.get("long") == "true" for each in self._queue.items.values()),
+            partial(self._history_of, namespace),
         )
+
+    def _may_go_unchecked(self, raw: Json, metadata: Metadata, layers: list[Layer]) -> bool:
+        if raw.get("kind", "Pod") != "Pod":
+            return False
+        said = (metadata.annotations, *(layer.annotations for layer in layers))
+        ignored = any(f"{names.PREFIX}ignore" in each for each in said) or "ignore" in self._settings.defaults
+        return ignored or bool(steering.bypass(read(Template, raw).spec, self._settings))
+
+    def _history_of(self, namespace: str, workload: str) -> list[Peak]:
+        history = self._histories.items.get(f"{namespace}/{history_name(workload)}")
+        return history.recent(time.time()) if history else []
+
+    def _put_quota(self, quota: ResourceQuota) -> None:
+        self._budgets.put(quota)
+        warnings = list(unread_keys(quota, self._settings))
+        self._unread_keys.setdefault(quota.metadata.namespace, {})[quota.metadata.name] = warnings
+
+    def _drop_quota(self, ref: Ref) -> None:
+        self._budgets.drop(ref.namespace, ref.name)
+        del self._unread_keys[ref.namespace][ref.name]
+        if not self._unread_keys[ref.namespace]:
+            del self._unread_keys[ref.namespace]
+
+    def _limits_changed(self) -> None:
+        self._under_limit_range = None
+
+    def _reads_stock_name(self, namespace: str) -> Unpinned | None:
+        if self._under_limit_range is None:
+            ranges = (each for each in self._limit_ranges.items.values() if each.names_a_gpu(self._settings))
+            self._under_limit_range = {each.metadata.namespace for each in ranges}
+        if namespace in self._under_limit_range:
+            return Unpinned.LIMIT_RANGE
+        return Unpinned.CLUSTER_QUOTA if namespace in self._under_cluster_quota else None
 
     def _snapshot(self) -> Inventory:
         if not self._node_watch.synced.is_set():  # a label that half of the nodes have proves nothing
             return Inventory()
         # Not knowing counts as an autoscaler: a selector too few harms nobody.
         status = self._autoscaler_status
-        found = bool(status.items or self._autoscaler_elsewhere.items)
-        autoscaled = self._karpenter is not False or found or not status.synced.is_set()
+        autoscaled = self._karpenter is not False or bool(status.items) or not status.synced.is_set()
         if self._inventory is None or autoscaled != self._autoscaled:
             nodes = ((facts, self._measured.get(name, frozenset())) for name, facts in self._nodes.items())
             self._inventory = Inventory(nodes, autoscaled=autoscaled, complete=True)
@@ -134,16 +183,21 @@ class ClusterView:
         else:
             table[name] = value
 
-    async def _look_for_karpenter(self) -> None:
-        """Poll for Karpenter's API group, which exists even while it has no nodes and needs no RBAC."""
+    async def _poll(self) -> None:
+        """Poll for the APIs that few clusters have. Karpenter's exists even while it has no nodes."""
         while True:
+            with contextlib.suppress(ApiError):
+                quotas = await self._api.list(ClusterResourceQuota)
+                self._under_cluster_quota = {
+                    name for each in quotas for name in each.limits_gpus_in(self._settings)
+                }
             try:
                 await self._api.read("/apis/karpenter.sh")
                 self._karpenter = True
             except ApiError as error:
                 if error.refused:
                     self._karpenter = error.status != HTTPStatus.NOT_FOUND
-            await asyncio.sleep(1 if self._karpenter is None else _KARPENTER_POLL_SECONDS)
+            await asyncio.sleep(1 if self._karpenter is None else _POLL_SECONDS)
 
 
 class NoCluster:
@@ -158,8 +212,5 @@ class NoCluster:
     def unready(self) -> str:
         return self._why
 
-    def scheduler(self) -> SchedulerState:
-        return "absent"
-
-    async def context(self, namespace: str, pod: Metadata, patience: float) -> Context:
+    async def context(self, namespace: str, raw: Json, metadata: Metadata, patience: float) -> Context:
         return replace(self._context, namespace=namespace)

@@ -9,11 +9,11 @@ from dataclasses import replace
 from cluster.objects import Json, Metadata
 from cluster.policy import Policy, PolicyError
 from webhook import kueue, precedence
-from webhook.context import Context, Layer, Refusal
+from webhook.context import Context, Denial, Layer
 from webhook.demand import requested
 from webhook.foreign import detect
 from webhook.fraction import NotOffered
-from webhook.limits import GPU_LIMIT, FractionalLimit, fractional_limit
+from webhook.limits import GPU_LIMIT, STAND_IN, FractionalLimit, fractional_limit
 from webhook.patch import Patch, Path, lookup
 from webhook.pod import admit_pod
 from webhook.shapes import ANNOTATIONS, Template, read
@@ -33,7 +33,7 @@ TEMPLATES: dict[tuple[str, str], Path] = {
 
 
 def admit_workload(kind: str, at: Path, raw: Json, stored: Json | None, context: Context) -> Patch:
-    """Return the patch for a workload whose pod template is at `at`. Raises `Refusal` or `PolicyError`."""
+    """Return the patch for a workload whose pod template is at `at`. Raises `Denial` or `PolicyError`."""
     patch, patterns = Patch(raw), context.settings.resource_names
     if stored is not None and _policy_and_template(raw, at) == _policy_and_template(stored, at):
         return patch  # whatever is wrong with it, it must still be possible to scale or delete it
@@ -41,7 +41,7 @@ def admit_workload(kind: str, at: Path, raw: Json, stored: Json | None, context:
         return patch  # its controller compares the template with its own, and nobody would read a warning
 
     own_layers = _layers(kind, raw)
-    context = replace(context, layers=(*own_layers, *context.layers))
+    context = replace(context, layers=(*own_layers, *context.layers), unread="")
     template = read(Template, _mapping(raw, at))
     annotations = template.metadata.annotations
     if precedence.is_ignored(annotations, precedence.inherited(Patch({}), context)):
@@ -60,9 +60,8 @@ def admit_workload(kind: str, at: Path, raw: Json, stored: Json | None, context:
     elif stored is None or _mapping(raw, at) != _mapping(stored, at):
         patch.remove((*at, *ANNOTATIONS, GPU_LIMIT), "forget a fraction that is no longer asked for")
     if wants_gpu and kind in kueue.COUNTED_BY_TEMPLATE and _queue(raw):
-        _warn_of_queue(patch, template, whole, context)
-    for warning in _rehearse(_pod(raw, kind, at), context):
-        patch.warn(warning)
+        _warn_of_queue(patch, template, whole or limit is not None, context)
+    patch.warn_of(_rehearse(_pod(raw, kind, at), context))
     return patch
 
 
@@ -76,6 +75,8 @@ def _pod(raw: Json, kind: str, at: Path) -> Json:
     pod = Patch(_mapping(raw, at))
     if kind == "Deployment" and (queue := _queue(raw)):
         pod.set(("metadata", "labels", kueue.QUEUE_LABEL), queue, "")
+    owner = {"kind": kind, "name": _metadata(raw).name, "controller": True}  # for its history
+    pod.set(("metadata", "ownerReferences"), [owner], "")
     return pod.result
 
 
@@ -97,24 +98,24 @@ def _check(layer: Layer, *, wants_gpu: bool) -> None:
     try:
         Policy.parse(layer.annotations)
     except PolicyError as error:
-        raise Refusal(f"on {layer.source}: {error}") from None
+        raise Denial(f"on {layer.source}: {error}") from None
     if not wants_gpu:
-        raise Refusal(
+        raise Denial(
             f"{layer.source} has a size, but its pod template asks for no GPU, so its pods would get none. "
             "Move the annotation to the pod template's metadata"
         )
 
 
 def _record(patch: Patch, at: Path, limit: FractionalLimit) -> None:
-    """Move a fractional limit into `gpupack.io/gpu-limit`, and set the resource to zero.
+    """Move a fractional limit into `gpupack.io/gpu-limit`, and ask for one GPU in its place.
 
     The resource stays, so that the next apply shows whether the user changed or removed it.
     """
     why = f"keep {limit.resource}: {limit.text} in {GPU_LIMIT}, as a template takes only whole GPUs"
     resources = (*at, *limit.path, "resources")
-    patch.set((*resources, "limits", limit.resource), "0", why)
+    patch.set((*resources, "limits", limit.resource), STAND_IN, why)
     if patch.get((*resources, "requests", limit.resource)) is not None:
-        patch.set((*resources, "requests", limit.resource), "0", why)
+        patch.set((*resources, "requests", limit.resource), STAND_IN, why)
     patch.set((*at, *ANNOTATIONS, GPU_LIMIT), limit.record, why)
 
 

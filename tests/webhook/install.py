@@ -39,7 +39,7 @@ class Install:
     def __init__(self, plane, settings=None, **webhook_values):
         self.plane, self.kube, self.replicas = plane, plane.kube, []
         self._before = Checkpoint(self.kube)
-        values = {"settings": settings or {}, "webhook": {"failurePolicy": "Fail", **webhook_values}}
+        values = {"settings": settings or {}, "webhook": webhook_values}
         plane.create_namespace(NAMESPACE)
         for each in helm.render(values):
             if each["kind"] == CONFIGURATION:

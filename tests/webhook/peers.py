@@ -1,8 +1,15 @@
 """Every form in which users of HAMi and KAI Scheduler ask for a GPU, and what it becomes here."""
 
+import base64
+import contextlib
+import json
+import ssl
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import NamedTuple
 
 from lab.manifests import container, pod
+from tests.webhook.install import CONFIGURATION
 
 MEM, PERCENT, CORES = "nvidia.com/gpumem", "nvidia.com/gpumem-percentage", "nvidia.com/gpucores"
 GPU = "nvidia.com/gpu"
@@ -134,3 +141,44 @@ NEED_A_MODE = {
     "HAMi's mps": (sized_hami({"nvidia.com/vgpu-mode": "mps"}), "asks for MPS, and no node offers it"),
     "KAI's mps": (kai({"gpu-memory": "3000", "mps": "true"}), "asks for MPS, and no node offers it"),
 }
+
+
+@contextlib.contextmanager
+def sidecar_injector(plane):
+    """Another webhook, which is called after ours and puts a container first."""
+    operations = [{"op": "add", "path": "/spec/containers/0", "value": container("mesh", 0)}]
+
+    class Inject(BaseHTTPRequestHandler):
+        def do_POST(self):
+            review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            patch = {"patchType": "JSONPatch", "patch": encode(json.dumps(operations).encode())}
+            review["response"] = {"uid": review.pop("request")["uid"], "allowed": True, **patch}
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", len(body := json.dumps(review).encode()))
+            self.end_headers()
+            self.wfile.write(body)
+
+    def encode(content):
+        return base64.b64encode(content).decode()
+
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(plane.tls.certificate, plane.tls.key)
+    with HTTPServer(("127.0.0.1", 0), Inject) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url, ca = f"https://127.0.0.1:{server.server_port}", encode(plane.tls.certificate.read_bytes())
+        hook = {
+            "name": "mesh.example.com",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "clientConfig": {"url": url, "caBundle": ca},
+            "rules": [
+                {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
+            ],
+        }
+        plane.kube.create({"kind": CONFIGURATION, "metadata": {"name": "mesh"}, "webhooks": [hook]})
+        try:
+            yield
+        finally:
+            server.shutdown()

@@ -1,7 +1,6 @@
 """Short ways to write and to read the objects in these tests."""
 
 import copy
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import jsonpatch
@@ -9,12 +8,13 @@ import jsonpatch
 from cluster.objects import Node
 from cluster.settings import Settings
 from webhook.context import Context, Layer
-from webhook.inventory import Inventory, NodeFacts
+from webhook.inventory import Inventory, NodeOffers
 from webhook.pod import admit_pod
 
 GPU = "nvidia.com/gpu"
 MARKER = "gpupack.io/shared-gpu"
 PINNED = "gpupack.io/gpu"
+ONE_PINNED = {PINNED: "1", GPU: "0"}  # the limits of a container that is pinned to one card
 TOLERATION = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
 WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob")
 
@@ -27,8 +27,22 @@ def prefixed(policy):
 
 
 def policy_of(obj):
+    """Its gpupack.io annotations, without the figures for its variables."""
     annotations = obj.get("metadata", {}).get("annotations") or {}
-    return {k.removeprefix("gpupack.io/"): v for k, v in annotations.items() if k.startswith("gpupack.io/")}
+    ours = {k.removeprefix("gpupack.io/"): v for k, v in annotations.items() if k.startswith("gpupack.io/")}
+    return {key: value for key, value in ours.items() if not key.startswith("container-")}
+
+
+def written_policy(obj):
+    """The same without what admission says of its own decisions."""
+    return {
+        k: v for k, v in policy_of(obj).items() if k not in ("admitted", "requested-resource", "unpinned")
+    }
+
+
+def gpus_of(pod, index=0):
+    """A container's limits other than zero."""
+    return {name: amount for name, amount in limits_of(pod, index).items() if amount != "0"}
 
 
 def limits_of(pod, index=0):
@@ -63,15 +77,6 @@ def template_of(obj):
     return obj["spec"].get("jobTemplate", obj)["spec"]["template"]
 
 
-def lease(age=0):
-    renewed = (datetime.now(UTC) - timedelta(seconds=age)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    return {
-        "kind": "Lease",
-        "metadata": {"name": "gpupack-scheduler", "namespace": "gpupack-system"},
-        "spec": {"holderIdentity": "a", "leaseDurationSeconds": 300, "renewTime": renewed},
-    }
-
-
 def node(spec, *, agent=None, withdrawn=False):
     """A Node whose agent offers `agent` of its resource. If `withdrawn`, its device plugin offers nothing."""
     manifest = spec.manifest()
@@ -84,14 +89,14 @@ def node(spec, *, agent=None, withdrawn=False):
 def inventory(*nodes, **options):
     """Of Nodes or the lab's NodeSpecs, with no agent's report."""
     manifests = (each if isinstance(each, dict) else each.manifest() for each in nodes)
-    facts = (NodeFacts.of(Node.model_validate(each), Settings().resource_names) for each in manifests)
+    facts = (NodeOffers.of(Node.model_validate(each), Settings().resource_names) for each in manifests)
     return Inventory(((each, frozenset()) for each in facts), **options)
 
 
-def context(*, nodes=(), layers=(), scheduler="running", namespace="default", cluster=None, **settings):
+def context(*, nodes=(), layers=(), namespace="default", cluster=None, **settings):
     """`cluster` has the inventory's options."""
     inherited = tuple(Layer(f"layer {index}", prefixed(policy)) for index, policy in enumerate(layers))
-    return Context(Settings(**settings), namespace, inherited, inventory(*nodes, **cluster or {}), scheduler)
+    return Context(Settings(**settings), namespace, inherited, inventory(*nodes, **cluster or {}))
 
 
 def admitted(pod, **situation):

@@ -2,12 +2,14 @@
 
 import signal
 
+import pytest
+
 from lab.http import fetch
 from lab.manifests import pod
 from lab.wait import eventually
 from tests.webhook.client import Client, write_pair
 from tests.webhook.install import CONFIGURATION, NAMESPACE, Install, Replica
-from tests.webhook.samples import TOLERATION, lease, policy_of, workload
+from tests.webhook.samples import TOLERATION, policy_of, workload
 
 
 def test_audit_mode_reports_and_changes_and_refuses_nothing(plane):
@@ -49,7 +51,7 @@ def owned_by(job, gpus=1):
     return owned
 
 
-def test_a_failed_owner_look_up_never_blocks_a_pod(plane, tmp_path):
+def test_a_failed_owner_look_up_delays_only_gpu_pods(plane, tmp_path):
     ca = write_pair(tmp_path)
     with Install(plane) as cluster:
         seen, unseen = (
@@ -63,8 +65,8 @@ def test_a_failed_owner_look_up_never_blocks_a_pod(plane, tmp_path):
         try:
             # The client gives up before the look-up itself would.
             assert policy_of(client.admit(owned_by(seen), timeout="1s"))["memory"] == "1Gi"
-            assert policy_of(client.admit(owned_by(unseen), timeout="1s")) == {"admitted": "true"}
-            assert "can't read Job unseen" in client.warnings[0]
+            with pytest.raises(AssertionError, match=r"can't read Job unseen.*try again"):
+                client.admit(owned_by(unseen), timeout="1s")
             for cpu in (owned_by(unseen, 0), owned_by(unseen, "0")):  # these wait for no look-up
                 assert (client.admit(cpu), client.warnings) == (cpu, [])
             assert fetch(f"{webhook.probes}/readyz")[0] == 200
@@ -77,7 +79,6 @@ def test_a_failed_owner_look_up_never_blocks_a_pod(plane, tmp_path):
 def test_without_permissions_it_answers_but_is_not_ready(plane, spawn, tmp_path):
     ca = write_pair(tmp_path)
     plane.create_namespace(NAMESPACE)
-    plane.kube.apply(lease())
     job = plane.kube.create(workload("Job", pod("j"), {"memory": "1Gi"}))
     kubeconfig = plane.write_kubeconfig(plane.token("default", "default"))
     webhook = Replica(plane.sandbox, [f"--tls-dir={tmp_path}", f"--kubeconfig={kubeconfig}"], spawn).wait(
@@ -87,5 +88,5 @@ def test_without_permissions_it_answers_but_is_not_ready(plane, spawn, tmp_path)
     assert fetch(f"{webhook.probes}/readyz")[0] == 503
 
     client = Client(webhook.port, ca)
-    assert client.admit(owned_by(job))["spec"] == pod("p")["spec"] | {"tolerations": [TOLERATION]}
-    assert "forbidden" in client.warnings[0]
+    with pytest.raises(AssertionError, match="forbidden"):
+        client.admit(owned_by(job))

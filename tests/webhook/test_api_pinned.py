@@ -8,11 +8,12 @@ from lab.kube import ApiError
 from lab.manifests import container, pod
 from lab.wait import eventually
 from tests.webhook.install import Install, tidy
-from tests.webhook.peers import FORMS, MEM, NEED_A_MODE, REFUSED, hami, kai
+from tests.webhook.peers import FORMS, MEM, NEED_A_MODE, REFUSED, hami, kai, sidecar_injector
 from tests.webhook.samples import (
     GPU,
+    ONE_PINNED,
     PINNED,
-    lease,
+    gpus_of,
     limits_of,
     node,
     policy_of,
@@ -21,7 +22,7 @@ from tests.webhook.samples import (
     workload,
 )
 
-SETTINGS = {"pinning": "plugin", "memoryLimit": "auto", "translate": ["hami", "kai"]}
+SETTINGS = {"memoryLimit": "auto", "translate": ["hami", "kai"]}
 BOTH_WAYS = pytest.mark.parametrize("flags", [[], ["--server-side"]], ids=["client-side", "server-side"])
 SIZE = {"memory": "4Gi"}
 
@@ -31,9 +32,8 @@ def installed(shared_plane, pristine):
     with Install(shared_plane, SETTINGS, failurePolicy="Ignore", excludeNamespaces=["left-out"]) as install:
         install.start()
         install.kube.create(node(NodeSpec("shared", cards=2, replicas=4), agent=512))
-        install.kube.apply(lease())
         shared_plane.create_namespace("left-out")
-        eventually(lambda: PINNED in limits_of(install.admit(pod("p"))))
+        eventually(lambda: PINNED in limits_of(install.admit(pod("p", policy=SIZE))))
         yield install
 
 
@@ -56,8 +56,9 @@ def test_every_foreign_form_is_stored_with_its_size_as_a_pod_and_through_a_workl
         assert policy_of(template_of(job)) == {}, name
         for stored in (cluster.admit(form.pod), cluster.admit(pod_of(job))):
             assert policy_of(stored).items() >= form.policy.items(), name
-            expected = [{PINNED: str(count)} if count else {} for count in form.cards]
-            assert [limits_of(stored, index) for index, _ in enumerate(form.cards)] == expected, name
+            resource = PINNED if policy_of(stored).keys() & {"memory", "fraction"} else GPU
+            expected = [{resource: str(count)} if count else {} for count in form.cards]
+            assert [gpus_of(stored, index) for index, _ in enumerate(form.cards)] == expected, name
             assert stored["spec"]["schedulerName"] == "gpupack-scheduler", name
 
 
@@ -74,7 +75,10 @@ def test_every_other_form_is_refused_with_the_reason(cluster):
 def test_applying_it_again_changes_nothing(cluster, flags):
     visible = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]
     pods = [FORMS[name].pod for name in ("cores", "whole cards", "gpumem alone", "devices", "queue")]
-    pods += [pod("p", "0.25"), pod("p", containers=[container("a", 2, env=visible), container("b")])]
+    pods += [
+        pod("p", "0.25"),
+        pod("p", policy=SIZE, containers=[container("a", 2, env=visible), container("b")]),
+    ]
     pods = [each | {"metadata": each["metadata"] | {"name": f"p{i}"}} for i, each in enumerate(pods)]
     items = pods + [workload("Deployment", each) for each in pods]
     first, second = (
@@ -103,6 +107,13 @@ def test_cpu_pods_still_never_reach_the_webhook(cluster):
         assert policy_of(cluster.admit(each)) == {}
         cluster.admit(workload("CronJob", each))
     assert cluster.calls() == calls
+
+
+def test_a_sidecar_that_a_later_webhook_adds_gets_no_card(cluster):
+    with sidecar_injector(cluster.plane):
+        eventually(lambda: len(cluster.admit(pod("p", policy=SIZE))["spec"]["containers"]) == 2)
+        stored = cluster.admit(pod("p", 0, policy=SIZE))
+        assert (limits_of(stored, 0), limits_of(stored, 1)) == ({}, ONE_PINNED)
 
 
 @pytest.mark.parametrize("namespace", ["left-out", "kube-system"])

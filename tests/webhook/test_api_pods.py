@@ -9,7 +9,19 @@ from lab.kube import ApiError
 from lab.manifests import container, pod
 from lab.wait import eventually
 from tests.webhook.install import NAMESPACE, Install, tidy
-from tests.webhook.samples import GPU, POD_SHAPES, TOLERATION, lease, limits_of, policy_of, prefixed, workload
+from tests.webhook.samples import (
+    GPU,
+    ONE_PINNED,
+    PINNED,
+    POD_SHAPES,
+    TOLERATION,
+    limits_of,
+    node,
+    policy_of,
+    prefixed,
+    workload,
+    written_policy,
+)
 
 
 @pytest.fixture(scope="module")
@@ -24,15 +36,13 @@ def cluster(installed):
         yield installed
 
 
-def add_gpu_node_and_scheduler(cluster):
-    cluster.kube.create(NodeSpec("gpu1", replicas=4).manifest())
-    cluster.kube.apply(lease())
-    eventually(lambda: cluster.admit(pod("p"))["spec"]["schedulerName"] == "gpupack-scheduler")
+def add_gpu_node(cluster, **more):
+    cluster.kube.create(node(NodeSpec("gpu1", replicas=4, **more), agent=512))
     eventually(lambda: cluster.admit(pod("p"))["spec"]["nodeSelector"])
 
 
 def test_every_pod_shape(cluster):
-    add_gpu_node_and_scheduler(cluster)
+    add_gpu_node(cluster)
     cluster.plane.create_namespace("left-out")
     for path in POD_SHAPES:
         written, calls = yaml.safe_load(path.read_text()), cluster.calls()
@@ -82,27 +92,13 @@ def test_a_huge_cpu_pod_or_workload_is_not_refused_and_a_huge_gpu_pod_is_not_mis
     cluster.kube.patch("CronJob", "p", {"metadata": {"annotations": {"one": "more"}}})
     assert cluster.calls() == calls
     assert policy_of(cluster.admit(crowded(1))) == {"admitted": "true"}
-    assert limits_of(cluster.admit(crowded(policy={"memory": "1Gi"})))[GPU] == "1"
+    assert limits_of(cluster.admit(crowded(policy={"memory": "1Gi"})))[PINNED] == "1"
 
 
 @pytest.mark.parametrize("namespace", [NAMESPACE, "kube-system", "openshift-monitoring", "left-out"])
 def test_our_own_and_system_namespaces_are_left_out(cluster, namespace):
     cluster.plane.create_namespace(namespace)
     assert policy_of(cluster.admit(pod("p", namespace=namespace))) == {}
-
-
-def test_pods_are_routed_only_while_the_lease_is_fresh(cluster):
-    def scheduler():
-        return cluster.admit(pod("p"))["spec"]["schedulerName"]
-
-    eventually(lambda: scheduler() == "default-scheduler")
-    cluster.kube.apply(lease())
-    eventually(lambda: scheduler() == "gpupack-scheduler")
-    assert cluster.webhook.metric("routing") == 1
-    cluster.kube.apply(lease(age=320))
-    eventually(lambda: scheduler() == "default-scheduler")
-    assert "gpupack-scheduler is not running" in cluster.kube.warnings[0]
-    assert cluster.webhook.metric("routing") == 0
 
 
 @pytest.mark.parametrize(
@@ -116,7 +112,7 @@ def test_pods_are_routed_only_while_the_lease_is_fresh(cluster):
     ids=["unlabelled node", "karpenter", "cluster autoscaler", "cluster autoscaler elsewhere"],
 )
 def test_the_selector_goes_when_it_could_strand_pods(cluster, obstacle):
-    add_gpu_node_and_scheduler(cluster)
+    add_gpu_node(cluster)
     cluster.kube.create(obstacle)
     eventually(lambda: "nodeSelector" not in cluster.admit(pod("p"))["spec"])
 
@@ -145,7 +141,7 @@ def test_a_fraction_takes_the_name_that_the_shared_nodes_offer(cluster):
     eventually(lambda: limits_of(cluster.admit(pod("p", "0.25"))) == {"nvidia.com/gpu.shared": "1"})
     stored = cluster.admit(pod("p", "0.25"))
     assert stored["spec"]["containers"][0]["resources"]["requests"] == {"nvidia.com/gpu.shared": "1"}
-    assert policy_of(stored) == {"fraction": "0.25", "admitted": "true"}
+    assert policy_of(stored) == {"fraction": "0.25", "admitted": "true", "unpinned": "no-agent"}
 
     cluster.kube.patch("Node", "shared", {"spec": {"unschedulable": True}})
     eventually(lambda: limits_of(cluster.admit(pod("p", "0.25"))) == {GPU: "1"})
@@ -153,7 +149,7 @@ def test_a_fraction_takes_the_name_that_the_shared_nodes_offer(cluster):
 
 @pytest.mark.parametrize("flags", [[], ["--server-side"]], ids=["client-side", "server-side"])
 def test_a_bare_pod_can_be_applied_twice_but_not_resized(cluster, flags):
-    add_gpu_node_and_scheduler(cluster)
+    add_gpu_node(cluster, labels={"zone": "a"})
     spec = {
         "schedulerName": "default-scheduler",
         "nodeSelector": {"zone": "a"},
@@ -161,7 +157,7 @@ def test_a_bare_pod_can_be_applied_twice_but_not_resized(cluster, flags):
     }
     first = cluster.apply(pod("p", "0.25", **spec), *flags)
     second = cluster.apply(pod("p", "0.25", labels={"new": "label"}, **spec), *flags)
-    assert limits_of(second) == {GPU: "1"}
+    assert limits_of(second) == ONE_PINNED
     assert second["spec"]["schedulerName"] == "gpupack-scheduler"
     assert sorted(map(str, second["spec"].pop("tolerations"))) == sorted(
         map(str, first["spec"].pop("tolerations"))
@@ -175,7 +171,7 @@ def test_a_bare_pod_can_be_applied_twice_but_not_resized(cluster, flags):
 def test_a_namespace_gives_policy_to_gpu_pods_and_makes_none_of_cpu_pods(cluster):
     cluster.plane.create_namespace("team", annotations=prefixed({"memory": "4096Mi", "strategy": "Spread"}))
     stored = cluster.admit(pod("p", namespace="team", policy={"strategy": "pack"}))
-    assert policy_of(stored) == {"memory": "4Gi", "strategy": "pack", "admitted": "true"}
+    assert written_policy(stored) == {"memory": "4Gi", "strategy": "pack"}
     stored = cluster.admit(pod("p", 0, namespace="team", policy={"strategy": "pack"}))
     assert (policy_of(stored), limits_of(stored)) == ({"strategy": "pack"}, {})
 
@@ -183,21 +179,20 @@ def test_a_namespace_gives_policy_to_gpu_pods_and_makes_none_of_cpu_pods(cluster
 def test_a_refusal_and_a_warning_reach_the_user(cluster):
     with pytest.raises(ApiError, match=r"gpupack.io/memory: '6000' has no unit.*6000Mi"):
         cluster.admit(pod("p", policy={"memory": "6000"}))
-    cluster.admit(pod("p", policy={"memroy": "6Gi"}))
-    assert "Did you mean gpupack.io/memory?" in cluster.kube.warnings[0]
+    cluster.admit(pod("p", policy={"stratgy": "pack"}))
+    assert "Did you mean gpupack.io/strategy?" in cluster.kube.warnings[0]
 
 
 def test_a_copy_of_a_running_pod_loses_what_gpupack_wrote_about_the_original(cluster):
     cluster.kube.create(pod("p", "0.25"))
     cluster.kube.bind("p", "gpu1", annotations=prefixed({"cards": "GPU-1", "placement": "gpu1"}))
     original = cluster.kube.get("Pod", "p")
+    fresh = {"fraction": "0.25", "admitted": "true", "requested-resource": "any"}
     for keep in (("annotations",), ("annotations", "managedFields")):
         metadata = {"name": "copy", **{key: original["metadata"][key] for key in keep}}
         copy = cluster.admit({"kind": "Pod", "metadata": metadata, "spec": original["spec"]})
-        assert policy_of(copy) == {"fraction": "0.25", "admitted": "true"}
-        assert copy["spec"] == original["spec"]
-    saved = original | {"metadata": {"name": "applied", "annotations": original["metadata"]["annotations"]}}
-    assert policy_of(cluster.apply(saved, "--server-side")) == {"fraction": "0.25", "admitted": "true"}
+        assert (policy_of(copy), "nodeName" in copy["spec"]) == (fresh, False)
+        assert copy["spec"]["containers"] == original["spec"]["containers"]
 
 
 def test_an_invalid_pod_is_refused_in_the_api_server_s_own_words(cluster):

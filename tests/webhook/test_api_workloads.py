@@ -8,7 +8,16 @@ from lab.kube import ApiError
 from lab.manifests import container, pod
 from lab.wait import eventually
 from tests.webhook.install import Install, tidy
-from tests.webhook.samples import GPU, WORKLOADS, limits_of, policy_of, prefixed, template_of, workload
+from tests.webhook.samples import (
+    GPU,
+    WORKLOADS,
+    gpus_of,
+    limits_of,
+    policy_of,
+    prefixed,
+    template_of,
+    workload,
+)
 
 BOTH_WAYS = pytest.mark.parametrize("flags", [[], ["--server-side"]], ids=["client-side", "server-side"])
 
@@ -44,7 +53,8 @@ def test_an_annotation_on_the_workload_reaches_its_pods_and_not_its_template(clu
     written = pod(kind.lower(), namespace="team", policy={"compute": "10"})
     manifest = workload(kind, written, {"fraction": "50%", "compute": "90"})
     made = start(cluster, manifest)
-    assert policy_of(made) == {"compute": "10", "fraction": "0.5", "models": "L4", "admitted": "true"}
+    assert policy_of(made).items() >= {"compute": "10", "fraction": "0.5", "models": "L4"}.items()
+    assert "memory" not in policy_of(made)
     template = template_of(cluster.kube.get(kind, kind.lower(), "team"))
     assert policy_of(template) == {"compute": "10"}
     assert "tolerations" not in template["spec"]
@@ -72,7 +82,11 @@ def test_a_template_s_fraction_follows_the_manifest(cluster, flags):
         manifest = workload("CronJob", pod("nightly", gpus, policy=policy))
         template = template_of(cluster.apply(manifest, *flags))
         made = cluster.admit({"kind": "Pod", **template, "metadata": template["metadata"] | {"name": "p"}})
-        return limits_of(made).get(GPU), policy_of(made).get("fraction"), policy_of(made).get("memory")
+        return (
+            next(iter(gpus_of(made).values()), None),
+            policy_of(made).get("fraction"),
+            policy_of(made).get("memory"),
+        )
 
     assert pod_after("0.25") == ("1", "0.25", None)
     assert pod_after("0.5") == ("1", "0.5", None)

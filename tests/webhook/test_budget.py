@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import jsonpatch
 import pytest
 
 from cluster.quota import budgets_of
@@ -11,7 +10,7 @@ from lab.hardware import NodeSpec
 from lab.manifests import pod
 from tests.extender.test_quota import COUNT, quota
 from tests.webhook.samples import context, node
-from webhook.context import Refusal
+from webhook.context import Denial
 from webhook.pod import admit_pod
 
 SHARED, WHOLE = NodeSpec("a", cards=2, replicas=4), NodeSpec("b", cards=2)
@@ -48,21 +47,16 @@ def test_a_budget_of_another_scope_gives_no_warning():
 
 def test_a_pinned_pod_is_warned_of_a_quota_that_would_have_refused_it():
     situation = {"nodes": [node(SHARED, agent=512)], "pinning": "plugin"}
-    assert "needs 2 of requests.nvidia.com/gpu" in never_fits(pod("p", 2), {COUNT: "1"}, **situation)[0]
-    assert not never_fits(pod("p", 2), {COUNT: "2"}, **situation)
-
-
-def test_a_pod_waits_for_a_stopped_scheduler_rather_than_go_round_the_budget():
-    def scheduler(hard):
-        patch = admit(pod("p"), hard, scheduler="stopped")
-        return jsonpatch.apply_patch(pod("p"), patch.operations)["spec"].get("schedulerName")
-
-    assert (scheduler("8Gi"), scheduler({COUNT: "1"})) == ("gpupack-scheduler", None)
+    assert (
+        "needs 2 of requests.nvidia.com/gpu"
+        in never_fits(pod("p", 2, policy={"memory": "1Gi"}), {COUNT: "1"}, **situation)[0]
+    )
+    assert not never_fits(pod("p", 2, policy={"memory": "1Gi"}), {COUNT: "2"}, **situation)
 
 
 def test_an_ignored_pod_is_admitted_only_if_our_scheduler_places_it():
     ignored = {"policy": {"ignore": "true"}}
-    with pytest.raises(Refusal, match=r"Set spec\.schedulerName: gpupack-scheduler"):
+    with pytest.raises(Denial, match=r"Set spec\.schedulerName: gpupack-scheduler"):
         admit(pod("p", **ignored), "8Gi")
     assert not admit(pod("p", schedulerName="gpupack-scheduler", **ignored), "8Gi").operations
     assert not admit(pod("p", **ignored), "8Gi", scheduler_name="default-scheduler").operations

@@ -74,6 +74,6 @@ def test_the_selector_does_not_shut_out_a_node_that_is_rebooting():
 
 
 def test_with_no_gpu_node_the_settings_choose_the_name_and_the_user_is_told():
-    empty = {"cluster": {"complete": True}, "resourceNames": [SHARED, GPU]}
+    empty = {"cluster": {"complete": True}, "resourceNames": [SHARED, GPU], "pinning": "none"}
     assert limits_of(admitted(pod("p", "0.25"), **empty)) == {SHARED: "1"}
     assert f"no GPU node, so this pod requests {SHARED}" in warnings(pod("p", "0.25"), **empty)[0]

@@ -5,21 +5,26 @@ from dataclasses import replace
 import pytest
 
 from cluster.matching import CORDON
-from cluster.objects import Lease, timestamp
 from cluster.policy import PolicyError
 from lab.hardware import A100, GPU_TAINT, T4, NodeSpec
 from lab.manifests import container, pod
-from tests.webhook.samples import GPU, MARKER, TOLERATION, admitted, context, limits_of, policy_of
-from webhook.context import Refusal
+from tests.webhook.samples import (
+    GPU,
+    MARKER,
+    ONE_PINNED,
+    TOLERATION,
+    admitted,
+    context,
+    limits_of,
+    policy_of,
+    warnings,
+    written_policy,
+)
+from webhook.context import Denial
 from webhook.pod import admit_pod
-from webhook.steering import scheduler_state
 
 LABEL = "nvidia.com/gpu.present"
 NFD = "feature.node.kubernetes.io/pci-10de.present"
-
-
-def warnings(manifest, **situation):
-    return admit_pod(manifest, context(**situation)).warnings
 
 
 def test_a_plain_gpu_pod_gets_a_toleration_a_selector_and_our_scheduler():
@@ -92,9 +97,9 @@ def test_affinity_is_never_touched_and_a_node_name_gets_no_selector():
     }
     assert admitted(pod("p", affinity=affinity), nodes=[NodeSpec("a")])["spec"]["affinity"] == affinity
 
-    placed = admitted(pod("p", nodeName="a"), selector={"gpu": "yes"}, layers=[{"memory": "1Gi"}])
+    placed = admitted(pod("p", nodeName="a"), selector={"gpu": "yes"}, layers=[{"compute": "5"}])
     assert placed["spec"].keys() == {"containers", "nodeName", "tolerations"}
-    assert policy_of(placed) == {"memory": "1Gi", "admitted": "true"}
+    assert policy_of(placed) == {"compute": "5", "admitted": "true"}
 
 
 @pytest.mark.parametrize(("key", "example"), [("memory", "6Gi"), ("fraction", "0.25")])
@@ -107,7 +112,7 @@ def test_a_bad_size_is_refused_with_the_key_and_an_example(key, example, value, 
 
 def test_values_stay_as_they_were_typed():
     typed = {"memory": " 6GiB", "models": "l4 , A10,", "sharing": "MPS, Time-Slicing"}
-    assert policy_of(admitted(pod("p", policy=typed))) == typed | {"admitted": "true"}
+    assert written_policy(admitted(pod("p", policy=typed))) == typed
 
 
 def test_a_cpu_pod_is_only_warned_of_bad_policy():
@@ -128,9 +133,8 @@ def test_precedence_is_pod_workload_namespace_settings():
         "fraction": "0.5",
         "models": "L4,T4",
         "strategy": "spread",
-        "admitted": "true",
     }
-    assert policy_of(result) == expected
+    assert written_policy(result) == expected
 
 
 def test_an_inherited_size_makes_no_gpu_pod_and_never_joins_the_pod_s_own():
@@ -190,23 +194,8 @@ def test_tolerations_and_resource_names_are_settings():
     sku = {"key": "sku", "operator": "Equal", "value": "gpu", "effect": "NoSchedule"}
     settings = {"tolerations": [sku], "resourceNames": ["example.com/card"]}
     assert admitted(pod("p"), **settings) == pod("p")
-    result = admitted(pod("p", 0, policy={"memory": "1Gi"}), **settings)
+    result = admitted(pod("p", 0, policy={"memory": "1Gi"}), pinning="none", **settings)
     assert (result["spec"]["tolerations"], limits_of(result)) == ([sku], {"example.com/card": "1"})
-
-
-def test_where_our_scheduler_has_never_run_nothing_is_said_of_it():
-    assert "schedulerName" not in admitted(pod("p"), scheduler="absent")["spec"]
-    assert warnings(pod("p"), scheduler="absent") == []
-    assert "will wait" in warnings(pod("p", schedulerName="gpupack-scheduler"), scheduler="stopped")[0]
-
-
-@pytest.mark.parametrize(
-    ("holder", "age", "state"),
-    [("a", 24, "running"), ("a", 26, "stopped"), ("", 9, "running"), ("", 11, "stopped")],
-)
-def test_routing_carries_on_while_a_standby_takes_over(holder, age, state):
-    spec = {"holderIdentity": holder, "leaseDurationSeconds": 15, "renewTime": timestamp(1000)}
-    assert scheduler_state(Lease.model_validate({"spec": spec}), 1000 + age) == state
 
 
 WHOLE = NodeSpec("whole")
@@ -265,7 +254,7 @@ def requiring(*terms):
     ],
 )
 def test_the_resource_that_a_size_asks_for(nodes, policy, spec, resource):
-    result = admitted(pod("p", 0, policy={"memory": "4Gi"} | policy, **spec), nodes=nodes)
+    result = admitted(pod("p", 0, policy={"memory": "4Gi"} | policy, **spec), nodes=nodes, pinning="none")
     assert limits_of(result) == {resource: "1"}
 
 
@@ -278,7 +267,7 @@ def test_a_fraction_goes_to_the_named_container_or_the_first():
     two = [container("a", 0), container("b", 0)]
     for policy, layers, index in [({}, [], 0), ({"container": "b"}, [], 1), ({}, [{"container": "b"}], 1)]:
         result = admitted(pod("p", containers=two, policy={"memory": "1Gi"} | policy), layers=layers)
-        assert (limits_of(result, index), limits_of(result, 1 - index)) == ({GPU: "1"}, {})
+        assert (limits_of(result, index), limits_of(result, 1 - index)) == (ONE_PINNED, {})
 
 
 @pytest.mark.parametrize(
@@ -294,9 +283,9 @@ def test_a_fraction_goes_to_the_named_container_or_the_first():
         (pod("p", containers=[container("a", "0.5"), container("b")]), "only GPU request"),
         (pod("p", 0, policy={"memory": "1Gi", "container": "x"}), "no container 'x'. It has main"),
         (pod("p", 0, policy={"memory": "1Gi", "sharing": "mig"}), "request it by name"),
-        (pod("p", resource=MARKER), "--keep-annotations"),
+        (pod("p", resource=MARKER), "which are gone"),
     ],
 )
 def test_a_fraction_that_can_t_be_met_is_refused(manifest, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(Denial, match=message):
         admitted(manifest)

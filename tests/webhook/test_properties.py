@@ -25,7 +25,7 @@ from tests.webhook.samples import (
     review,
     workload,
 )
-from webhook.context import Refusal
+from webhook.context import Denial
 from webhook.patch import Malformed
 from webhook.pod import admit_pod
 from webhook.server import Webhook
@@ -97,8 +97,7 @@ CONTEXTS = st.builds(
         [], [NodeSpec("a", replicas=4, renamed=True), NodeSpec("b", A100, mig=["1g.5gb", "2g.10gb"])]
     ),
     layers=st.lists(POLICY, max_size=2),
-    scheduler=one_of("running", "stopped", "absent"),
-    pinning=one_of("none", "env", "cdi"),
+    pinning=one_of("none", "plugin"),
     selector=one_of("auto", {"pool": "gpu"}),
     runtimeClassName=one_of("", "nvidia"),
 )
@@ -120,7 +119,7 @@ def test_a_pod_s_patch_applies_only_adds_and_is_empty_the_second_time(written, s
     untouched = copy.deepcopy(written)
     try:
         patch = admit_pod(written, situation)
-    except (Refusal, PolicyError):
+    except (Denial, PolicyError):
         event("refused")
         return
     event("patched" if patch.operations else "unchanged")
@@ -140,10 +139,20 @@ def test_a_pod_s_patch_applies_only_adds_and_is_empty_the_second_time(written, s
                 assert not admitted
             case ("spec", _, _, "resources", _, name):
                 assert sized
-                assert name in (GPU, MARKER)
-            case ("spec", field, index, "env", place, "value"):
-                assert MARKER in str(result["spec"])
-                assert written["spec"][field][index]["env"][place]["name"] == VARIABLE
+                assert name.startswith(GPU)
+            case (
+                "spec",
+                field,
+                index,
+                "env",
+                *_,
+            ):  # ours come first, so that the pod's own can refer to them
+                own, now = (each["spec"][field][index]["env"] for each in (written, result))
+                kept = [each for each in own if each["name"] != VARIABLE]
+                assert [each for each in now if each in kept] == kept
+            case ("spec", "nodeName"):
+                assert sized
+                assert written["spec"]["nodeName"] in str(result["spec"]["affinity"])
             case _:
                 raise AssertionError(f"{path} was changed")
     if not admitted:
@@ -160,7 +169,7 @@ def test_a_rewritten_template_is_stable_and_gives_the_pod_that_was_asked_for(kin
             manifest, admit_workload(name, at, manifest, None, situation).operations
         )
         expected = first_pod(manifest, name, at, situation).result
-    except (Refusal, PolicyError):
+    except (Denial, PolicyError):
         return
     assert admit_workload(name, at, stored, None, situation).operations == []
     assert admit_workload(name, at, manifest, stored, situation).result == stored
@@ -170,7 +179,7 @@ def test_a_rewritten_template_is_stable_and_gives_the_pod_that_was_asked_for(kin
         each["metadata"] = {
             k: v for k, v in (each["metadata"].get("annotations") or {}).items() if "limit" not in k
         }
-    assert actual == expected
+    assert jsonpatch.make_patch(expected, actual).patch == []
 
 
 FOREIGN_AMOUNTS = one_of(
@@ -218,8 +227,7 @@ ANY_CONTEXTS = st.builds(
     context,
     nodes=st.lists(st.sampled_from(NODES), max_size=3),
     layers=st.lists(POLICY, max_size=1),
-    scheduler=one_of("running", "running", "stopped"),
-    pinning=one_of("plugin", "plugin", "env", "none"),
+    pinning=one_of("plugin", "plugin", "none"),
     translate=one_of([], ["hami"], ["hami", "kai"]),
     cluster=one_of({}, {"complete": True}, {"complete": True, "autoscaled": True}),
 )
@@ -230,7 +238,7 @@ ANY_CONTEXTS = st.builds(
 def test_a_pinned_or_translated_pod_is_whole_and_unchanged_the_second_time(written, situation):
     try:
         patch = admit_pod(written, situation)
-    except (Refusal, PolicyError):
+    except (Denial, PolicyError):
         event("refused")
         return
     result = jsonpatch.apply_patch(written, orjson.loads(orjson.dumps(patch.operations)))
@@ -263,7 +271,7 @@ def test_a_wrong_type_anywhere_in_a_review_is_answered_or_called_malformed():
     written = pod("p", "0.5", policy={"admitted": "true"}, tolerations=[TOLERATION], nodeSelector={"a": "b"})
     written["metadata"] |= {"managedFields": [{"fieldsV1": {"f:metadata": {}}}], "ownerReferences": [{}]}
     written["spec"]["containers"][0]["env"] = [{"name": VARIABLE, "valueFrom": {"fieldRef": {}}}]
-    stored = admit_pod(written, context(pinning="env")).result
+    stored = admit_pod(written, context()).result
     reviews = [review(written), review(written, operation="UPDATE", oldObject=stored)]
     reviews += [review(workload(kind, written), oldObject=workload(kind, stored)) for kind in WORKLOADS[3:]]
 
@@ -271,7 +279,7 @@ def test_a_wrong_type_anywhere_in_a_review_is_answered_or_called_malformed():
         seen = set()
         for configured in (
             Settings(),
-            Settings(pinning="env"),
+            Settings(pinning="none"),
             Settings(pinning="plugin", translate=["hami", "kai"]),
         ):
             webhook = Webhook(NoCluster(configured, ""), configured)

@@ -11,6 +11,7 @@ from cluster.policy import POLICY_KEYS, Policy
 from cluster.settings import Section, Settings
 from gpupack import manifests
 from lab.hardware import A100, NodeSpec
+from tests.webhook.samples import node
 from webhook.inventory import WELL_KNOWN_LABELS
 from webhook.limits import GPU_LIMIT
 from webhook.preview import preview
@@ -66,8 +67,8 @@ def test_the_labels_of_the_automatic_selector_are_listed_in_order():
 
 @pytest.mark.parametrize("example", blocks("annotations.md"))
 def test_the_example_manifests_are_admitted(example):
-    node = NodeSpec("mig", A100, mig=["2g.10gb", "3g.20gb"]).manifest()
-    for each in preview([*manifests.parse(example.encode(), "example"), node], Settings(), "default"):
+    nodes = [NodeSpec("mig", A100, mig=["2g.10gb", "3g.20gb"]).manifest(), node(NodeSpec("l4"), agent=512)]
+    for each in preview([*manifests.parse(example, "example"), *nodes], Settings(), "default"):
         assert (each.error, each.patch.warnings) == ("", [])
 
 

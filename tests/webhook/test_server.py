@@ -31,7 +31,10 @@ def client(sandbox, tmp_path_factory):
 
 
 def test_with_no_credentials_it_answers_and_says_why_it_is_not_ready(client):
-    assert client.admit(pod("p"))["spec"] == pod("p")["spec"] | {"tolerations": [TOLERATION]}
+    assert client.admit(pod("p"))["spec"] == pod("p")["spec"] | {
+        "tolerations": [TOLERATION],
+        "schedulerName": "gpupack-scheduler",
+    }
     status, text = client.send(None, "/readyz", "GET")
     assert (status, "no kubeconfig" in text) == (503, True)
 
@@ -85,7 +88,7 @@ def test_an_oversized_request_is_refused_before_it_is_sent(client):
     status, text = client.send(None, headers={"Content-Length": str(2**30)})
     assert (status, "larger than the limit" in text) == (413, True)
     assert client.send(None, method="GET")[0] == 405
-    assert client.admit(pod("p", annotations={"large": "x" * 3 * 2**20}))
+    assert client.admit(pod("p", large="x" * 3 * 2**20))
 
 
 def test_files_are_followed_while_the_cluster_is_unreachable(sandbox, tmp_path):

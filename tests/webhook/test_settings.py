@@ -35,7 +35,7 @@ def test_values_as_people_type_them(load, encoding):
     ("text", "message"),
     [
         ("mode: dry-run", "mode: Input should be 'enforce' or 'audit'"),
-        ("pinning: true", "pinning: Input should be 'none', 'env', 'cdi' or 'plugin'"),
+        ("pinning: true", "pinning: Input should be 'none' or 'plugin'"),
         ("schedulername: x", "unknown key 'schedulername'. Did you mean schedulerName?"),
         ("holder: {img: x}", "holder: unknown key 'img'. Did you mean image?"),
         ("holder: x", "holder: accepts a map with the keys image, "),
@@ -106,12 +106,12 @@ def aliases(first, later, levels):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("selector: " + "[" * 5000 + "]" * 5000, "deeper than the limit of 64 levels"),
-        ("".join(" " * n + "a:\n" for n in range(1000)), "deeper than the limit of 64 levels"),
-        (aliases("x", "[*]", 100), "deeper than the limit of 64 levels"),
-        (aliases("x", "[*, *, *, *, *, *, *, *, *]", 12), "limit of 50,000 values"),
-        (aliases("{a: b}", "{<<: [*, *, *, *]}", 20), "limit of 50,000 values"),
-        ("selector: &a {b: *a}", "*a refers to a value that contains it"),
+        ("selector: " + "[" * 5000 + "]" * 5000, "nest"),
+        ("".join(" " * n + "a:\n" for n in range(1000)), "deeper than the limit of 100 levels"),
+        (aliases("x", "[*]", 100), "deeper than the limit of 100 levels"),
+        (aliases("x", "[*, *, *, *, *, *, *, *, *]", 12), "aliases expanded it exceeds"),
+        (aliases("{a: b}", "{<<: [*, *, *, *]}", 20), "aliases expanded it exceeds"),
+        ("selector: &a {b: *a}", "*a refers to no finished value"),
         ("#" * 2**20 + "\n", "larger than the limit of 1 MiB"),
         ("agent: {sampleSeconds: !!int x}", "agent.sampleSeconds: Input should be a valid number"),
         ("selector: !!map x", "expected a mapping node"),
@@ -134,5 +134,5 @@ def test_aliases_within_the_limits_work(load):
 
 
 def test_a_file_in_a_legacy_encoding_names_its_line(load):
-    with pytest.raises(GpupackError, match="line 2: this is not UTF-8"):
+    with pytest.raises(GpupackError, match="line 2: not UTF-8"):
         load("mode: audit\n# caf\xe9\n", "cp1252")

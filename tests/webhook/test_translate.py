@@ -10,17 +10,19 @@ from lab.manifests import pod
 from tests.webhook.peers import CORES, FORMS, MEM, NEED_A_MODE, REFUSED, hami, kai, limited, sized_hami
 from tests.webhook.samples import (
     GPU,
-    MARKER,
+    ONE_PINNED,
     PINNED,
     TOLERATION,
     admitted,
+    gpus_of,
     limits_of,
     node,
     policy_of,
     warnings,
     workload,
+    written_policy,
 )
-from webhook.context import Refusal
+from webhook.context import Denial
 from webhook.preview import preview
 from webhook.reapply import readmit_pod
 
@@ -34,10 +36,10 @@ ON_SHARED = BOTH | {"nodes": [SHARED]}
 def test_each_form_gets_its_size_and_is_unchanged_the_second_time(name, pinning, resource):
     form, situation = FORMS[name], ON_SHARED | {"pinning": pinning}
     result = admitted(form.pod, **situation)
-    policy = {k: v for k, v in policy_of(result).items() if k not in ("admitted", "requested-resource")}
+    policy = written_policy(result)
     assert policy == form.policy
     given = resource if policy else GPU
-    assert [limits_of(result, i) for i, _ in enumerate(form.cards)] == [
+    assert [gpus_of(result, i) for i, _ in enumerate(form.cards)] == [
         {given: str(count)} if count else {} for count in form.cards
     ]
     assert result["spec"]["schedulerName"] == "gpupack-scheduler"
@@ -49,19 +51,19 @@ def test_each_form_gets_its_size_and_is_unchanged_the_second_time(name, pinning,
 @pytest.mark.parametrize("name", REFUSED | NEED_A_MODE)
 def test_what_can_t_be_translated_is_refused_with_the_reason(name):
     manifest, reason = (REFUSED | NEED_A_MODE)[name]
-    with pytest.raises(Refusal, match=reason):
+    with pytest.raises(Denial, match=reason):
         admitted(manifest, **ON_SHARED)
 
 
 @pytest.mark.parametrize("size", ["4Gi", "3000Mi", "4G"])
 def test_gpumem_with_a_unit_is_refused_in_the_words_that_were_written(size):
-    with pytest.raises(Refusal, match=f"it counts MiB, so {size} is more than any card has"):
+    with pytest.raises(Denial, match=f"it counts MiB, so {size} is more than any card has"):
         admitted(hami({GPU: 1, MEM: size}), **ON_SHARED)
 
 
 def test_a_kai_share_is_never_given_to_another_container_that_asks_for_a_whole_gpu():
     manifest = kai({"gpu-fraction": "0.25"}, containers=[limited("a", {}), limited("b", {GPU: 1})])
-    with pytest.raises(Refusal, match=r"and the container 'b' for nvidia\.com/gpu"):
+    with pytest.raises(Denial, match=r"and the container 'b' for nvidia\.com/gpu"):
         admitted(manifest, **ON_SHARED)
 
 
@@ -69,7 +71,7 @@ def test_a_kai_share_is_never_given_to_another_container_that_asks_for_a_whole_g
 def test_a_hami_resource_of_zero_marks_a_pod_that_wants_whole_cards(resource):
     manifest = hami({GPU: 1, resource: 0})
     result = admitted(manifest, **ON_SHARED)
-    assert (limits_of(result), policy_of(result)["fraction"]) == ({GPU + ".shared": "1"}, "1")
+    assert (limits_of(result), policy_of(result)["fraction"]) == (ONE_PINNED, "1")
     assert admitted(result, **ON_SHARED) == result
     told = " ".join(warnings(manifest, **ON_SHARED))
     assert ("priority has no equivalent" in told) == (resource == "nvidia.com/priority")
@@ -100,7 +102,7 @@ def test_a_mode_chooses_the_kind_of_node():
     ]
 
 
-@pytest.mark.parametrize("pinning", ["none", "env", "plugin"])
+@pytest.mark.parametrize("pinning", ["none", "plugin"])
 def test_a_pod_that_wants_a_card_to_itself_gets_an_unshared_one_if_there_is_any(pinning):
     situation = BOTH | {"nodes": [SHARED, node(NodeSpec("whole"), agent=512)], "pinning": pinning}
     for manifest, size in (
@@ -111,11 +113,6 @@ def test_a_pod_that_wants_a_card_to_itself_gets_an_unshared_one_if_there_is_any(
         assert limits_of(result) == {GPU: "1"}
         assert policy_of(result) == size | {"sharing": "none", "admitted": "true"}
         assert admitted(result, **situation) == result
-
-
-def test_a_share_of_one_card_is_pinned_by_variable_too():
-    assert limits_of(admitted(sized_hami({}), pinning="env", **BOTH)) == {MARKER: "1"}
-    assert limits_of(admitted(hami({GPU: 2, MEM: 3000}), pinning="env", **BOTH)) == {GPU: "2"}
 
 
 @pytest.mark.parametrize("manifest", [sized_hami({}), kai({"gpu-fraction": "0.25"})], ids=["hami", "kai"])
@@ -129,7 +126,7 @@ def test_a_cap_that_won_t_be_enforced_gets_a_warning(manifest):
 def test_gpupack_s_own_policy_wins_and_a_translated_size_beats_an_inherited_one():
     written = sized_hami({"hami.io/gpu-scheduler-policy": "spread", "gpupack.io/strategy": "pack"})
     result = admitted(written, layers=[{"fraction": "0.5"}], **ON_SHARED)
-    assert policy_of(result) == {"memory": "3000Mi", "strategy": "pack", "admitted": "true"}
+    assert written_policy(result) == {"memory": "3000Mi", "strategy": "pack"}
 
 
 def test_translation_makes_no_gpu_pod_of_a_cpu_pod_and_changes_no_other_pod():

@@ -3,10 +3,11 @@
 import pytest
 
 from cluster.settings import Settings
+from cluster.unpinned import Unpinned
 from lab.manifests import container, pod
 from tests.webhook.samples import (
     GPU,
-    MARKER,
+    ONE_PINNED,
     TOLERATION,
     admitted,
     context,
@@ -16,9 +17,9 @@ from tests.webhook.samples import (
     warnings,
     workload,
 )
-from webhook.context import Refusal
 from webhook.preview import preview
-from webhook.review import AdmissionReview, decide
+from webhook.review import AdmissionReview
+from webhook.review import review as decide
 
 SIZE = {"memory": "4Gi"}
 DEFAULT = "kubectl.kubernetes.io/default-container"
@@ -35,9 +36,9 @@ def previewed(manifest, **settings):
 def test_a_fraction_goes_to_the_pod_s_default_container(sidecar):
     two = [container(sidecar, 0), container("main", 0)]
     written = pod("p", containers=two, policy=SIZE, annotations={DEFAULT: "main"})
-    assert [limits_of(admitted(written), index) for index in (0, 1)] == [{}, {GPU: "1"}]
+    assert [limits_of(admitted(written), index) for index in (0, 1)] == [{}, ONE_PINNED]
     assert warnings(written) == []
-    assert limits_of(admitted(written, layers=[{"container": sidecar}])) == {GPU: "1"}
+    assert limits_of(admitted(written, layers=[{"container": sidecar}])) == ONE_PINNED
 
 
 @pytest.mark.parametrize("annotations", [{}, {DEFAULT: "gone"}])
@@ -45,7 +46,7 @@ def test_a_guess_among_several_containers_gets_a_warning(annotations):
     written = pod(
         "p", containers=[container("a", 0), container("b", 0)], policy=SIZE, annotations=annotations
     )
-    assert limits_of(admitted(written)) == {GPU: "1"}
+    assert limits_of(admitted(written)) == ONE_PINNED
     assert warnings(written) == [
         "the GPU goes to the first container, a. To choose, set gpupack.io/container"
     ]
@@ -54,17 +55,6 @@ def test_a_guess_among_several_containers_gets_a_warning(annotations):
 @pytest.mark.parametrize(
     ("manifest", "layers", "warning"),
     [
-        (
-            pod("p", policy=SIZE, schedulerName="hub-user-scheduler"),
-            [],
-            "gpupack.io/memory won't be checked when this pod is placed, as its spec.schedulerName is hub-",
-        ),
-        (
-            pod("p", policy=SIZE, nodeName="gpu1"),
-            [],
-            "won't be checked when this pod is placed, as it has spec.no",
-        ),
-        (pod("p", "0.5", nodeName="gpu1"), [], "gpupack.io/fraction won't be checked"),
         (pod("p", schedulerName="volcano"), [{"models": "L4"}], "gpupack.io/models won't be checked"),
         (pod("p", 0, policy={"models": "L4"}), [], "no effect, as the pod asks for no GPU"),
         (pod("p", 0, policy=SIZE), [{"ignore": "true"}], "no effect, as layer 0 has gpupack.io/ignore"),
@@ -84,8 +74,8 @@ def test_an_idle_timeout_is_inherited_and_gets_a_warning_unless_idle_pods_are_ev
 
 
 def test_a_workload_s_author_hears_what_its_pods_would():
-    written = workload("Deployment", pod("p", schedulerName="volcano"), SIZE)
-    assert "gpupack.io/memory won't be checked" in previewed(written).patch.warnings[0]
+    written = workload("Deployment", pod("p", schedulerName="volcano"), {"models": "L4"})
+    assert "gpupack.io/models won't be checked" in previewed(written).patch.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -94,17 +84,6 @@ def test_a_workload_s_author_hears_what_its_pods_would():
 def test_a_member_of_a_gang_keeps_the_scheduler_of_the_others(group):
     assert "schedulerName" not in admitted(pod("p", **group))["spec"]
     assert "it belongs to a pod group" in warnings(pod("p", **group))[0]
-    with pytest.raises(Refusal, match="pod group"):
-        admitted(pod("p", "0.5", **group), pinning="env")
-
-
-@pytest.mark.parametrize("fields", [{}, {"restartPolicy": "Always"}], ids=["init", "sidecar"])
-def test_the_marker_is_never_on_an_init_container_which_kubelet_1_30_would_reject(fields):
-    result = admitted(pod("p", 0, initContainers=[container("init", "0.5", **fields)]), pinning="env")
-    [init], [main] = result["spec"]["initContainers"], result["spec"]["containers"]
-    assert (init["resources"], main["resources"]["limits"]) == ({}, {MARKER: "1"})
-    assert ("valueFrom" in init["env"][0], main["env"][0]["value"]) == (True, "void")
-    assert admitted(result, pinning="env") == result
 
 
 @pytest.mark.parametrize("resource", ["amd.com/gpu", "nvidia.com/a100", "volcano.sh/vgpu-number"])
@@ -124,13 +103,13 @@ def test_nor_does_one_with_a_claim_for_a_gpu():
 
 def test_a_claim_whose_names_do_not_tell_its_device_gets_a_warning():
     written = pod("p", 0, policy=SIZE, resourceClaims=[{"name": "card", "resourceClaimName": "one-a100"}])
-    assert limits_of(admitted(written)) == {GPU: "1"}
+    assert limits_of(admitted(written)) == ONE_PINNED
     assert "besides its resource claim card" in warnings(written)[0]
 
 
 @pytest.mark.parametrize("resource", ["rdma/shared_ib", "nvidia.com/hostdev", "nvidia.com/mlnxnics", "cpu"])
 def test_another_kind_of_device_is_no_gpu(resource):
-    assert limits_of(admitted(pod("p", resource=resource, policy=SIZE))) == {resource: "1", GPU: "1"}
+    assert limits_of(admitted(pod("p", resource=resource, policy=SIZE))) == {resource: "1"} | ONE_PINNED
 
 
 def queued(kind, template):
@@ -141,10 +120,10 @@ def queued(kind, template):
 
 @pytest.mark.parametrize("kind", ["Job", "CronJob", "StatefulSet"])
 def test_a_queued_template_that_shows_kueue_no_gpu_is_told_how_to(kind):
-    for template in (pod("p", "0.25"), pod("p", 0, policy=SIZE)):
-        [warning] = previewed(queued(kind, template)).patch.warnings
-        assert "Kueue counts the resources in the pod template" in warning
-        assert "Write nvidia.com/gpu: 1" in warning
+    [warning] = previewed(queued(kind, pod("p", 0, policy=SIZE))).patch.warnings
+    assert "Kueue counts the resources in the pod template" in warning
+    assert "Write nvidia.com/gpu: 1" in warning
+    assert previewed(queued(kind, pod("p", "0.25"))).patch.warnings == []  # it is stored as 1
     as_told = previewed(queued(kind, pod("p", policy=SIZE)), pinning="plugin").patch
     assert (as_told.operations, as_told.warnings) == ([], [])
 
@@ -153,8 +132,7 @@ def test_a_queued_deployment_s_pods_request_what_kueue_can_count():
     manifest = queued("Deployment", pod("p", "0.25"))
     result = previewed(manifest, pinning="plugin")
     assert f"request {GPU}: 1 in container main, for a share of one GPU" in result.for_its_pods
-    assert result.patch.warnings == []
-    assert f"Kueue will see a request for {MARKER}" in previewed(manifest, pinning="env").patch.warnings[0]
+    assert [Unpinned.KUEUE.why in each for each in result.patch.warnings] == [True]
 
 
 def answer(manifest):
@@ -165,9 +143,9 @@ def answer(manifest):
 
 def test_thousands_of_misspelt_keys_get_a_few_warnings_and_hide_no_other():
     typos = {f"memory{number}": "1Gi" for number in range(5000)}
-    given = answer(pod("p", policy=SIZE | typos, nodeName="gpu1"))["warnings"]
+    given = answer(pod("p", policy=SIZE | typos | {"idle-timeout": "1h"}))["warnings"]
     assert len(given) == 6
-    assert "won't be checked" in given[-1]
+    assert "will have no effect" in given[-1]
 
 
 @pytest.mark.parametrize("amount", ["1e1002", "9" * 5000, "1e-1002"])
@@ -178,7 +156,7 @@ def test_a_gpu_pod_is_steered_however_much_of_another_resource_it_asks_for(resou
     assert admitted(written)["spec"]["schedulerName"] == "gpupack-scheduler"
 
 
-@pytest.mark.parametrize("pinning", ["none", "env", "plugin"])
+@pytest.mark.parametrize("pinning", ["none", "plugin"])
 def test_so_is_one_that_asks_for_absurdly_many_gpus(pinning):
     assert admitted(pod("p", "1e1002"), pinning=pinning)["spec"]["schedulerName"] == "gpupack-scheduler"
 
@@ -194,11 +172,6 @@ def test_an_audit_quotes_inherited_policy_as_short_plain_text(models):
 def test_an_ignored_pod_is_told_that_its_template_s_fraction_is_lost():
     [warning] = warnings(pod("p", "0", policy={"gpu-limit": "main=0.25"}), layers=[{"ignore": "true"}])
     assert "gets no GPU" in warning
-
-
-def test_a_fraction_that_shares_an_unshared_card_is_told_that_it_has_no_cap():
-    written = pod("p", 0, policy=SIZE | {"sharing": "none"})
-    assert "as a cap" in warnings(written, pinning="env", memoryLimit="auto")[0]
 
 
 def test_warnings_and_refusals_have_a_bounded_length():

@@ -6,7 +6,7 @@ from cluster import names
 from cluster.policy import _LARGEST_MIB, FRACTION, MEMORY, Policy, Sharing, Strategy
 from cluster.quantity import to_count, to_number
 from cluster.request import amount, gpu_request
-from webhook.context import Refusal
+from webhook.context import Denial
 from webhook.foreign.system import System, Translation, parsed
 from webhook.shapes import ContainerWithEnv, Template
 
@@ -59,10 +59,15 @@ def _translate(pod: Template) -> Translation:
         # HAMi matches any part of a model's name.
         if listed := [f"*{name.strip()}*" for name in annotations.get(key, "").split(",") if name.strip()]:
             result.policy = result.policy.over(parsed(key, {names.PREFIX + ours: ",".join(listed)}))
-    mode = annotations.get(_MODE, "").strip().lower() or "hami-core"
-    if mode not in _MODES:
-        raise Refusal(f"{_MODE}: {mode[:60]!r} is not one of {', '.join(_MODES)}")
-    result.policy = replace(result.policy, sharing=_MODES[mode], strategy=_strategy(pod, result))
+    modes = annotations.get(_MODE, "")[:200].lower().replace(",", " ").split() or ["hami-core"]
+    if unknown := [mode for mode in modes if mode not in _MODES]:
+        raise Denial(f"{_MODE}: {unknown[0][:60]!r} is not one of {', '.join(_MODES)}")
+    sharing = (
+        None
+        if "hami-core" in modes
+        else tuple(dict.fromkeys(each for mode in modes for each in _MODES[mode] or ()))
+    )
+    result.policy = replace(result.policy, sharing=sharing, strategy=_strategy(pod, result))
     for key, why in _UNMATCHED.items():
         if annotations.get(key, "").strip().lower() not in ("", "false"):
             result.drop(key, why)
@@ -75,17 +80,18 @@ def _read_resources(pod: Template, result: Translation) -> None:
     for path, container in pod.containers():
         mib, percent, cores = (_amount(container, name) for name in _SHARES)
         if mib > _LARGEST_MIB:
-            raise Refusal(
+            raise Denial(
                 f"container {container.name!r}: {_MIB} can't be translated: it counts MiB, so "
                 f"{amount(container, _MIB)} is more than any card has. For 4Gi, write 4096"
             )
         for name, value in ((_PERCENT, percent), (_CORES, cores)):
             if value > 100:
-                raise Refusal(f"container {container.name!r}: {name}: {value} must be from 0 to 100")
+                raise Denial(f"container {container.name!r}: {name}: {value} must be from 0 to 100")
         if _PRIORITY in container.resources.limits | container.resources.requests:
             result.drop(_PRIORITY, "A PriorityClass decides which pod is placed first")
         if names.GPU in container.resources.limits | container.resources.requests:
-            count = to_count(amount(container, names.GPU))
+            # Applied again, a pinned pod has the manifest's limit beside the stored request of 0.
+            count = to_count(container.resources.limits.get(names.GPU) or amount(container, names.GPU))
         else:
             count = int(bool(mib or percent or cores))
         if count > 0:
@@ -93,7 +99,7 @@ def _read_resources(pod: Template, result: Translation) -> None:
             result.exclusive |= cores == 100
             units.add(_MIB if mib else _PERCENT if percent else "a whole card")
     if len(units) > 1:
-        raise Refusal(
+        raise Denial(
             f"the pod's containers ask for {' and '.join(sorted(units))}, which don't add up to one size "
             f"for the pod. Give each of them {_MIB}"
         )
@@ -130,7 +136,7 @@ def _strategy(pod: Template, result: Translation) -> Strategy | None:
 def _amount(container: ContainerWithEnv, resource: str) -> int:
     value = to_number(amount(container, resource))
     if value < 0 or value.denominator != 1:
-        raise Refusal(
+        raise Denial(
             f"container {container.name!r}: {resource}: {amount(container, resource)} is not a whole number "
             "of 0 or more"
         )

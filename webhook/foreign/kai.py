@@ -7,7 +7,7 @@ from cluster import names
 from cluster.policy import FRACTION, MEMORY, Policy
 from cluster.quantity import to_count
 from cluster.request import amount
-from webhook.context import Refusal
+from webhook.context import Denial
 from webhook.foreign.system import System, Translation, parsed
 from webhook.patch import Path
 from webhook.shapes import Template
@@ -51,7 +51,7 @@ def _translate(pod: Template) -> Translation:
         return result
     if len(keys) > 1 and (pod_wide := [key for key in keys if key in (_FRACTION, _MIB)]):
         other = next(key for key in keys if key != pod_wide[0])
-        raise Refusal(f"the annotations {pod_wide[0]} and {other} both give a size. Keep one of them")
+        raise Denial(f"the annotations {pod_wide[0]} and {other} both give a size. Keep one of them")
 
     if keys[0] in (_FRACTION, _MIB):
         result.policy = _fraction(pod) if keys[0] == _FRACTION else _mib(pod)
@@ -61,7 +61,7 @@ def _translate(pod: Template) -> Translation:
         paths = _read_container_sizes(pod, keys, result)
     for path, container in pod.containers():
         if path not in paths and to_count(amount(container, names.GPU)):
-            raise Refusal(
+            raise Denial(
                 f"{keys[0]} asks for a share of a GPU, and the container {container.name!r} for {names.GPU}. "
                 "A size covers the whole pod: keep one of them"
             )
@@ -75,7 +75,7 @@ def _fraction(pod: Template) -> Policy:
     text = pod.metadata.annotations[_FRACTION]
     policy = Policy.parse({FRACTION: text}, lenient=True)
     if policy.fraction in (None, 1) or "%" in text:
-        raise Refusal(f'{_FRACTION}: {text[:60]!r} is not a decimal between 0 and 1. Example: "0.25"')
+        raise Denial(f'{_FRACTION}: {text[:60]!r} is not a decimal between 0 and 1. Example: "0.25"')
     return policy
 
 
@@ -94,7 +94,7 @@ def _read_container_sizes(pod: Template, keys: list[str], result: Translation) -
     for bounds in sizes.values():
         request, limit = bounds.get("request") or bounds["limit"], bounds.get("limit") or bounds["request"]
         if request > limit:
-            raise Refusal(f"a container's gpu-memory.request, {request}Mi, is above its limit, {limit}Mi")
+            raise Denial(f"a container's gpu-memory.request, {request}Mi, is above its limit, {limit}Mi")
         if request < limit:
             result.drop("a gpu-memory.limit above the request", "The request is the size, and the only cap")
         total += request
@@ -105,14 +105,14 @@ def _read_container_sizes(pod: Template, keys: list[str], result: Translation) -
 def _positive(pod: Template, key: str, unit: str) -> int:
     text = pod.metadata.annotations[key]
     if not re.fullmatch(r"[0-9]{1,9}", text.strip()) or int(text.strip()) == 0:
-        raise Refusal(f"{key}: {text[:60]!r} is not a positive whole number of {unit}")
+        raise Denial(f"{key}: {text[:60]!r} is not a positive whole number of {unit}")
     return int(text.strip())
 
 
 def _path(pod: Template, name: str, key: str) -> Path:
     paths = {container.name: path for path, container in pod.containers()}
     if name not in paths:
-        raise Refusal(f"{key}: the pod has no container {name[:63]!r}. It has {', '.join(paths) or 'none'}")
+        raise Denial(f"{key}: the pod has no container {name[:63]!r}. It has {', '.join(paths) or 'none'}")
     return paths[name]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from cluster.policy import Policy, PolicyError
-from webhook.context import Refusal
+from webhook.context import Denial
 from webhook.patch import Path
 from webhook.shapes import Template
 
@@ -36,8 +36,8 @@ class System:
 
 
 def parsed(foreign_key: str, annotations: Mapping[str, str]) -> Policy:
-    """Return the policy in these annotations of ours. Raises a `Refusal` that names the foreign key."""
+    """Return the policy in these annotations of ours. Raises a `Denial` that names the foreign key."""
     try:
         return Policy.parse(annotations)
     except PolicyError as error:
-        raise Refusal(f"{foreign_key} can't be translated: {error}") from None
+        raise Denial(f"{foreign_key} can't be translated: {error}") from None

@@ -9,7 +9,7 @@ from fractions import Fraction
 from cluster import names
 from cluster.policy import FRACTION, MEMORY, Policy
 from webhook import fraction
-from webhook.context import Context, Refusal
+from webhook.context import Context, Denial
 from webhook.demand import Demand, requested
 from webhook.foreign import detect
 from webhook.foreign.system import System, Translation
@@ -36,7 +36,7 @@ def translate(
     asked = [system for system in detect.translated(settings) if system.requests(pod)]
     if len(asked) > 1:
         keys = " and ".join(system.requests(pod)[0] for system in asked)
-        raise Refusal(f"{keys} both ask for a GPU. Keep one of them")
+        raise Denial(f"{keys} both ask for a GPU. Keep one of them")
     systems = [
         system
         for system in detect.translated(settings)
@@ -76,7 +76,7 @@ def remove_resources(patch: Patch, pod: Template, system: System) -> None:
 def _check_container(pod: Template, own: Policy, translation: Translation, system: System) -> None:
     with_gpu = [container.name for path, container in pod.containers() if path in translation.counts]
     if with_gpu and own.container not in (None, *with_gpu):
-        raise Refusal(
+        raise Denial(
             f"{names.PREFIX}container names {own.container!r}, but the request for {system.title} is for the "
             f"container {with_gpu[0]!r}. Remove the annotation"
         )
@@ -96,7 +96,7 @@ def _shares(translation: Translation, system: System, resources: set[str]) -> De
 def _exclusive(translation: Translation, pod: Template, policy: Policy, context: Context) -> Demand | None:
     """Ask for unshared cards or, where the pod's nodes have only shared ones, for all of their memory."""
     if translation.policy.sharing:
-        raise Refusal(
+        raise Denial(
             f"the pod asks for whole cards and for {translation.policy.sharing[0]}. "
             "Give it nvidia.com/gpumem, and less than 100 of nvidia.com/gpucores"
         )
@@ -109,6 +109,9 @@ def _exclusive(translation: Translation, pod: Template, policy: Policy, context:
             translation.policy = replace(translation.policy, sharing=("none",))
         return Demand(translation.counts, names.GPU)
     translation.policy = replace(translation.policy, memory=None, fraction=Fraction(1))
+    if len(translation.counts) > 1:  # pinned, they would all get the same cards
+        resource = fraction.offered_resource(translation.policy.over(policy), pod.spec, context)
+        return Demand(translation.counts, resource, separate=True)
     return Demand(translation.counts)
 
 
@@ -129,7 +132,7 @@ def _annotate(patch: Patch, translation: Translation, system: System) -> None:
     theirs = translation.policy
     if own.sized and theirs.sized and (own.memory, own.fraction) != (theirs.memory, theirs.fraction):
         key = MEMORY if own.memory else FRACTION
-        raise Refusal(f"{key} and the request for {system.title} give different sizes. Keep one of them")
+        raise Denial(f"{key} and the request for {system.title} give different sizes. Keep one of them")
     for key, value in theirs.annotations().items():
         if patch.get((*ANNOTATIONS, key)) is None:
             patch.set(
