@@ -48,7 +48,7 @@ def _discrete_fields(status: GpuNodeStatus) -> object:
     devices = [
         (
             (device.uuid, device.model, device.resource, device.replicas, device.problem, device.memory_mib),
-            (device.unmatched, device.used_mib is None),
+            (device.unmatched, device.used_mib is None, device.exclusive, device.can_limit),
             [
                 (pod.uid, pod.replicas, pod.outdated_replicas, pod.first_used_at, pod.limited_by)
                 for pod in device.pods
@@ -56,7 +56,8 @@ def _discrete_fields(status: GpuNodeStatus) -> object:
         )
         for device in status.devices
     ]
-    return status.error, status.warnings, status.driver_version, status.plugin, status.system_uuid, devices
+    plugins = status.plugin, status.offering, status.has_limiter, status.static_cpus
+    return status.error, status.warnings, status.driver_version, status.system_uuid, plugins, devices
 
 
 def _has_woken(old: PodUse, new: PodUse, status: GpuNodeStatus) -> bool:

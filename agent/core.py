@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import NoReturn
 
 from prometheus_client import CollectorRegistry
 
+from agent import platforms
+from agent.dra.source import DraSource
 from agent.liveness import Liveness
 from agent.metrics import Metrics
 from agent.notices import Notices
@@ -29,6 +32,7 @@ from cluster.settings import Settings
 from cluster.watch import Ref, Store, Watch
 
 _KUBELET_POLL = 0.2  # seconds between looks at the kubelet while a new pod's devices are awaited
+_BINDS_IN_FLIGHT, _LONGEST_STOP = 3, 20  # seconds; the pod has 30 to stop
 _NO_CARD_HEARTBEATS = 15  # times fewer heartbeats from a node that has no card
 
 _UNMATCHED = (
@@ -49,12 +53,18 @@ class Agent:
         settings: Settings,
         registry: CollectorRegistry | None = None,
         kubelet_root: Path | None = None,
+        node_root: Path | None = None,
+        cdi_root: Path | None = None,
     ) -> None:
-        """Set up a node's agent. With `kubelet_root` and `pinning: plugin`, it is a device plugin too."""
+        """Set up an agent. With `kubelet_root` it is a device plugin too. `node_root` is the node's /.
+
+        With `cdi_root`, NVIDIA's DRA driver serves the cards, and its objects take the place of `kubelet`.
+        """
         self.registry = registry or CollectorRegistry()
         self.report: Report | None = None
         self._name, self._timing = node, settings.agent
-        self._gpus, self._kubelet, self._owners = gpus, kubelet, owners
+        self._dra = DraSource(api, node, cdi_root, settings) if cdi_root else None
+        self._gpus, self._kubelet, self._owners = gpus, self._dra or kubelet, owners
 
         self._cache = PodCache(settings)
         self._pods = Watch(
@@ -62,7 +72,13 @@ class Agent:
         )
         self._bound = BoundPods(api, node)
         self._plugin: PluginServer | None = None
-        if kubelet_root and settings.pinning == "plugin":
+        self._stopping = False
+        self._library, self._node_root, self._patterns = (
+            settings.limiter_library,
+            node_root,
+            settings.resource_names,
+        )
+        if kubelet_root:
             self._plugin = PluginServer(self._bound, self._pods.relist, kubelet_root, settings)
         self._nodes = Store(api, Node, fields=f"metadata.name={node}")
         self._node = Node()  # as last seen
@@ -95,25 +111,44 @@ class Agent:
 
     async def run(self) -> None:
         """Run the watches, the sampling and the device plugin until cancelled."""
+        parts = self._pods, self._nodes, self._recorder, self._publisher, self._plugin, self._dra
+        work = asyncio.ensure_future(together(self._sample(), *(part.run() for part in parts if part)))
         try:
-            await together(
-                self._pods.run(),
-                self._nodes.run(),
-                self._recorder.run(),
-                self._publisher.run(),
-                self._sample(),
-                *([self._plugin.run()] if self._plugin else []),
-            )
+            await asyncio.shield(work)
+        except asyncio.CancelledError:
+            await self._serve_pods_on_their_way()
+            raise
         finally:
+            work.cancel()
+            await asyncio.wait([work])
             await self._gpus.release()
+
+    async def _serve_pods_on_their_way(self) -> None:
+        """Tell the extender that we stop, and serve the pods that it has bound meanwhile.
+
+        The kubelet fails a pod whose device plugin is away, and the Node shows that only up to 10 s later.
+        """
+        self._stopping = True
+        if not self._status.offering:
+            return
+        self._publisher.offer(self._status.model_copy(update={"offering": False}), self._node, 0)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_STOP):
+                await _until(lambda: not (self._publisher.written and self._publisher.written.offering))
+                await asyncio.sleep(_BINDS_IN_FLIGHT)
+                await _until(lambda: not self._bound.awaits_a_call)
 
     def _put_pod(self, pod: NodePod) -> None:
         self._bound.put(pod)
         self._cache.put(pod)
+        if self._dra:
+            self._dra.put(pod)
 
     def _drop_pod(self, ref: Ref) -> None:
         self._bound.drop(ref)
         self._cache.drop(ref)
+        if self._dra:
+            self._dra.drop(ref)
 
     async def _sample(self) -> NoReturn:
         self._status = await self._publisher.previous()
@@ -143,25 +178,38 @@ class Agent:
             )
         else:
             sample = await self._gpus.sample()
-        self._liveness.update(sample, time.time())
         owners = self._owners.owners({process.pid for gpu in sample.gpus for process in gpu.processes or ()})
         self._cache.arrived.clear()
-        resources = await self._kubelet.pod_resources()
+        listed = resources = await self._kubelet.pod_resources()
 
+        sample, resources = platforms.adapted(sample, resources, node, self._patterns)
+        self._liveness.update(sample, time.time())
         report = self._observer.observe(sample, resources, owners, node, time.time())
         self.report = report = replace(report, paused=bool(work))
         if self._plugin:
-            self._plugin.update(report, resources, cards_listed=bool(report.devices or self._status.devices))
-        self._status = self._status_of(report, sample, node)
+            cards_listed = bool(report.devices or self._status.devices)
+            self._plugin.update(report, resources, cards_listed=cards_listed, has_library=self._has_library())
+        self._status = self._status_of(report, sample, node, resources)
         self._notices.tell(report, self._status)
         if current or not node.metadata.uid:  # a deleted Node's GpuNode goes with it, and must stay gone
             quiet = not report.hardware and not self._status.devices
             self._publisher.offer(
                 self._status, node, self._timing.heartbeat_seconds * (_NO_CARD_HEARTBEATS if quiet else 1)
             )
-        return resources
+        return listed
 
-    def _status_of(self, report: Report, sample: Sample, node: Node) -> GpuNodeStatus:
+    def _has_library(self) -> bool:
+        """Return whether the node has the limiter library. An agent that may not look takes that on trust."""
+        try:
+            return bool(self._library) and (
+                not self._node_root or (self._node_root / self._library[1:]).is_file()
+            )
+        except PermissionError:
+            return True
+
+    def _status_of(
+        self, report: Report, sample: Sample, node: Node, resources: PodResources
+    ) -> GpuNodeStatus:
         unmatched = any(
             device.unmatched and not device.gpu.fault and device.gpu.memory_bytes for device in report.devices
         )
@@ -169,6 +217,12 @@ class Agent:
             report.kubelet_error,
             _UNMATCHED if unmatched else "",
             self._plugin.warning if self._plugin else "",
+            f"This node takes no pinned pod: {problem}"
+            if (problem := resources.dra and resources.dra.problem)
+            else "",
+            f"The node has no file {self._library}, so no pod gets that limiter"
+            if self._library and not self._has_library()
+            else "",
             "" if node.metadata.uid else f"The cluster has no Node named {self._name}: check --node",
         ]
         system_uuid, last = node.status.node_info.system_uuid or None, self._status
@@ -183,7 +237,15 @@ class Agent:
             devices=last_known if report.error else [d.published() for d in report.devices],
             plugin=last.plugin if report.error and last_known else report.plugin,
             system_uuid=system_uuid,
+            offering=self._offering(resources),
+            has_limiter=self._has_library() or None,
+            static_cpus=last.static_cpus if resources.offered is None else resources.static_cpus,
         )
+
+    def _offering(self, resources: PodResources) -> bool | None:
+        if resources.dra and resources.dra.problem:
+            return False
+        return (self._plugin.offering and not self._stopping) if self._plugin else None
 
     async def _wait_for_next_round(self, resources: PodResources, seconds: float) -> None:
         """Sleep for `seconds`, or until a new pod gets devices: the extender may wait to learn which."""
@@ -194,3 +256,8 @@ class Agent:
                     await asyncio.sleep(_KUBELET_POLL)
                     if await self._kubelet.pod_resources() != resources:
                         return
+
+
+async def _until(condition: Callable[[], bool]) -> None:
+    while not condition():  # noqa: ASYNC110
+        await asyncio.sleep(_KUBELET_POLL)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from agent.offers import Offer
+from agent.offers import Offering
 from agent.sources import MIB, Gpu, Sample
 from cluster import device_plugin
 from cluster.gpunode import Device
@@ -81,7 +81,7 @@ class Inventory:
         self._note_xids(sample, gpus)
         return gpus
 
-    def problems(self, devices: Sequence[Gpu], offers: Mapping[str, Offer]) -> dict[str, str]:
+    def problems(self, devices: Sequence[Gpu], offers: Mapping[str, Offering]) -> dict[str, str]:
         """Return, by UUID, why each device can't be used, or "" if it can."""
         problems = {}
         for gpu in devices:
@@ -93,7 +93,7 @@ class Inventory:
                 problems[gpu.uuid] = gpu.fault or (_WITHDRAWN if marked else "")
         return problems
 
-    def judge_xids(self, offers: Mapping[str, Offer] | None) -> None:
+    def judge_xids(self, offers: Mapping[str, Offering] | None) -> None:
         """Take a recent Xid for fatal if the device plugin has withdrawn the card, or if that can't be seen.
 
         A card that the plugin goes on offering must stay healthy, or it would close its whole node.
@@ -105,7 +105,7 @@ class Inventory:
             elif rounds:
                 self._unjudged[uuid] = code, rounds - 1
 
-    def note_offers(self, offers: Mapping[str, Offer]) -> None:
+    def note_offers(self, offers: Mapping[str, Offering]) -> None:
         """Clear the fatal Xid of each card that the device plugin offers again after withdrawing it.
 
         The plugin does that only when it is restarted, which an admin does after resetting the card.

@@ -22,7 +22,7 @@ MESSAGES = declare(
     PodResources={1: "string name", 2: "string namespace", 3: "repeated Container containers"},
     Container={1: "string name", 2: "repeated ContainerDevices devices"},
     ContainerDevices={1: "string resource_name", 2: "repeated string device_ids"},
-    AllocatableResourcesResponse={1: "repeated ContainerDevices devices"},
+    AllocatableResourcesResponse={1: "repeated ContainerDevices devices", 2: "repeated int32 cpu_ids"},
 )
 
 
@@ -36,7 +36,11 @@ class Kubelet:
     async def pod_resources(self) -> PodResources:
         try:
             self._socket.stat()
-            self._last = PodResources(_allocations(await self._call("List")), await self._offered())
+            allocations, reply = _allocations(await self._call("List")), await self._allocatable()
+            self._last = PodResources(allocations)
+            if reply is not None:
+                static_cpus = bool(MESSAGES["AllocatableResourcesResponse"].FromString(reply).cpu_ids)
+                self._last = PodResources(allocations, offered_ids(reply), static_cpus=static_cpus)
             self._answered_at = time.monotonic()
             return self._last
         except OSError as error:
@@ -57,14 +61,14 @@ class Kubelet:
         if channel is not None:
             await channel.close(None)
 
-    async def _offered(self) -> dict[str, set[str]] | None:
+    async def _allocatable(self) -> bytes | None:
         try:
             reply = await self._call("GetAllocatableResources")
         except grpc.aio.AioRpcError as error:
             if error.code() in (grpc.StatusCode.UNIMPLEMENTED, grpc.StatusCode.UNKNOWN):
                 return None  # an old kubelet, or one with the feature off
             raise
-        return offered_ids(reply)
+        return reply
 
     async def _call(self, method: str) -> bytes:
         if self._channel is None:

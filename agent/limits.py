@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from agent.sources import MIB, Gpu
+from cluster.device_plugin import mps_share
 from cluster.gpunode import LimitedBy
 from cluster.policy import Policy
+from cluster.variables import container_mib
 
 
 class Limit(NamedTuple):
@@ -15,15 +17,15 @@ class Limit(NamedTuple):
     by: LimitedBy
 
 
-def limit_to_set(policy: Policy, cards: Sequence[Gpu]) -> int | None:
-    """Return the MiB to limit a container to on each of its cards, or None for no limit.
+def limit_to_set(policy: Policy, cards: Sequence[Gpu], containers: int = 1) -> int | None:
+    """Return the MiB to limit each of a pod's containers to on each of its cards, or None for no limit.
 
-    NVIDIA's hook stops the container if the driver can't set a limit, or if that is above a card's memory.
+    NVIDIA's hook stops a container whose limit is above a card's memory.
     """
-    if not policy.sized or any(card.limits is None or not card.memory_bytes for card in cards):
+    if not policy.sized or not all(card.memory_bytes for card in cards):
         return None
     memories = [(card.memory_bytes or 0) // MIB for card in cards]
-    return min(policy.size_on(max(memories)) or 0, *memories) or None
+    return container_mib(min(policy.size_on(max(memories)) or 0, *memories), containers)
 
 
 def limit_in_force(
@@ -41,5 +43,5 @@ def limit_in_force(
     if gpu.parent and memory:
         limits.append(Limit(memory, LimitedBy.MIG))
     elif mps_replicas > 1 and memory:
-        limits.append(Limit(min(memory, memory // mps_replicas * max(processes, 1)), LimitedBy.MPS))
+        limits.append(Limit(min(memory, mps_share(memory, mps_replicas) * max(processes, 1)), LimitedBy.MPS))
     return min(limits, default=None)

@@ -27,6 +27,7 @@ GAUGES: dict[str, tuple[tuple[str, ...], str]] = {
     "gpu_memory_temperature_celsius": (_CARD, "The temperature of its memory."),
     "gpu_power_watts": (_CARD, "Its power draw."),
     "gpu_healthy": (_CARD, "0 if the card or slice is lost, hung or has had a fatal Xid."),
+    "gpu_fatal_xid": (_CARD, "The Xid that has made it unhealthy, or 0."),
     "gpu_memory_total_bytes": (_CARD, "Its usable memory: without the driver's reservation."),
     "gpu_memory_used_bytes": (_CARD, "Its memory in use."),
     "gpu_memory_stray_bytes": (_CARD, "Its memory in use that belongs to no pod."),
@@ -144,6 +145,7 @@ def _device_points(device: DeviceReport) -> Iterator[_Point]:
     gpu = device.gpu
     labels = gpu.uuid, str(gpu.index), gpu.model
     yield "gpu_healthy", labels, not device.problem
+    yield "gpu_fatal_xid", labels, device.xid or 0
     yield "gpu_memory_total_bytes", labels, gpu.memory_bytes
     yield "gpu_memory_used_bytes", labels, gpu.used_bytes
     yield "gpu_memory_stray_bytes", labels, device.stray_bytes

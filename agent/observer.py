@@ -7,7 +7,7 @@ from datetime import datetime
 from agent.history import Peak, PodHistory, Smoothed
 from agent.inventory import Inventory
 from agent.limits import Limit, limit_in_force
-from agent.offers import DeviceIds, Offer, Outdated, find_offers, find_outdated, find_plugin
+from agent.offers import DeviceIds, Offering, Outdated, find_offers, find_outdated, find_plugin
 from agent.pods import PodCache
 from agent.report import ContainerReport, DeviceReport, PodReport, Report, used_mib
 from agent.sources import MIB, Gpu, Owner, PodResources, Sample
@@ -28,7 +28,7 @@ class Observer:
         self._pods: dict[tuple[str, str], PodHistory] = {}  # by the device's UUID and the pod's UID
         self._listed: set[tuple[str, str]] = set()  # those of them in the last report
         self._utilization: dict[str, Smoothed] = defaultdict(Smoothed)
-        self._offers: dict[str, Offer] = {}
+        self._offers: dict[str, Offering] = {}
         self._outdated: dict[tuple[str, str, str], Outdated] = {}
         self._plugin: PluginReport | None = None
         self._offers_from: object = None
@@ -59,6 +59,11 @@ class Observer:
         self.inventory.judge_xids(None if kubelet.offered is None else self._offers)
         problems = self.inventory.problems(devices, self._offers)
 
+        problems |= (
+            {uuid: problems.get(uuid) or why for uuid, why in kubelet.dra.taints.items()}
+            if kubelet.dra
+            else {}
+        )
         pods = self._cache.by_node_uid()
         uses = attribute(devices, owners, pods, allocations, self._listed)
         self._listed = {(use.gpu.uuid, uid) for use in uses for uid in use.pods}
@@ -90,7 +95,7 @@ class Observer:
         unmatched = (device.processes_unknown and not empty) or any(pod.used_bytes is None for pod in pods)
         utilization = self._utilization[gpu.uuid].add(gpu.utilization, now)
         xid = self.inventory.fatal_xid(gpu.uuid)
-        return DeviceReport(gpu, offer, problem, utilization, unmatched, pods, xid)
+        return DeviceReport(gpu, offer, problem, utilization, unmatched, pods, xid, mps=mps_replicas > 1)
 
     def _pod(self, device: DeviceUse, use: Use, mps_replicas: int, now: float) -> PodReport:
         gpu, info, processes = device.gpu, use.info, use.processes

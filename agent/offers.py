@@ -9,14 +9,14 @@ from typing import NamedTuple
 from agent.sources import MIB, Gpu, PodResources
 from cluster import names
 from cluster.device_plugin import replicas_of_each
-from cluster.gpunode import PluginReport
+from cluster.gpunode import DRA, TEGRA, PluginReport
 from cluster.hardware import Labelled, labelled
 from cluster.objects import Node
 from cluster.request import is_gpu_resource, offered
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class Offering:
     resource: str = ""
     replicas: int = 1
     withdrawn: bool = False  # the plugin has marked some of its IDs unhealthy
@@ -24,14 +24,20 @@ class Offer:
 
 
 class DeviceIds:
-    """Parses device IDs: `GPU-…::3` from NVIDIA's, `nvidia0/gi1/vgpu3` from GKE's."""
+    """Parses device IDs: `GPU-…::3` from NVIDIA's, `nvidia0/gi1/vgpu3` from GKE's.
+
+    Under WSL2 and on a Jetson, NVIDIA's has a fixed name for the node's one card.
+    """
 
     def __init__(self, gpus: Iterable[Gpu]) -> None:
+        gpus = list(gpus)
         self._aliases = {
             f"nvidia{gpu.index if gpu.minor is None else gpu.minor}"
             + (f"/gi{gpu.instance}" if gpu.parent else ""): gpu.uuid
             for gpu in gpus
         }
+        if len(gpus) == 1:
+            self._aliases |= dict.fromkeys(("all", TEGRA), gpus[0].uuid)
 
     def split(self, device_id: str) -> tuple[str, int]:
         """Return the device's UUID and the replica's number, which is 0 if it is missing or absurd."""
@@ -42,7 +48,7 @@ class DeviceIds:
 
 def find_offers(
     devices: Sequence[Gpu], kubelet: PodResources, node: Node, patterns: tuple[str, ...]
-) -> dict[str, Offer]:
+) -> dict[str, Offering]:
     """Return how each device is offered, by UUID.
 
     The kubelet lists only healthy IDs, and the Node's capacity counts all but names none.
@@ -68,7 +74,7 @@ def find_offers(
         if not any(gpu.uuid in known for known in seen.values()):
             unlisted[_likely_resource(gpu, capacity, node.metadata.labels)].append(gpu)
 
-    offers = {gpu.uuid: Offer() for gpu in devices}
+    offers = {gpu.uuid: Offering() for gpu in devices}
     for resource in sorted(seen.keys() | capacity.keys()):
         known, total = seen[resource], capacity.get(resource, 0)
         least = max(known.values(), default=1)
@@ -87,7 +93,7 @@ def find_offers(
             if working and total in (0, count):  # the Node knows of no more IDs, so cards may really differ
                 replicas = expected = known.get(uuid, 1)
             withdrawn = kubelet.offered is not None and len(healthy.get(uuid, ())) < expected
-            offers[uuid] = Offer(resource, replicas, withdrawn, plugin_down=withdrawn and not working)
+            offers[uuid] = Offering(resource, replicas, withdrawn, plugin_down=withdrawn and not working)
     return offers
 
 
@@ -99,7 +105,7 @@ class Outdated(NamedTuple):
 
 
 def find_outdated(
-    devices: Sequence[Gpu], kubelet: PodResources, offers: Mapping[str, Offer]
+    devices: Sequence[Gpu], kubelet: PodResources, offers: Mapping[str, Offering]
 ) -> dict[tuple[str, str, str], Outdated]:
     """Return the outdated IDs that pods hold, by the device's UUID and the pod's namespace and name."""
     ids, found = DeviceIds(devices), dict[tuple[str, str, str], Outdated]()
@@ -116,16 +122,20 @@ def find_outdated(
 
 
 def find_plugin(
-    devices: Sequence[Gpu], kubelet: PodResources, offers: Mapping[str, Offer]
+    devices: Sequence[Gpu], kubelet: PodResources, offers: Mapping[str, Offering]
 ) -> PluginReport | None:
     """Return what the device IDs and the cards show of the plugin, or None while it offers no ID.
 
     NVIDIA's MPS daemon puts its cards in the exclusive compute mode, in which time-slicing can't work.
     """
+    if kubelet.dra:
+        return PluginReport(kind=DRA, extended_resource=kubelet.dra.extended_resource)
     resources = {offer.resource for offer in offers.values()}
     on_offer = (each for name, ids in (kubelet.offered or {}).items() if name in resources for each in ids)
     if (device_id := next(on_offer, None)) is None:
         return None
+    if device_id.startswith(TEGRA):
+        return PluginReport(kind=TEGRA)
     if device_id.startswith("nvidia"):
         return PluginReport(kind="gke")
     modes = [gpu.exclusive for gpu in devices if gpu.exclusive is not None and offers[gpu.uuid].replicas > 1]

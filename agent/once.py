@@ -9,6 +9,7 @@ from rich.text import Text
 from agent.cgroups import Cgroups
 from agent.sources import MIB, Gpu, Owner, Sample
 from cluster.errors import GpupackError
+from cluster.text import plain
 
 _UNKNOWN = "-"
 
@@ -56,7 +57,7 @@ def _processes(sample: Sample, owners: Mapping[int, Owner], cgroups: Cgroups) ->
             table.add_row(
                 _position(gpu),
                 str(process.pid),
-                Text("".join(filter(str.isprintable, cgroups.name(process.pid))) or _UNKNOWN),
+                Text(plain(cgroups.name(process.pid)) or _UNKNOWN),
                 _mib(process.used_bytes),
                 _figure(process.utilization, "%"),
                 (owner.pod_uid or "no pod") if owner else _UNKNOWN,

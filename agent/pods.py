@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pydantic import Field
+from pydantic import AliasPath, Field
 
 from agent.sources import Allocation
 from cluster import names
-from cluster.objects import ContainerStatus, Pod, PodStatus
+from cluster.objects import ContainerStatus, Model, Pod, PodStatus
 from cluster.pod_marks import booked_cards, own_role
 from cluster.policy import Policy
 from cluster.quantity import to_count
@@ -21,10 +21,16 @@ HANDOVER = 5.0  # seconds that the kubelet may go on listing a pod that was dele
 _MIRROR = "kubernetes.io/config.mirror"  # a static pod's UID on the node, which its cgroup has
 
 
+class ClaimReference(Model):
+    resource_claim_name: str = ""
+
+
 class NodePodStatus(PodStatus):
     container_statuses: list[ContainerStatus] = Field(default_factory=list)
     init_container_statuses: list[ContainerStatus] = Field(default_factory=list)
     ephemeral_container_statuses: list[ContainerStatus] = Field(default_factory=list)
+    resource_claim_statuses: list[ClaimReference] = Field(default_factory=list)
+    extended_resource_claim_status: ClaimReference | None = None
 
     @property
     def admitted(self) -> bool:
@@ -34,6 +40,19 @@ class NodePodStatus(PodStatus):
 
 class NodePod(Pod):
     status: NodePodStatus = Field(default_factory=NodePodStatus)
+    claims: list[ClaimReference] = Field(
+        default_factory=list, validation_alias=AliasPath("spec", "resourceClaims")
+    )
+
+    @property
+    def claim_names(self) -> set[str]:
+        """Return its ResourceClaims' names, also of those made from templates and extended resources."""
+        references = (
+            *self.claims,
+            *self.status.resource_claim_statuses,
+            self.status.extended_resource_claim_status,
+        )
+        return {each.resource_claim_name for each in references if each and each.resource_claim_name}
 
 
 class GpuContainer(NamedTuple):
@@ -56,7 +75,7 @@ def plugin_containers(pod: NodePod) -> tuple[GpuContainer, ...]:
 
 
 @dataclass(frozen=True, slots=True)
-class PodInfo:
+class LocalPod:
     """The fields that the agent reads from one unfinished pod."""
 
     namespace: str
@@ -73,7 +92,7 @@ class PodInfo:
     plugin_containers: tuple[GpuContainer, ...] = ()
 
     @classmethod
-    def of(cls, pod: NodePod, settings: Settings) -> "PodInfo":
+    def of(cls, pod: NodePod, settings: Settings) -> "LocalPod":
         meta, spec, status = pod.metadata, pod.spec, pod.status
         request = gpu_request(spec, settings.resource_names)
         served = plugin_containers(pod)
@@ -94,7 +113,7 @@ class PodInfo:
             meta.uid,
             node_uid=meta.annotations.get(_MIRROR, meta.uid),
             policy=Policy.parse(meta.annotations, lenient=True),
-            requested=sum(each.count for each in request.resources),
+            requested=sum(each.count for each in request.resources) or len(pod.claim_names),
             pinned_to=booked_cards(meta.annotations) if request.pinned or served else (),
             holder=own_role(meta.namespace, meta.labels, settings) == "holder",
             admitted=status.admitted,
@@ -117,7 +136,7 @@ class PodCache:
     def __init__(self, settings: Settings) -> None:
         self.arrived = asyncio.Event()  # set for a new pod that is about to be given devices
         self._settings = settings
-        self._by_name: dict[tuple[str, str], PodInfo] = {}
+        self._by_name: dict[tuple[str, str], LocalPod] = {}
         self._given: dict[Allocation, tuple[str, float]] = {}  # to which UID, and when it last existed
 
     def put(self, pod: NodePod) -> None:
@@ -125,7 +144,7 @@ class PodCache:
         if pod.finished:
             self._by_name.pop(key, None)
             return
-        info = PodInfo.of(pod, self._settings)
+        info = LocalPod.of(pod, self._settings)
         if info.requested and key not in self._by_name:
             self.arrived.set()
         self._by_name[key] = info
@@ -133,10 +152,10 @@ class PodCache:
     def drop(self, ref: Ref) -> None:
         self._by_name.pop((ref.namespace, ref.name), None)
 
-    def by_node_uid(self) -> dict[str, PodInfo]:
+    def by_node_uid(self) -> dict[str, LocalPod]:
         return {info.node_uid: info for info in self._by_name.values()}
 
-    def match(self, allocations: Iterable[Allocation], now: float) -> list[tuple[PodInfo, Allocation]]:
+    def match(self, allocations: Iterable[Allocation], now: float) -> list[tuple[LocalPod, Allocation]]:
         """Return each allocation paired with its pod, leaving out those of pods that are gone.
 
         The kubelet lists pods by name, so a re-created pod can seem to have its predecessor's devices. It is

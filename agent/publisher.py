@@ -67,7 +67,12 @@ class Publisher:
     async def _write(self, status: GpuNodeStatus, node: Node) -> None:
         path = f"{GpuNode.path(self._name)}/status"
         # A merge patch keeps a stored key that it leaves out.
-        fields = dict.fromkeys(("errorCode", "errorSince", "plugin", "systemUUID")) | status.to_json()
+        fields = (
+            dict.fromkeys(
+                ("errorCode", "errorSince", "plugin", "systemUUID", "offering", "hasLimiter", "staticCpus")
+            )
+            | status.to_json()
+        )
         if status.plugin:
             fields["plugin"] = status.plugin.model_dump()
         patch = {"status": fields}

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from agent.limits import Limit
-from agent.offers import Offer, Outdated
-from agent.pods import PodInfo
+from agent.offers import Offering, Outdated
+from agent.pods import LocalPod
 from agent.sources import MIB, Gpu
 from cluster.gpunode import Device, PluginReport, PodUse, stray_memory
 
@@ -19,7 +19,7 @@ class ContainerReport:
 
 @dataclass(slots=True)
 class PodReport:
-    info: PodInfo
+    info: LocalPod
     replicas: int
     containers: list[ContainerReport]
     used_bytes: int | None
@@ -52,12 +52,13 @@ class PodReport:
 @dataclass(slots=True)
 class DeviceReport:
     gpu: Gpu
-    offer: Offer
+    offer: Offering
     problem: str
     utilization: float | None
     unmatched: bool
     pods: list[PodReport]
     xid: int | None = None  # the fatal Xid, if that is the problem
+    mps: bool = False
 
     @property
     def stray_bytes(self) -> int | None:
@@ -81,6 +82,11 @@ class DeviceReport:
             used_mib=used_mib(gpu.used_bytes),
             utilization=_rounded(self.utilization),
             unmatched=self.unmatched,
+            exclusive=True if gpu.exclusive and not self.mps else None,
+            can_limit=None if gpu.limits is None else True,
+            total_mib=None if gpu.total_bytes is None else gpu.total_bytes // MIB,
+            nvlink_group=gpu.nvlink_group,
+            numa_node=gpu.numa_node,
             pods=[pod.published() for pod in self.pods],
         )
 

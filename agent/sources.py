@@ -41,6 +41,11 @@ class Gpu:
     # The driver's memory limits, as a PID and bytes for each process that has one. None if none can be set.
     limits: tuple[tuple[int, int], ...] | None = None
     exclusive: bool | None = None  # its compute mode admits one process, such as an MPS server
+    total_bytes: int | None = None  # with the driver's reservation
+    nvlink_group: int | None = (
+        None  # the lowest index among the cards that it has NVLink with, itself included
+    )
+    numa_node: int | None = None
 
     def unread(self, fault: str) -> "Gpu":
         """Return a copy with this fault, and with None for every reading that changes."""
@@ -84,11 +89,21 @@ class Allocation(NamedTuple):
     device_id: str  # GPU-…, MIG-…, or a replica of one: GPU-…::3
 
 
+class DraFacts(NamedTuple):
+    """What only a node whose cards are served through DRA has."""
+
+    taints: Mapping[str, str]  # by UUID, in words
+    extended_resource: bool  # a DeviceClass serves nvidia.com/gpu
+    problem: str  # why it can take no pinned pod
+
+
 @dataclass(frozen=True, slots=True)
 class PodResources:
     allocations: tuple[Allocation, ...] = ()
     offered: Mapping[str, Collection[str]] | None = None  # healthy device IDs, by resource
     error: str = ""  # why the kubelet can't be asked
+    static_cpus: bool = False  # it has CPUs to give to Guaranteed pods
+    dra: DraFacts | None = None
 
 
 class Owner(NamedTuple):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
 from agent.offers import DeviceIds
-from agent.pods import PodInfo
+from agent.pods import LocalPod
 from agent.sources import MIB, Allocation, Gpu, Owner, Process
 
 # More than any driver keeps for itself: with this much in use, a process is there even if none is listed.
@@ -20,7 +20,7 @@ N = TypeVar("N", int, float)
 class Use:
     """One pod's replicas and processes on one device."""
 
-    info: PodInfo
+    info: LocalPod
     replicas: int = 0
     containers: dict[str, list[Process]] = field(default_factory=dict)
 
@@ -35,7 +35,7 @@ class DeviceUse:
     processes_unknown: bool  # its processes can't be listed or can't be traced, so use by pod is unknown
     pods: dict[str, Use] = field(default_factory=dict)  # by UID
 
-    def of(self, info: PodInfo) -> Use:
+    def of(self, info: LocalPod) -> Use:
         if (use := self.pods.get(info.uid)) is None:
             use = self.pods[info.uid] = Use(info)
         return use
@@ -67,8 +67,8 @@ class DeviceUse:
 def attribute(
     devices: Sequence[Gpu],
     owners: Mapping[int, Owner],
-    pods: Mapping[str, PodInfo],
-    allocations: Iterable[tuple[PodInfo, Allocation]] | None,
+    pods: Mapping[str, LocalPod],
+    allocations: Iterable[tuple[LocalPod, Allocation]] | None,
     listed: Iterable[tuple[str, str]],
 ) -> list[DeviceUse]:
     """Return the pods on each device, with their replicas and processes.

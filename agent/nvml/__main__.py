@@ -1,7 +1,7 @@
 """The child process: answers each byte on standard input with one length-prefixed pickle.
 
 The pickle is a ``Sample``, or NVML's error as a code and a text, after which the child exits.
-Given two arguments, the node's /proc and its cgroup root, it reads memory limits too.
+Its argument is the node's /proc. Given its cgroup root as well, it reads memory limits too.
 """
 
 import ctypes
@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pynvml
 
+from agent.nvml import library
 from agent.nvml.driver import Driver
 
 _PR_SET_PDEATHSIG = 1
@@ -32,6 +33,7 @@ def main() -> None:
         replies.flush()
 
     try:
+        library.load(Path(sys.argv[1], "1/root"))
         driver = Driver(*map(Path, sys.argv[1:3]))
         while os.read(0, 1):
             reply(driver.sample())

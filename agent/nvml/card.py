@@ -3,6 +3,7 @@
 import ctypes
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -79,6 +80,9 @@ class Card:
                 self.identity,
                 model=ask(pynvml.nvmlDeviceGetName, handle) or "",
                 minor=ask(pynvml.nvmlDeviceGetMinorNumber, handle),
+                total_bytes=getattr(ask(pynvml.nvmlDeviceGetMemoryInfo, handle), "total", None) or None,
+                nvlink_group=_nvlink_group(handle, self.identity.index),
+                numa_node=_numa_node(handle),
             )
         return handle
 
@@ -125,21 +129,25 @@ class Card:
                 profile=profile if named else "",
                 instance=ask(pynvml.nvmlDeviceGetGpuInstanceId, handle),
                 memory_bytes=total,
+                total_bytes=total,
                 used_bytes=used,
             )
             slices.append(_with_processes(piece, handle, None))
         return slices
 
     def _busy(self, handle: Any) -> dict[int, float] | None:
-        """Return the utilization in percent, by PID, of processes that ran a kernel since the last call."""
+        """Return the utilization in percent, by PID, of processes that did any work since the last call."""
         samples = ask(pynvml.nvmlDeviceGetProcessUtilization, handle, self._last_sample_at, idle=[])
         if samples is None:
             return None
         by_pid = defaultdict(list)
         for sample in samples:
             self._last_sample_at = max(self._last_sample_at, sample.timeStamp)
-            if sample.pid and sample.smUtil <= 100:
-                by_pid[sample.pid].append(sample.smUtil)
+            # The video engines' load is not in the card's own utilization.
+            if sample.pid and (
+                rates := [n for n in (sample.smUtil, sample.encUtil, sample.decUtil) if n <= 100]
+            ):
+                by_pid[sample.pid].append(max(rates))
         return {pid: fmean(values) for pid, values in by_pid.items()}
 
 
@@ -152,6 +160,23 @@ def _memory(handle: Any) -> tuple[int | None, int | None]:
     else:
         return None, None
     return (usable, max(0, usable - memory.free)) if usable > 0 else (None, None)
+
+
+def _nvlink_group(handle: Any, index: int) -> int | None:
+    """Return the lowest index among the card and its NVLink peers, or None if it has none."""
+    linked = []
+    for other in range(ask(pynvml.nvmlDeviceGetCount) or 0):
+        with suppress(pynvml.NVMLError):  # the other card's fault is not this one's
+            peer = pynvml.nvmlDeviceGetHandleByIndex(other)
+            status = pynvml.nvmlDeviceGetP2PStatus(handle, peer, pynvml.NVML_P2P_CAPS_INDEX_NVLINK)
+            linked += [other] if other != index and status == pynvml.NVML_P2P_STATUS_OK else []
+    return min(index, *linked) if linked else None
+
+
+def _numa_node(handle: Any) -> int | None:
+    """Return the NUMA node that is nearest to the card: the lowest bit of its memory affinity."""
+    masks = ask(pynvml.nvmlDeviceGetMemoryAffinity, handle, 1, pynvml.NVML_AFFINITY_SCOPE_NODE)
+    return int(masks[0] & -masks[0]).bit_length() - 1 if masks and masks[0] else None
 
 
 def _temperature(handle: Any) -> float | None:

@@ -22,7 +22,7 @@ class LimitReader:
     def read(self, handle: Any, pids: Iterable[int]) -> tuple[tuple[int, int], ...] | None:
         """Return the PID and hard limit in bytes of each process that has one. None if none can be set."""
         if self._supported is None:
-            self._supported = (self._cgroup_root / "cgroup.controllers").exists() and self._has_call(handle)
+            self._supported = self._cgroups_suit() and self._has_call(handle)
         if not self._supported:
             return None
         now, before, self._known = time.monotonic(), self._known, {}
@@ -32,6 +32,19 @@ class LimitReader:
                 known if known and now < known[1] else (self._of(pid, handle), now + _READ_AGAIN)
             )
         return tuple((pid, limit) for pid, (limit, _) in self._known.items() if limit is not None)
+
+    def _cgroups_suit(self) -> bool:
+        """Return whether the node has cgroup v2 and, if that has `dmem`, passes the controller on to pods.
+
+        The driver then sets limits through `dmem.max`, and fails on a cgroup that lacks the file.
+        """
+        try:
+            if "dmem" not in (self._cgroup_root / "cgroup.controllers").read_text().split():
+                return True
+            own = unified_path(Path("/proc/self/cgroup").read_text())
+        except OSError:
+            return False
+        return bool(own) and (self._cgroup_root / own / "dmem.max").exists()
 
     def _has_call(self, handle: Any) -> bool:
         try:

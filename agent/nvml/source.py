@@ -27,7 +27,7 @@ class Nvml:
     def __init__(self, proc_root: Path = Path("/proc"), cgroup_root: Path | None = None) -> None:
         """Start no process yet. With `cgroup_root`, samples also have the driver's memory limits."""
         self._proc_root = proc_root
-        self._arguments = [] if cgroup_root is None else [str(proc_root), str(cgroup_root)]
+        self._arguments = [str(root) for root in (proc_root, cgroup_root) if root]
         self._child: asyncio.subprocess.Process | None = None
         self._killed: list[asyncio.subprocess.Process] = []
         self._request: asyncio.Task[Sample] | None = None

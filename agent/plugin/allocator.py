@@ -12,20 +12,18 @@ import grpc
 from agent import unix_grpc
 from agent.kubelet import MESSAGES as POD_RESOURCES
 from agent.kubelet import SERVICE, SOCKET, offered_ids
-from agent.limits import limit_to_set
 from agent.offers import DeviceIds
-from agent.plugin import stock
+from agent.plugin import reply, stock
 from agent.plugin.identify import (
-    BoundPod,
+    AllocationError,
     Candidate,
     ContainerKey,
     ListedPod,
-    Refusal,
     cards_for,
     find_candidates,
+    live,
 )
 from agent.plugin.pods import BoundPods, Name
-from agent.plugin.protocol import MESSAGES
 from agent.report import DeviceReport, Report
 from cluster import names
 from cluster.api import ApiError
@@ -39,7 +37,7 @@ _WAIT_FOR_ANSWER = 10.0  # from the kubelet or the API server
 _PAUSE = 0.1
 
 
-class _NoAnswer(Refusal):
+class _NoAnswer(AllocationError):
     """The kubelet or the API server can't be read just now."""
 
 
@@ -54,6 +52,8 @@ class Allocator:
     ) -> None:
         """Allocate for the pods in `bound`. `relist` brings all of that cache up to date."""
         self.ids = DeviceIds(())
+        self.through_dra = False  # there is no stock plugin, and cards are delivered by their CDI names
+        self.has_library = False  # the node has the file that `limiterLibrary` names
         self._bound, self._relist, self._settings = bound, relist, settings
         self._kubelet_socket, self._plugin_folder = kubelet_root / SOCKET, plugin_folder
         self._devices: dict[str, DeviceReport] = {}
@@ -71,22 +71,25 @@ class Allocator:
         self._answered.clear()
 
     async def allocate(self, count: int) -> bytes:
-        """Return the AllocateResponse for a container that requests `count` devices, or raise `Refusal`."""
+        """Return the AllocateResponse for a request of `count` devices, or raise `AllocationError`."""
         async with self._one_at_a_time, unix_grpc.open_channel(self._kubelet_socket) as kubelet:
             candidates = await self._identify(kubelet, count)
-            try:
-                cards = cards_for(candidates)
-                reply = await self._deliver(kubelet, cards)
-            except Refusal:
-                self._note_refusal(candidates)
-                raise
-            [chosen] = candidates
-            self._answered.add(chosen.key)
+            if not (cards := cards_for(candidates)):
+                return (
+                    reply.without_cards()
+                )  # a refusal would leave the pod in List, looking like a candidate
+            delivered = await self._deliver(kubelet, cards)
+            [chosen] = live(candidates)
+            if len(candidates) == 1 and not chosen.container.long_running:
+                self._answered.add(chosen.key)
             log.info("gave %s to container %s of pod %s", ",".join(cards), chosen.container.name, chosen.pod)
-            return self._with_limit(reply, chosen.pod, cards)
+            devices = [self._devices[card] for card in cards if card in self._devices]
+            if len(devices) < len(cards):
+                return delivered
+            return reply.with_limits(delivered, chosen.pod, devices, self._settings, library=self.has_library)
 
     async def _identify(self, kubelet: grpc.aio.Channel, count: int) -> list[Candidate]:
-        """Return the candidates, once there are fewer than two or the time is up.
+        """Return the candidates, once fewer than two are live or the time is up.
 
         Older kubelets go on listing a pod that they have rejected. Its status turns Failed within a second.
         """
@@ -98,7 +101,7 @@ class Allocator:
                 if time.monotonic() - started >= _WAIT_FOR_ANSWER:
                     raise
             else:
-                if len(candidates) < 2 or time.monotonic() - started >= _WAIT_FOR_CHANGE:
+                if len(live(candidates)) < 2 or time.monotonic() - started >= _WAIT_FOR_CHANGE:
                     return candidates
             await asyncio.sleep(_PAUSE)
 
@@ -114,7 +117,10 @@ class Allocator:
             pods = self._bound.overlaid(fresh)
             uids = {pod.uid for pod in pods}
             self._answered = {key for key in self._answered if key[0] in uids}
-            return find_candidates(count, listed, pods, self._answered)
+            # An answer may have gone to a deleted pod that we never saw, and then this call is the real one.
+            return find_candidates(count, listed, pods, self._answered) or find_candidates(
+                count, listed, pods, ()
+            )
 
         # The cache may hold an earlier pod of the same name. If the API server is down, no pod is re-created.
         with suppress(ApiError):
@@ -128,7 +134,11 @@ class Allocator:
     async def _deliver(self, kubelet: grpc.aio.Channel, cards: Sequence[str]) -> bytes:
         for card in cards:
             if (device := self._devices.get(card)) and device.problem:
-                raise Refusal(f"card {card} has turned unhealthy since the pod was bound: {device.problem}")
+                raise AllocationError(
+                    f"card {card} has turned unhealthy since the pod was bound: {device.problem}"
+                )
+        if self.through_dra:
+            return reply.by_cdi(cards)
         deadline = time.monotonic() + _WAIT_FOR_CHANGE
         while True:
             try:
@@ -139,23 +149,6 @@ class Allocator:
                 if time.monotonic() >= deadline:
                     raise
             await asyncio.sleep(_PAUSE)
-
-    def _note_refusal(self, candidates: Sequence[Candidate]) -> None:
-        """Rule these pods out of the next call. A deleted one will never show as Failed."""
-        for pod, _ in candidates:
-            if not pod.admitted and (pod.deleted or len(candidates) == 1):
-                self._answered.update((pod.uid, container.name) for container in pod.containers)
-
-    def _with_limit(self, reply: bytes, pod: BoundPod, cards: Sequence[str]) -> bytes:
-        if self._settings.memory_limit == "none" or not all(card in self._devices for card in cards):
-            return reply
-        limit = limit_to_set(pod.policy, [self._devices[card].gpu for card in cards])
-        if limit is None:
-            return reply
-        response = MESSAGES["AllocateResponse"].FromString(reply)
-        for container in response.container_responses:
-            container.envs.add(key=names.MEMORY_LIMIT_VARIABLE, value=str(limit))
-        return bytes(response.SerializeToString())
 
 
 async def _ask(kubelet: grpc.aio.Channel, method: str) -> bytes:

@@ -2,6 +2,9 @@
 
 The call names no pod. But the kubelet admits one pod at a time, and during the call its pod-resources List
 shows that pod and no later one. So the call is for the listed pod that still waits for gpupack.io/gpu.
+
+List gives no UID, so a call for a deleted pod looks like one for its successor. It is then answered as if it
+were: the deleted pod never runs, and List shows the successor as waiting again when its own call comes.
 """
 
 from collections import defaultdict
@@ -14,11 +17,12 @@ from cluster import names
 from cluster.errors import GpupackError
 from cluster.pod_marks import booked_cards
 from cluster.policy import Policy
+from cluster.request import gpu_request
 
 ContainerKey = tuple[str, str]  # the pod's UID and the container's name
 
 
-class Refusal(GpupackError):
+class AllocationError(GpupackError):
     """Allocate fails. The kubelet fails the pod, and copies this message into its status."""
 
 
@@ -40,6 +44,7 @@ class BoundPod:
     containers: tuple[GpuContainer, ...]  # those that may still cause a call, in the kubelet's order
     cards: tuple[str, ...] = ()  # the UUIDs that bind wrote
     policy: Policy = Policy()  # noqa: RUF009 - frozen
+    together: int = 1  # the most of its containers that have the cards at one time
     admitted: bool = False
     deleted: bool = False  # gone from the API server, which the kubelet may not know yet
 
@@ -55,7 +60,8 @@ class BoundPod:
             running = {each.name for each in statuses if each.state.running is not None}
             containers = tuple(each for each in containers if each.long_running and each.name not in running)
         cards, policy = booked_cards(meta.annotations), Policy.parse(meta.annotations, lenient=True)
-        return cls(meta.namespace, meta.name, meta.uid, containers, cards, policy, status.admitted)
+        together = gpu_request(pod.spec, ()).containers
+        return cls(meta.namespace, meta.name, meta.uid, containers, cards, policy, together, status.admitted)
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -77,8 +83,7 @@ def find_candidates(
 ) -> list[Candidate]:
     """Return, for each listed pod that has one, the next container that waits for `count` devices.
 
-    `answered` are the containers whose calls are over. List can't show that of an init container, nor of a
-    pod that the kubelet rejected afterwards.
+    `answered` are the init containers whose calls are over, which List can't show.
     """
     served = defaultdict(list)  # a re-created pod can be listed beside its predecessor
     for entry in listed:
@@ -96,23 +101,29 @@ def find_candidates(
     return candidates
 
 
+def live(candidates: Iterable[Candidate]) -> list[Candidate]:
+    return [each for each in candidates if not each.pod.deleted]
+
+
 def cards_for(candidates: Sequence[Candidate]) -> tuple[str, ...]:
-    """Return the UUIDs that the only candidate gets: its pod's first cards. Otherwise raise `Refusal`."""
+    """Return the first cards of the only live candidate, or none if all are deleted. Else raise an error."""
     if not candidates:
-        raise Refusal(f"no pod that the kubelet lists is waiting for {names.PLUGIN_GPU}")
+        raise AllocationError(f"no pod that the kubelet lists is waiting for {names.PLUGIN_GPU}")
+    if not (candidates := live(candidates)):
+        return ()
     if len(candidates) > 1:
         pods = ", ".join(sorted(str(each.pod) for each in candidates))
-        raise Refusal(f"can't tell which of these pods the kubelet is admitting, so gave no card: {pods}")
+        raise AllocationError(
+            f"can't tell which of these pods the kubelet is admitting, so gave no card: {pods}"
+        )
     [(pod, container)] = candidates
-    if pod.deleted:
-        raise Refusal(f"pod {pod} has been deleted, so its cards are no longer reserved")
     if not pod.cards:
-        raise Refusal(
+        raise AllocationError(
             f"pod {pod} requests {names.PLUGIN_GPU}, but gpupack's scheduler gave it no card. "
             f"Request {names.GPU} or set {names.PREFIX}fraction instead"
         )
     if container.cards > len(pod.cards):
-        raise Refusal(
+        raise AllocationError(
             f"container {container.name} of pod {pod} requests {container.cards} of {names.PLUGIN_GPU}, "
             f"but the pod was given only {len(pod.cards)}"
         )

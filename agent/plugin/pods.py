@@ -34,6 +34,15 @@ class BoundPods:
         if pod and pod.containers and not pod.admitted:
             self._deleted[pod.uid] = replace(pod, deleted=True), now + _KEEP_DELETED
 
+    @property
+    def has_pinned_pods(self) -> bool:
+        return any(pod.cards for pod in self._live.values())
+
+    @property
+    def awaits_a_call(self) -> bool:
+        """Return whether the kubelet has yet to admit a pinned pod."""
+        return any(pod.containers and not pod.admitted for pod in self._live.values())
+
     def knows(self, name: Name) -> bool:
         return name in self._live
 

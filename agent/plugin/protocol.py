@@ -16,6 +16,12 @@ MESSAGES = declare(
     AllocateRequest={1: "repeated ContainerRequest container_requests"},
     ContainerRequest={1: "repeated string devices_ids"},
     AllocateResponse={1: "repeated ContainerResponse container_responses"},
-    ContainerResponse={1: "repeated Variable envs"},  # a map is a list of pairs on the wire
-    Variable={1: "string key", 2: "string value"},
+    ContainerResponse={
+        1: "repeated Variable envs",
+        2: "repeated Mount mounts",
+        5: "repeated CdiDevice cdi_devices",
+    },
+    CdiDevice={1: "string name"},
+    Mount={1: "string container_path", 2: "string host_path", 3: "bool read_only"},
+    Variable={1: "string key", 2: "string value"},  # a map is a list of pairs
 )

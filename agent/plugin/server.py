@@ -15,7 +15,7 @@ import grpc
 from agent import unix_grpc
 from agent.plugin import stock
 from agent.plugin.allocator import Allocator
-from agent.plugin.identify import Refusal
+from agent.plugin.identify import AllocationError
 from agent.plugin.pods import BoundPods
 from agent.plugin.protocol import KUBELET_SOCKET, MESSAGES, REGISTER, SERVICE, VERSION
 from agent.report import Report
@@ -42,7 +42,11 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 
 
 class PluginServer:
-    """Offers gpupack.io/gpu while the stock plugin answers. It registers once that first does."""
+    """Offers gpupack.io/gpu while the stock plugin answers. It registers once that first does.
+
+    With `pinning: none` it does so only for the pinned pods that still run: a kubelet can't restart a
+    container once the plugin of its devices has been gone for five minutes.
+    """
 
     def __init__(
         self, bound: BoundPods, relist: Callable[[], Awaitable[None]], kubelet_root: Path, settings: Settings
@@ -50,7 +54,7 @@ class PluginServer:
         self.allocations: Counter[str] = Counter()  # Allocate calls, by result
         self._folder = kubelet_root.absolute() / "device-plugins"
         self._allocator = Allocator(bound, relist, kubelet_root.absolute(), self._folder, settings)
-        self._patterns = settings.resource_names
+        self._bound, self._settings, self._patterns = bound, settings, settings.resource_names
         self._offered: stock.Offered = {}
         self._healthy = self._watched = False
         self._keep_healthy_until = 0.0
@@ -59,7 +63,8 @@ class PluginServer:
 
     @property
     def offering(self) -> bool:
-        return self._healthy and self._watched
+        """Return whether the kubelet would admit a new pinned pod."""
+        return self._healthy and self._watched and self._settings.pinning == "plugin"
 
     @property
     def warning(self) -> str:
@@ -67,31 +72,41 @@ class PluginServer:
         why = self._offer_error or (self._register_error if self._healthy else "")
         return why and f"This node offers no {names.PLUGIN_GPU}, so it takes no pinned pod: {why}"
 
-    def update(self, report: Report, resources: PodResources, *, cards_listed: bool) -> None:
+    def update(
+        self, report: Report, resources: PodResources, *, cards_listed: bool, has_library: bool = False
+    ) -> None:
         """Take a round's readings, and tell the kubelet if the stock plugin has come or gone.
 
         `cards_listed` says that the GpuNode lists the cards. Until then the extender can pin no pod here, and
         an offer would only make the webhook pin pods that the stock plugin could have served.
         """
         self._allocator.update(report)
+        self._allocator.has_library = has_library
+        is_needed = self._settings.pinning == "plugin" or self._bound.has_pinned_pods
         if not resources.error:  # a kubelet that has stalled would fail its backlog on finding us unhealthy
             self._offered = resources.offered or {}
-        healthy, self._offer_error = False, ""
-        for resource in stock.card_resources(self._offered, self._allocator.ids, self._patterns):
-            if not cards_listed:
-                self._offer_error = "NVML has yet to list its cards"
-                break
-            try:
-                stock.find_socket(self._folder, resource)
-            except stock.StockUnavailable as error:
-                self._offer_error = str(error)
-            else:
-                healthy, self._offer_error = True, ""
-                break
+        self._allocator.through_dra = resources.dra is not None
+        healthy, self._offer_error = self._readiness(resources, cards_listed) if is_needed else (False, "")
         if healthy != self._healthy and (healthy or time.monotonic() >= self._keep_healthy_until):
             self._healthy = healthy
             self._health_changed.set()
             self._health_changed = asyncio.Event()
+
+    def _readiness(self, resources: PodResources, cards_listed: bool) -> tuple[bool, str]:
+        """Return whether a card could be delivered now and, if the stock plugin offers some, why not."""
+        if resources.dra:
+            return cards_listed and not resources.dra.problem, ""
+        error = ""
+        for resource in stock.card_resources(self._offered, self._allocator.ids, self._patterns):
+            if not cards_listed:
+                return False, "NVML has yet to list its cards"
+            try:
+                stock.find_socket(self._folder, resource)
+            except stock.StockUnavailable as unavailable:
+                error = str(unavailable)
+            else:
+                return True, ""
+        return False, error
 
     async def run(self) -> NoReturn:
         while not self._healthy:
@@ -175,9 +190,9 @@ class PluginServer:
         containers = MESSAGES["AllocateRequest"].FromString(request).container_requests
         try:
             if len(containers) != 1:
-                raise Refusal(f"expected a call for one container, and this is for {len(containers)}")
+                raise AllocationError(f"expected a call for one container, and this is for {len(containers)}")
             reply = await self._allocator.allocate(len(containers[0].devices_ids))
-        except Refusal as refusal:
+        except AllocationError as refusal:
             self.allocations["refused"] += 1
             log.warning("refused to allocate: %s", refusal)
             code = refusal.code if isinstance(refusal, stock.StockRefusal) else _REFUSED

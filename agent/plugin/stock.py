@@ -10,7 +10,7 @@ import grpc
 
 from agent import unix_grpc
 from agent.offers import DeviceIds
-from agent.plugin.identify import Refusal
+from agent.plugin.identify import AllocationError
 from agent.plugin.protocol import MESSAGES, SERVICE
 from cluster.request import is_gpu_resource
 
@@ -19,11 +19,11 @@ _TIMEOUT = 10.0
 Offered = Mapping[str, Collection[str]]  # the kubelet's healthy device IDs, by resource
 
 
-class StockUnavailable(Refusal):
+class StockUnavailable(AllocationError):
     """The stock plugin can't serve these cards now, which is also how its restart looks."""
 
 
-class StockRefusal(Refusal):
+class StockRefusal(AllocationError):
     """The stock plugin answered with an error. Its gRPC code is passed on, as the extender learns from it."""
 
     def __init__(self, message: str, code: grpc.StatusCode) -> None:

@@ -41,10 +41,16 @@ def plugin_node(machine):
     with ExitStack() as stack:
 
         def start(
-            *, socket="nvidia-gpu.sock", memory_limit="none", driver_615=False, cgroup_v2=False, **spec
+            *,
+            socket="nvidia-gpu.sock",
+            memory_limit="none",
+            limiter="",
+            driver_615=False,
+            cgroup_v2=False,
+            **spec,
         ):
             node = machine(**spec)
-            node.settings = {"pinning": "plugin", "memoryLimit": memory_limit}
+            node.settings = {"pinning": "plugin", "memoryLimit": memory_limit, "limiterLibrary": limiter}
             node.nvml.install(memory_limits=driver_615)
             if cgroup_v2:
                 node.cgroup_root.mkdir()

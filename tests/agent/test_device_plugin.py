@@ -55,7 +55,10 @@ def test_each_container_gets_the_stock_plugins_reply_for_its_pods_cards(plugin_n
 
     assert stock.asked[-1] == [f"{b}::0"]
     assert variables(reply) == {"NVIDIA_VISIBLE_DEVICES": b}
-    assert [each.key for each in (*reply.mounts, *reply.cdi_devices)] == ["/mps/pipe", names.CDI_PREFIX + b]
+    assert [each.key for each in (*reply.mounts, *reply.cdi_devices)] == [
+        "/mps/pipe",
+        "k8s.device-plugin.nvidia.com/gpu=" + b,
+    ]
     node.run(plain, node.nvml.cards[1], 1000)
     expected = [{"brief": (0, 0), "wide": (0, 0)}, {"plain": (0, 1000)}, {"wide": (0, 0)}]
     becomes(lambda: [pods(node, "replicas", "usedMiB", device=n) for n in range(3)], expected)
@@ -77,7 +80,7 @@ def test_a_refused_pod_gets_no_card_and_does_not_cost_the_next_pod_its_own(plugi
     deleted = kubelet.bind(pinned("deleted"), failed)
     eventually(lambda: "deleted" in pods(node, "uid", device=2))
     kube.delete("Pod", "deleted", grace=0)
-    assert "has been deleted" in refusal(kubelet, deleted)
+    assert cards_in(kubelet.allocate(deleted)) == ["void"]
     next_pod_is_served("b")
 
     node.kubelet.offered[names.GPU].remove(withdrawn)
@@ -121,7 +124,8 @@ def test_a_pod_never_gets_the_card_of_another_with_its_name(plugin_node, kube):
     kube.delete("Pod", "db-0", grace=0)
     new = kubelet.bind(pinned("db-0"), second)
 
-    assert "can't tell which" in refusal(kubelet, old)
+    assert first not in cards_in(kubelet.allocate(old))  # it never runs, and its memory is no longer reserved
+    node.kubelet.allocations.clear()
     assert cards_in(kubelet.allocate(new)) == [second]
 
 
@@ -229,8 +233,21 @@ def test_no_limit_is_sent_where_the_hook_would_stop_the_container(plugin_node, l
 
 
 def test_pinned_pods_stay_on_their_cards_after_pinning_is_turned_off(machine, kube):
-    node = machine(cards=2, replicas=4, mps=True).start(**QUICK)
+    node = machine(cards=2, replicas=4, mps=True)
+    node.settings["pinning"] = "none"
+    node.start(**QUICK)
     kube.create(pinned("a", policy={"memory": "6Gi"}))
     kube.bind("a", "gpu1", annotations={names.CARDS: node.nvml.cards[1].uuid})
     becomes(lambda: pods(node, "replicas", "limitMiB", "limitedBy", device=1), {"a": (0, 5625, "mps")})
-    assert not node.series("gpupack_agent_device_plugin_up")
+
+
+def test_a_sized_pod_gets_the_admins_limiter_with_its_size(plugin_node):
+    node, kubelet, _ = plugin_node(cards=1, limiter="/opt/limiter.so")
+    eventually(lambda: "has no file /opt/limiter.so" in str(node.status()["warnings"]))
+    (folder := node.proc_root / "1/root/opt").mkdir(parents=True)
+    (folder / "limiter.so").touch()
+    eventually(lambda: node.status()["hasLimiter"])
+    reply = kubelet.allocate(kubelet.bind(pinned("a", policy={"memory": "6Gi"}), node.nvml.cards[0].uuid))
+    variables = {each.key: each.value for each in reply.envs}
+    assert (variables["LD_PRELOAD"], variables["CUDA_DEVICE_MEMORY_LIMIT"]) == (names.LIMITER, "6144m")
+    assert (names.LIMITER, "/opt/limiter.so") in [(each.key, each.value) for each in reply.mounts]

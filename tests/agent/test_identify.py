@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.offers import DeviceIds
-from agent.plugin.identify import BoundPod, ListedPod, Refusal, cards_for, find_candidates
+from agent.plugin.identify import AllocationError, BoundPod, ListedPod, cards_for, find_candidates
 from agent.plugin.stock import StockUnavailable, device_ids_of
 from agent.pods import NodePod
 from agent.sources import Gpu
@@ -70,7 +70,7 @@ def test_a_pod_that_cannot_be_asking_is_no_candidate(other):
     ],
 )
 def test_in_doubt_no_card_is_given(pods, count, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(AllocationError, match=message):
         cards_for(find_candidates(count, [listed("a"), listed("b")], pods, set()))
 
 

@@ -149,7 +149,7 @@ def test_a_card_that_hangs_beyond_sigkill_never_costs_the_others_their_readings(
         async def wait(self):
             raise TimeoutError
 
-    monkeypatch.setattr(source, "_spawn", lambda: asyncio.sleep(0, Unkillable()))
+    monkeypatch.setattr(source, "_spawn", lambda *_: asyncio.sleep(0, Unkillable()))
     monkeypatch.setattr(source, "RETRY_CARD", (0, 0))
 
     async def scenario(until):

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from agent.offers import Offer, find_offers
+from agent.offers import Offering, find_offers
 from agent.sources import MIB, Allocation, Gpu, PodResources
 from cluster.objects import Node
 from cluster.settings import Settings
@@ -50,40 +50,43 @@ def test_every_set_up_is_read_right_with_or_without_the_socket_and_labels(shape,
         offered.setdefault(device.resource, []).extend(device.ids)
     kubelet = PodResources(offered=offered) if socket else PodResources(error="no socket")
     found = find_offers(gpus, kubelet, Node.model_validate(spec.manifest()), Settings().resource_names)
-    assert found == {device.uuid: Offer(device.resource, device.replicas) for device in spec.devices()}
+    assert found == {device.uuid: Offering(device.resource, device.replicas) for device in spec.devices()}
 
 
 def test_a_withdrawn_replica_still_counts():
-    withdrawn = Offer(GPU, 4, withdrawn=True)
+    withdrawn = Offering(GPU, 4, withdrawn=True)
     assert offers([A], replicas(A, 0, 1, 2), 4, 3) == [withdrawn]
     assert offers([A], replicas(A, 0, 2, 3), 4, 4) == [withdrawn]  # before the Node has caught up
-    assert offers([A, B], replicas(A, 0, 1, 2, 3) + replicas(B, 0, 1, 2), 8, 7) == [Offer(GPU, 4), withdrawn]
+    assert offers([A, B], replicas(A, 0, 1, 2, 3) + replicas(B, 0, 1, 2), 8, 7) == [
+        Offering(GPU, 4),
+        withdrawn,
+    ]
 
 
 def test_a_withdrawn_card_is_told_from_one_that_was_never_offered():
-    assert offers([A, B], [A.uuid], 2, 1) == [Offer(GPU), Offer(GPU, withdrawn=True)]
-    assert offers([A, B], [A.uuid], 1) == [Offer(GPU), Offer()]
-    assert offers([A, B], replicas(A, 0, 1), 2) == [Offer(GPU, 2), Offer()]
+    assert offers([A, B], [A.uuid], 2, 1) == [Offering(GPU), Offering(GPU, withdrawn=True)]
+    assert offers([A, B], [A.uuid], 1) == [Offering(GPU), Offering()]
+    assert offers([A, B], replicas(A, 0, 1), 2) == [Offering(GPU, 2), Offering()]
 
 
 @pytest.mark.parametrize("capacity", [5, 0])
 def test_a_card_with_fewer_replicas_than_its_neighbour_is_not_withdrawn(capacity):
-    assert offers([A, B], [*replicas(A, 0, 1, 2, 3), B.uuid], capacity) == [Offer(GPU, 4), Offer(GPU)]
+    assert offers([A, B], [*replicas(A, 0, 1, 2, 3), B.uuid], capacity) == [Offering(GPU, 4), Offering(GPU)]
 
 
 def test_a_plugin_that_is_down_says_nothing_about_the_cards():
-    assert offers([A, B], [], 8, 0) == [Offer(GPU, 4, withdrawn=True, plugin_down=True)] * 2
-    assert offers([A, B], [], 0) == [Offer()] * 2
+    assert offers([A, B], [], 8, 0) == [Offering(GPU, 4, withdrawn=True, plugin_down=True)] * 2
+    assert offers([A, B], [], 0) == [Offering()] * 2
 
 
 def test_a_new_replica_count_makes_no_card_unhealthy_while_the_node_lags():
     old = (Allocation("default", "a", "main", GPU, f"{A.uuid}::3"),)
     label = {"nvidia.com/gpu.replicas": "4"}
-    assert offers([A], replicas(A, 0, 1, 2, 3), 2) == [Offer(GPU, 4)]
-    assert offers([A], replicas(A, 0, 1), 4, 0) == [Offer(GPU, 4)]  # the plugin has just restarted
-    assert offers([A], replicas(A, 0, 1), 4, allocations=old, labels=label) == [Offer(GPU, 4)]
-    assert offers([A], replicas(A, 0, 1), 2, allocations=old, labels=label) == [Offer(GPU, 2)]
-    assert offers([A, B], replicas(A, 0, 1) + replicas(B, 0, 1), 4, labels=label) == [Offer(GPU, 2)] * 2
+    assert offers([A], replicas(A, 0, 1, 2, 3), 2) == [Offering(GPU, 4)]
+    assert offers([A], replicas(A, 0, 1), 4, 0) == [Offering(GPU, 4)]  # the plugin has just restarted
+    assert offers([A], replicas(A, 0, 1), 4, allocations=old, labels=label) == [Offering(GPU, 4)]
+    assert offers([A], replicas(A, 0, 1), 2, allocations=old, labels=label) == [Offering(GPU, 2)]
+    assert offers([A, B], replicas(A, 0, 1) + replicas(B, 0, 1), 4, labels=label) == [Offering(GPU, 2)] * 2
 
 
 def test_a_renamed_resource_wins_over_what_running_pods_hold_under_the_old_name():
@@ -91,15 +94,15 @@ def test_a_renamed_resource_wins_over_what_running_pods_hold_under_the_old_name(
     for new, old in [(shared, GPU), (GPU, shared)]:
         node = Node.model_validate({"status": {"capacity": {new: 2, old: 1}, "allocatable": {new: 2}}})
         kubelet = PodResources((Allocation("default", "a", "main", old, A.uuid),), {new: replicas(A, 0, 1)})
-        assert find_offers([A], kubelet, node, Settings().resource_names) == {A.uuid: Offer(new, 2)}
+        assert find_offers([A], kubelet, node, Settings().resource_names) == {A.uuid: Offering(new, 2)}
 
 
 def test_gkes_ids_name_cards_by_their_minor_number():
     cards = [replace(A, minor=1), replace(B, minor=0)]
-    assert offers(cards, ["nvidia0/vgpu0", "nvidia0/vgpu1"], 2) == [Offer(), Offer(GPU, 2)]
+    assert offers(cards, ["nvidia0/vgpu0", "nvidia0/vgpu1"], 2) == [Offering(), Offering(GPU, 2)]
 
 
 def test_a_node_that_states_only_what_is_allocatable_still_names_the_resource():
     node = Node.model_validate({"status": {"allocatable": {GPU: 4}}})
     found = find_offers([A], PodResources(error="no socket"), node, Settings().resource_names)
-    assert found == {A.uuid: Offer(GPU, 4)}
+    assert found == {A.uuid: Offering(GPU, 4)}

@@ -110,7 +110,7 @@ def test_a_peak_and_a_warm_up_survive_a_restart_and_outgrowing_a_size_is_said_on
     assert node.agent.stop() == 0
 
 
-@pytest.mark.parametrize("prefix", ["", names.CDI_PREFIX])
+@pytest.mark.parametrize("prefix", ["", "k8s.device-plugin.nvidia.com/gpu="])
 def test_a_pinned_pod_is_shown_like_any_other_and_a_holder_is_never_idle(machine, plane, prefix):
     node = machine()
     [card] = node.nvml.cards
@@ -143,6 +143,7 @@ def test_without_the_kubelets_socket_it_carries_on_and_says_what_it_lacks(machin
     shared = "nvidia.com/gpu.shared"
     node.run(node.admit(pod("a", resource=shared), f"{card.uuid}::0"), card, 3000)
     node.admit(pod("loading", resource=shared), f"{card.uuid}::1")
+    node.settings["pinning"] = "none"
     node.start(**QUICK, kubelet=False)
 
     assert devices(node, "resource", "replicas", "healthy") == [(shared, 4, True)] * 2

@@ -1,8 +1,5 @@
 """A real kubelet, containerd and containers. The cards, NVML and the device plugin are stand-ins."""
 
-import pytest
-
-from cluster import names
 from lab.http import metric
 from lab.manifests import container, pod
 from lab.wait import eventually
@@ -39,7 +36,7 @@ def reported(kube):
 
 def use(node, found, mib, container="main"):
     """Has NVML list the container's process on the card that its environment names."""
-    uuid = node.environment(found)[VISIBLE].removeprefix(names.CDI_PREFIX)
+    uuid = node.environment(found)[VISIBLE]
     with node.nvml.change() as nvml:
         next(card for card in nvml.cards if card.uuid == uuid).processes.append(
             Process(node.pid(found, container), mib)
@@ -77,32 +74,3 @@ def test_the_agent_reads_the_real_socket_traces_real_pids_and_outlives_a_kubelet
         ],
         [(2, True), (2, False)],
     )
-
-
-def pinning(mode, prefix):
-    return pytest.param(
-        prefix, id=mode, marks=pytest.mark.chart(settings={"pinning": mode, "holder": {"image": IMAGE}})
-    )
-
-
-@pytest.mark.parametrize("prefix", [pinning("env", ""), pinning("cdi", names.CDI_PREFIX)])
-def test_two_fractions_start_with_the_held_card_in_their_environment(installed, real_node, kube, prefix):
-    kube.apply({"kind": "RuntimeClass", "metadata": {"name": "nvidia"}, "handler": "nvidia"})
-    node = real_node(cards=2)
-    for name in ("a", "b"):
-        kube.create(real_pod(name, "0.25"))
-    fractions = [running(kube, name) for name in ("a", "b")]
-
-    [holder] = kube.list("Pod", "gpupack-system", labels=names.HOLDER_LABEL)
-    holder_name = holder["metadata"]["name"]
-    held = reported(kube)[holder_name][0]
-    assert [node.environment(each)[VISIBLE] for each in fractions] == [prefix + held] * 2
-    assert [node.environment(each, "helper")[VISIBLE] for each in fractions] == ["void"] * 2
-    assert node.environment(running(kube, holder_name, "gpupack-system"), "holder")[VISIBLE] == "void"
-
-    kube.create(real_pod("whole", 1))
-    [other] = {card.uuid for card in node.nvml.cards} - {held}
-    assert node.environment(running(kube, "whole"))[VISIBLE] == other
-    use(node, fractions[0], 4000)
-    expected = {"a": (held, 0, 4000), "b": (held, 0, 0), holder_name: (held, 1, 0), "whole": (other, 1, 0)}
-    becomes(lambda: reported(kube), expected)

@@ -1,0 +1,1 @@
+"""The agent's part on a node whose cards NVIDIA's DRA driver serves."""
