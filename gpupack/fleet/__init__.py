@@ -1,0 +1,1 @@
+"""Questions about the whole fleet, and the changes that follow: capacity, compact, rightsize and cordon."""

@@ -1,0 +1,167 @@
+"""What `capacity` shows, which is also its JSON. Pure."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+
+from pydantic import Field
+
+from cluster.objects import Model
+from extender.ledger.pod import PodInfo
+from gpupack.fleet.fit import count_fitting
+from gpupack.fleet.needed import cards_needed
+from gpupack.fleet.read import Fleet
+from gpupack.fleet.spare import Repacking, evacuate, repack
+from gpupack.fleet.trial import Placed, Trial
+from gpupack.survey.client import Gap
+from gpupack.survey.objects import Pod
+from gpupack.survey.screen import Cell, Screen
+from gpupack.survey.survey import Survey, key_of
+from gpupack.survey.words import count, some
+
+
+class ModelCapacity(Model):
+    """The cards of one model. A MIG slice counts as a card."""
+
+    model: str
+    cards: int = 0
+    in_use: int = 0
+    needed: int = 0
+    unusable: int = 0  # unhealthy or cordoned
+    spare_nodes: list[str] = Field(default_factory=list)
+
+
+class Move(Model):
+    pod: str
+    source: str = Field(alias="from")
+    to: str
+
+
+class Capacity(Model):
+    models: list[ModelCapacity]
+    spare_nodes: list[str]  # they could all go together
+    kept_nodes: dict[str, str]  # by node: a pod that can't be moved, and why
+    moves: list[Move] = Field(default_factory=list)  # with --without: the pods that find another node
+    would_wait: list[str] = Field(default_factory=list)  # and those that don't
+    would_end: list[str] = Field(default_factory=list)  # and those that can't be moved, with why
+    fit: int | None = None
+    limited_by: dict[str, int] = Field(default_factory=dict)  # why no more fit: nodes, by reason
+    notes: list[str]  # what couldn't be known
+    unchecked: list[Gap]
+
+
+def capacity_of(
+    fleet: Fleet, without: list[str], sizes: Mapping[tuple[str, str], int], pod: Pod | None = None
+) -> Capacity:
+    """Return the capacity with these sizes in MiB and without these nodes, and the room for `pod`."""
+    survey = fleet.survey
+
+    def prepared() -> tuple[Trial, dict[str, str], Counter[str], Placed, list[PodInfo]]:
+        trial = Trial(fleet)
+        trial.resize(sizes)
+        stuck = {
+            each: why for node in without for each in trial.guests(node) if (why := trial.why_it_stays(each))
+        }
+        stuck |= {
+            each: "it borrows" for node in without for each in trial.ledger.pods(node) if each.request.borrows
+        }
+        return (
+            trial,
+            {key_of(each): why for each, why in stuck.items()},
+            cards_needed(trial),
+            *evacuate(trial, without),
+        )
+
+    trial, stuck, needed, moved, waiting = prepared()
+    repacking = repack(trial, {place.node for _, place in moved}) if not waiting else Repacking()
+    fit, limits = count_fitting(prepared()[0], pod) if pod else (None, {})
+    return Capacity(
+        models=_by_model(survey, without, needed, repacking),
+        spare_nodes=sorted(repacking.emptied),
+        kept_nodes=repacking.kept,
+        moves=moves_of([each for each in moved if key_of(each[0]) not in stuck]),
+        would_wait=sorted(key_of(each) for each in waiting if key_of(each) not in stuck),
+        would_end=[f"{key}: {why}" for key, why in stuck.items()],
+        fit=fit,
+        limited_by=limits,
+        notes=list(_notes(survey, pod)),
+        unchecked=survey.gaps.all(),
+    )
+
+
+def moves_of(placed: Placed) -> list[Move]:
+    return [Move(pod=key_of(pod), source=pod.node, to=place.node) for pod, place in placed]
+
+
+def _by_model(
+    survey: Survey, without: list[str], needed: Counter[str], repacking: Repacking
+) -> list[ModelCapacity]:
+    models: dict[str, ModelCapacity] = defaultdict(lambda: ModelCapacity(model=""))
+    for node in (node.metadata.name for node in survey.gpu_nodes):
+        for view in survey.cards_on(node):
+            found = models[view.card.model]
+            found.cards += node not in without
+            found.in_use += view.in_use
+            found.unusable += node not in without and not view.card.usable
+            if node in repacking.emptied and node not in found.spare_nodes:
+                found.spare_nodes.append(node)
+    for model, found in models.items():
+        found.model, found.needed = model, min(needed[model], found.in_use)
+    return [models[model] for model in sorted(models)]
+
+
+def _notes(survey: Survey, pod: Pod | None) -> Iterator[str]:
+    if stale := [name for name, state in sorted(survey.ledger.states.items()) if state.pools and state.stale]:
+        yield (
+            f"There are no fresh readings of {some(stale)}. Which card each pod has there and "
+            f"what it uses are "
+            "unknown, so the figures rest on requests and labels."
+        )
+    if unseen := [
+        n.metadata.name for n in survey.gpu_nodes if not survey.ledger.states[n.metadata.name].pools
+    ]:
+        yield (
+            f"Not counted: {some(unseen)}, where no device plugin offers the cards, and no agent lists them."
+        )
+    if waiting := sum(each.waiting for each in survey.gpu_pods):
+        yield f"Not counted: {count(waiting, 'waiting pod')}."
+    if pod and (unchecked := pod.spec.other_filters):
+        yield f"gpupack can't check the pod's {some(unchecked)}, so fewer may fit."
+
+
+def render(capacity: Capacity, screen: Screen) -> None:
+    rows: list[list[Cell]] = [["MODEL", "CARDS", "IN USE", "NEEDED", "UNUSABLE", "NODES THAT COULD GO"]]
+    for each in capacity.models:
+        figures = map(str, (each.cards, each.in_use, each.needed, each.unusable))
+        spare = f"{len(each.spare_nodes)}: {some(each.spare_nodes)}" if each.spare_nodes else "0"
+        rows.append([each.model or "unknown", *figures, spare])
+    screen.table(rows, right=range(1, 5))
+    screen.gap()
+    if capacity.spare_nodes:
+        screen.remedy("To see the moves that empty them:", "gpupack compact", 0)
+    render_moves(capacity.moves, screen)
+    lists = {
+        "Would wait": capacity.would_wait,
+        "Can't be moved": capacity.would_end,
+        "Nodes kept by one pod": [f"{node}, by {why}" for node, why in capacity.kept_nodes.items()],
+    }
+    for heading, lines in lists.items():
+        if lines:
+            screen.heading(heading)
+            for line in lines[:20]:
+                screen.prose(line, lead="  ")
+            if len(lines) > 20:
+                screen.prose(f"and {len(lines) - 20} more, which -o json lists", lead="  ")
+    if capacity.fit is not None:
+        screen.heading(f"{count(capacity.fit, 'more pod')} would be placed. After that:")
+        for reason, nodes in capacity.limited_by.items():
+            screen.prose(f"{nodes} {reason}", lead="  ")
+    for note in capacity.notes:
+        screen.gap()
+        screen.prose(note, "yellow")
+    screen.unchecked(capacity.unchecked)
+
+
+def render_moves(moves: list[Move], screen: Screen) -> None:
+    if moves:
+        screen.gap()
+        screen.table([["POD", "FROM", "FITS ON"], *([move.pod, move.source, move.to] for move in moves)])

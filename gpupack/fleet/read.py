@@ -1,0 +1,34 @@
+"""Reads a survey of the whole cluster, with what says whether a pod may be moved."""
+
+import asyncio
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cluster.jobs import Job
+from extender.queue.room.disruption_budgets import DisruptionBudget
+from gpupack.survey.client import Client
+from gpupack.survey.read import take_survey
+from gpupack.survey.survey import NODES, PODS, Survey
+
+DISRUPTION_BUDGETS = "PodDisruptionBudgets"
+
+
+@dataclass(frozen=True)
+class Fleet:
+    survey: Survey
+    disruption_budgets: list[DisruptionBudget] = field(default_factory=list)
+    retried_jobs: frozenset[str] = frozenset()  # the UIDs of the Jobs that would replace an evicted pod
+
+
+async def read_fleet(client: Client, config: Path | None) -> Fleet:
+    """Raises GpupackError unless all nodes and pods can be read: a part of the cluster gives no answer."""
+    survey = await take_survey(client, config, client.credentials.namespace, every_pod=True)
+    survey.gaps.require(NODES)
+    survey.gaps.require(PODS)
+    budgets, jobs = await asyncio.gather(
+        survey.gaps.read(DISRUPTION_BUDGETS, client.list(DisruptionBudget)),
+        survey.gaps.read("Jobs", client.list(Job)),
+    )
+    return Fleet(
+        survey, budgets or [], frozenset(job.metadata.uid for job in jobs or () if job.outlasts_evictions)
+    )
