@@ -8,13 +8,21 @@ from typing import Annotated
 import typer
 
 from cluster.errors import GpupackError
+from cluster.text import plain
 
 _TOOLS, _SERVICES = "Tools", "Services"
 _COMMANDS = {
     "demo": (_TOOLS, "Compare plain kube-scheduler with gpupack, on simulated GPUs."),
+    "bundle": (_TOOLS, "Write the chart, the examples and all that builds the image."),
     "doctor": (_TOOLS, "Check a cluster, before or after the install."),
     "top": (_TOOLS, "Show nodes, cards and pods: asked against used."),
     "explain": (_TOOLS, "Say why a pod waits, or why it went where it did."),
+    "rightsize": (_TOOLS, "Suggest a size for each workload, and write the patches."),
+    "capacity": (_TOOLS, "Show the cards that are needed, and the nodes that could go."),
+    "compact": (_TOOLS, "Move pods so that those nodes are empty."),
+    "cordon": (_TOOLS, "Keep new pods off one card."),
+    "uncordon": (_TOOLS, "Let pods onto a card again."),
+    "drain": (_TOOLS, "Cordon one card, and evict its pods."),
     "ui": (_TOOLS, "Serve a live web page of cards, teams and waiting pods."),
     "mutate": (_TOOLS, "Show what the webhook would do to a manifest."),
     "replay": (_TOOLS, "Run a trace of pods through the extender's ledger and score."),
@@ -22,6 +30,7 @@ _COMMANDS = {
     "webhook": (_SERVICES, "Run the admission webhook."),
     "extender": (_SERVICES, "Run the scheduler extender."),
     "agent": (_SERVICES, "Run the node agent."),
+    "check-uninstall": (_SERVICES, "Fail if an uninstall would harm pods. The chart runs this."),
 }
 
 
@@ -65,4 +74,4 @@ def main() -> None:
     try:
         _application(sys.argv[1:])()
     except GpupackError as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {plain(str(error))}")

@@ -5,18 +5,20 @@ from contextlib import aclosing
 from pathlib import Path
 from typing import Annotated
 
-from prometheus_client import REGISTRY
+from prometheus_client import REGISTRY, generate_latest
 from typer import Option
 
 from agent.cgroups import Cgroups
 from agent.core import Agent
 from agent.kubelet import Kubelet
 from agent.nvml.source import Nvml
+from agent.watchdog import watch_the_loop
+from certs.private_metrics import public, serve_private
 from cluster.api import Api
 from cluster.errors import GpupackError
-from cluster.serve import application, run, serve, together
+from cluster.serve import application, is_loopback, run, serve, together
 from cluster.settings import Settings
-from gpupack.commands.options import LOOPBACK, Config, Host, Kubeconfig, Port
+from gpupack.commands.options import LOOPBACK, Config, Host, Kubeconfig, MetricsPort, Port
 
 
 def agent(
@@ -35,6 +37,11 @@ def agent(
     cgroup_root: Annotated[
         Path, Option(metavar="DIR", help="The node's cgroup file system, for memoryLimit: auto.")
     ] = Path("/sys/fs/cgroup"),
+    metrics_port: MetricsPort = None,
+    cdi_root: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="The node's CDI folder, if NVIDIA's DRA driver serves its GPUs."),
+    ] = None,
 ) -> None:
     """Run the node agent: it reads NVML and the kubelet, and publishes a GpuNode and metrics."""
     settings = Settings.load(config)
@@ -62,8 +69,16 @@ def agent(
                 settings=settings,
                 registry=REGISTRY,
                 kubelet_root=kubelet_root,
+                node_root=proc_root / "1/root",
+                cdi_root=cdi_root,
             )
-            probes = application(unready=core.unready, unhealthy=core.unhealthy)
-            await together(serve(probes, host, port), core.run())
+            private = [] if metrics_port is None else [serve_private(api, _metrics, host, metrics_port)]
+            shown = _metrics if is_loopback(host) and not private else public(_metrics)
+            probes = application(unready=core.unready, unhealthy=core.unhealthy, exposition=shown)
+            await together(serve(probes, host, port), *private, core.run(), watch_the_loop())
 
     run(service())
+
+
+async def _metrics() -> bytes:
+    return generate_latest()

@@ -1,6 +1,7 @@
 """`gpupack doctor`."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Literal
 
 from typer import Exit, Option
 
@@ -10,6 +11,7 @@ from gpupack.doctor.diagnose import diagnose
 from gpupack.doctor.evidence import gather
 from gpupack.doctor.render import render
 from gpupack.doctor.result import Diagnosis
+from gpupack.doctor.values import as_yaml, values_for
 from gpupack.survey import session
 from gpupack.survey.client import Client
 from gpupack.survey.screen import show
@@ -18,7 +20,14 @@ from gpupack.survey.screen import show
 def doctor(
     namespace: session.Namespace = None,
     all_namespaces: session.AllNamespaces = False,
-    output: session.Output = "text",
+    output: Annotated[
+        Literal["text", "json", "yaml", "values"],
+        Option(
+            "--output",
+            "-o",
+            help="How to print the result. values prints the chart's values for this cluster.",
+        ),
+    ] = "text",
     config: session.SettingsFile = None,
     kubeconfig: Kubeconfig = None,
     context: session.Context = None,
@@ -31,6 +40,9 @@ def doctor(
     It changes nothing, and exits 1 on a fault. It checks the pods of every namespace, unless you pass -n.
     """
     only = None if all_namespaces else namespace or None
+    if output == "values":
+        print(session.run(lambda client: _values(client, config), kubeconfig, context))
+        return
     if dependents:
         found = session.run(lambda client: read_dependents(client, config, only), kubeconfig, context)
         show(found, render_dependents, output)
@@ -44,3 +56,9 @@ def doctor(
     show(diagnosis, render, output)
     if not diagnosis.healthy:
         raise Exit(1)
+
+
+async def _values(client: Client, config: Path | None) -> str:
+    evidence = await gather(client, config, client.credentials.namespace)
+    unread = (f"\n# Not checked: {gap.what}." for gap in evidence.survey.gaps.all())
+    return as_yaml(values_for(evidence), client.credentials.server) + "".join(unread)

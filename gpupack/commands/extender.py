@@ -1,6 +1,5 @@
 """`gpupack extender`."""
 
-import ipaddress
 import socket
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from certs.files import CertificateFiles
+from certs.private_metrics import public, serve_private
 from certs.serving import ServingCertificate
 from cluster import serve
 from cluster.api import Api
@@ -39,10 +39,11 @@ def extender(
         bool,
         Option("--release-abandoned-lease", help="At start-up, release the Lease if its holder has gone."),
     ] = False,
+    metrics_port: options.MetricsPort = None,
 ) -> None:
     """Run the scheduler extender: POST /filter, /prioritize, /bind and /preempt."""
     settings, followed = Settings.load(config), _lease(lease)
-    if not _is_loopback(host) and not (tls_dir and client_ca):
+    if not serve.is_loopback(host) and not (tls_dir and client_ca):
         raise GpupackError(
             f"--host {host} needs --tls-dir and --client-ca: outside loopback a client certificate is "
             "required, because anyone who can call /bind can place pods. For probes, use --probe-port"
@@ -68,7 +69,12 @@ def extender(
             if files:
                 jobs.append(files.run())
             if probe_port is not None:
-                jobs.append(serve.serve(service.probes(), probe_host, probe_port))
+                is_private = serve.is_loopback(probe_host) and metrics_port is None
+                shown = service.metrics if is_private else public(service.metrics)
+                probes = serve.application(unready=service.mirror.unready, exposition=shown)
+                jobs.append(serve.serve(probes, probe_host, probe_port))
+            if metrics_port is not None:
+                jobs.append(serve_private(api, service.metrics, probe_host, metrics_port))
             await serve.together(*jobs)
 
     serve.run(main())
@@ -83,10 +89,3 @@ def _lease(text: str | None) -> tuple[str, str] | None:
             f"--lease takes NAMESPACE/NAME, such as gpupack-system/gpupack-scheduler, not {text!r}"
         )
     return namespace, name
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -3,14 +3,12 @@
 import json
 import sys
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from cluster.errors import GpupackError
-from cluster.objects import Json
 from cluster.settings import Settings
+from cluster.text import plain
 from gpupack import manifests
 from gpupack.commands import options
 from webhook.preview import Preview, preview
@@ -37,26 +35,17 @@ def mutate(
     It needs no cluster. Namespaces, Nodes and GpuNodes among the manifests are taken into account.
     """
     settings = Settings.load(config)
-    previews = preview([each for file in files for each in _read(file)], settings, namespace)
+    previews = preview([each for file in files for each in manifests.read(file)], settings, namespace)
     if settings.mode == "audit":
-        _say("note: the settings say mode: audit, so the webhook would only report what follows")
+        options.say("note: the settings say mode: audit, so the webhook would only report what follows")
     for each in previews:
         for warning in each.patch.warnings:
-            _say(f"warning: {each.title}: {warning}")
+            options.say(f"warning: {each.title}: {warning}")
         if each.error:
-            _say(f"error: {each.title}: {each.error}")
+            options.say(f"error: {each.title}: {each.error}")
     if any(each.error for each in previews):
         raise Exit(1)  # with no output, so that a pipe to kubectl applies nothing
     _print(previews, output)
-
-
-def _read(file: str) -> list[Json]:
-    if file == "-":
-        return manifests.parse(sys.stdin.buffer.read(), "standard input")
-    try:
-        return manifests.parse(Path(file).read_bytes(), file)
-    except OSError as error:
-        raise GpupackError(f"can't read {file}: {error.strerror}") from None
 
 
 def _print(previews: list[Preview], output: Output) -> None:
@@ -68,7 +57,7 @@ def _print(previews: list[Preview], output: Output) -> None:
         return
     for each in previews:
         for line in _reasons(each):
-            _say(line)
+            options.say(line)
         if output is Output.PATCH:
             print(json.dumps(each.patch.operations), flush=True)
     if output is Output.JSON:
@@ -81,13 +70,4 @@ def _reasons(each: Preview) -> list[str]:
     lines += [f"  - {reason}" for reason in each.patch.reasons]
     if each.for_its_pods:
         lines += ["For each of its pods, gpupack would", *(f"  - {reason}" for reason in each.for_its_pods)]
-    return [_printable(line) for line in lines]
-
-
-def _say(line: str) -> None:
-    print(_printable(line), file=sys.stderr)
-
-
-def _printable(line: str) -> str:
-    """Return text as one line, so that a line break in a name can't end a YAML comment."""
-    return "".join(character if character.isprintable() else " " for character in line)
+    return [plain(line) for line in lines]

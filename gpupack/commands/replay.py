@@ -35,10 +35,15 @@ class CpuPods(StrEnum):
 
 
 def replay(
-    nodes: Annotated[Path, Option(metavar="CSV", help="Columns: sn, cpu_milli, memory_mib, gpu, [model].")],
+    nodes: Annotated[
+        Path, Option(metavar="CSV", help="Columns: sn, cpu_milli, memory_mib, gpu; optionally model.")
+    ],
     pods: Annotated[
         Path,
-        Option(metavar="CSV", help="Columns: name, cpu_milli, memory_mib, num_gpu, gpu_milli, [gpu_spec]."),
+        Option(
+            metavar="CSV",
+            help="Columns: name, cpu_milli, memory_mib, num_gpu, gpu_milli; optionally gpu_spec.",
+        ),
     ],
     policy: Annotated[
         list[str] | None,

@@ -1,5 +1,6 @@
 """`gpupack ui`."""
 
+import secrets
 from contextlib import suppress
 
 from cluster.serve import serve, together
@@ -20,19 +21,23 @@ def ui(
 ) -> None:
     """Serve a live, read-only page of cards, teams and waiting pods on 127.0.0.1, until Ctrl-C.
 
-    It shows what your kubeconfig may read. If that is one namespace, name it with -n.
-    Port 0 picks a free one.
+    It shows what your kubeconfig may read, to whoever has the URL that it prints. If that is one namespace,
+    name it with -n. Port 0 picks a free one.
     """
 
+    token = secrets.token_urlsafe(24)
+
     def announce(bound: int) -> None:
-        query = f"?namespace={namespace}" if namespace else ""
+        query = f"?token={token}" + (f"&namespace={namespace}" if namespace else "")
         print(f"Open http://{LOOPBACK}:{bound}/{query} in a browser. Ctrl-C stops the server.", flush=True)
 
     async def run(client: Client) -> None:
         first = await take_survey(client, config, namespace or client.credentials.namespace)
         first.require_nodes_or_pods()
-        live = LiveSurvey(client, first, config, with_quotas=True)
-        await together(live.run(), serve(application(client, live), LOOPBACK, port, on_listen=announce))
+        live = LiveSurvey(client, first, config)
+        await together(
+            live.run(), serve(application(client, live, token), LOOPBACK, port, on_listen=announce)
+        )
 
     with suppress(KeyboardInterrupt):
         session.run(run, kubeconfig, context)

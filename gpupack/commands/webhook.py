@@ -14,6 +14,7 @@ from certs.keeper import CertificateKeeper
 from certs.serving import ServingCertificate
 from cluster.api import Api
 from cluster.errors import GpupackError
+from cluster.names import DEFAULT_SCHEDULER
 from cluster.serve import application, run, serve, together
 from cluster.settings import Settings
 from gpupack.commands import options
@@ -69,7 +70,7 @@ def webhook(
                 return certificates.unready() or view.unready()
 
             metrics.READY.set_function(lambda: not unready())
-            metrics.ROUTING.set_function(lambda: view.scheduler() == "running")
+            metrics.ROUTING.set_function(lambda: settings.scheduler_name != DEFAULT_SCHEDULER)
             metrics.CERTIFICATE_EXPIRY.set_function(
                 lambda: serving.expires.timestamp() if serving.expires else math.nan
             )

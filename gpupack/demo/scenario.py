@@ -17,8 +17,9 @@ STRAY_NODE, STRAY_MIB = "shared-1", 14 * GIB
 LARGE_NODE = NodeSpec("large", L4, cards=4, replicas=8, renamed=True, taints=[GPU_TAINT])  # it joins later
 RUNAWAY_NODE = NodeSpec("notebooks", L4, replicas=4, renamed=True, taints=[GPU_TAINT])  # likewise
 RUNAWAY_MIB = 19 * GIB
-
-CHART_VALUES = {"settings": {"pinning": "plugin", "evictions": {"overSize": True}}}
+LENDING_NODE = NodeSpec("lending", L4, replicas=4, renamed=True, taints=[GPU_TAINT])  # likewise
+OWNERS_MIB = 9 * GIB
+VALUES = {"settings": {"lending": {"afterSeconds": 1}, "agent": {"heartbeatSeconds": 3}}}  # so as not to wait
 
 
 def workload() -> list[Object]:
@@ -52,6 +53,16 @@ def waves() -> list[list[Object]]:
 def neighbours() -> list[Object]:
     """Return a pod that will grow far beyond its size, and the pod beside it."""
     return [_on(RUNAWAY_NODE.name, _sized(name, SHARED, gib)) for name, gib in (("runaway", 4), ("api", 8))]
+
+
+def lender_and_borrower() -> list[Object]:
+    owner = manifests.pod(
+        "notebook", resource=SHARED, policy={"memory": "18Gi", "lend": "true"}, uses_mib=2 * GIB
+    )
+    batch = manifests.pod(
+        "batch", resource=SHARED, policy={"memory": "12Gi", "borrow": "true"}, uses_mib=12 * GIB
+    )
+    return [_on(LENDING_NODE.name, pod) for pod in (owner, batch)]
 
 
 def tolerating(pod: Object) -> Object:

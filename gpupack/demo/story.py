@@ -57,7 +57,7 @@ class Story:
         empty.restore()
 
         with self._console.status("Installing gpupack from its Helm chart"):
-            install = Install(self._plane, scenario.CHART_VALUES)
+            install = Install(self._plane, scenario.VALUES)
         with install, install.fleet() as fleet:
             stray = self._build_cluster(fleet)
             self._await_pinning(scenario.workload()[0])
@@ -68,6 +68,8 @@ class Story:
             self._show_choice_of_card(dealt)
             fleet.add(scenario.RUNAWAY_NODE)
             self._show_runaway()
+            fleet.add(scenario.LENDING_NODE)
+            self._show_lending()
             self._heading("Steps 1 and 2, side by side")
             self._show(display.comparison({"plain kube-scheduler": plain, "gpupack": packed}))
             self._show(
@@ -137,7 +139,7 @@ class Story:
         self._show(refusal, "yellow")
         self._run(pods)
         survey = self._await("the fractions", lambda now: now.settled and now.running == now.pods.keys())
-        self._show("With pinning they share a card, which a holder pod keeps from the plugin:")
+        self._show("Now they share a card, which a holder pod keeps from the plugin:")
         nodes = {card.node for card in survey.cards if card.held}
         self._show(display.cards(card for card in survey.cards if card.node in nodes))
 
@@ -147,31 +149,47 @@ class Story:
         self._show(display.cards(dealt))
         self._await_pinning(scenario.waves()[0][0])
         chosen = self._fill_large_node(lambda pod: pod)
-        self._show("With pinning: plugin, gpupack chooses each card, and the same device plugin delivers it:")
+        self._show("gpupack chooses each card, and the same device plugin delivers it:")
         self._show(display.cards(chosen))
 
     def _show_runaway(self) -> None:
         pods, node = scenario.neighbours(), scenario.RUNAWAY_NODE.name
         runaway, neighbour = (pod["metadata"]["name"] for pod in pods)
-        self._heading("6. A pod that outgrows its size is evicted, if you ask for that")
+        self._heading("6. A pod that outgrows its size is evicted")
         self._await_pinning(pods[0])
         self._run(pods)
         survey = self._await("the two pods", lambda now: now.settled and now.running == now.pods.keys())
         self._show(display.cards(card for card in survey.cards if card.node == node))
-        self._show(
-            f"{runaway} now grows to {scenario.RUNAWAY_MIB // scenario.GIB} GiB. With evictions.overSize:"
-        )
-        self._kube.patch("Pod", runaway, {"metadata": {"annotations": {USES_MIB: str(scenario.RUNAWAY_MIB)}}})
-
-        def evictions() -> list[str]:
-            return [each["message"] for each in self._kube.events(runaway) if each["reason"] == "GpuEvicted"]
-
-        survey = self._await(
-            "the eviction", lambda now: bool(evictions()) and runaway not in now.pods and now.settled
-        )
-        self._show(evictions()[0], "yellow")
+        self._show(f"{runaway} now grows to {scenario.RUNAWAY_MIB // scenario.GIB} GiB:")
+        survey = self._grow(runaway, scenario.RUNAWAY_MIB, runaway, "GpuEvicted")
         self._show(f"{neighbour} is still {survey.pods[neighbour]['status']['phase']}, and has its memory:")
         self._show(display.cards(card for card in survey.cards if card.node == node))
+
+    def _show_lending(self) -> None:
+        pods, node = scenario.lender_and_borrower(), scenario.LENDING_NODE.name
+        owner, borrower = (pod["metadata"]["name"] for pod in pods)
+        self._heading("7. Reserved memory that nobody uses is lent")
+        self._await_pinning(pods[0])
+        for pod in pods:
+            self._kube.create(pod)
+            survey = self._await("the loan", lambda now: now.settled and now.running == now.pods.keys())
+        self._show(f"{owner} reserves 18 GiB and lends what it doesn't use, so {borrower} can borrow 12 GiB:")
+        self._show(display.cards(card for card in survey.cards if card.node == node))
+        self._show(f"{owner} grows, and gets its memory back:")
+        self._grow(owner, scenario.OWNERS_MIB, borrower, "GpuReclaimed")
+
+    def _grow(self, name: str, mib: int, victim: str, reason: str) -> Survey:
+        """Have a pod use more memory, wait until the victim has gone, and show the Event that says why."""
+        self._kube.patch("Pod", name, {"metadata": {"annotations": {USES_MIB: str(mib)}}})
+
+        def events() -> list[str]:
+            return [each["message"] for each in self._kube.events(victim) if each["reason"] == reason]
+
+        survey = self._await(
+            "the eviction", lambda now: bool(events()) and victim not in now.pods and now.settled
+        )
+        self._show(events()[0], "yellow")
+        return survey
 
     def _fill_large_node(self, prepare: Callable[[Object], Object]) -> list[Card]:
         for wave in scenario.waves():

@@ -1,7 +1,9 @@
 """Checks of one node's cards: their health, and their memory."""
 
+import shlex
 from collections.abc import Iterator
 
+from cluster.hardware import cordoned_cards
 from extender.ledger.state import NodeState
 from gpupack.doctor.result import Finding, fault, note, warning
 from gpupack.survey.survey import Survey, key_of
@@ -15,7 +17,15 @@ def check_health(node: str, survey: Survey) -> Iterator[Finding]:
     for view in unhealthy:
         problem = f": {view.device.problem}" if view.device.problem else ""
         message = sentence(f"{view.name.capitalize()} ({view.card.uuid}) is unhealthy{problem}")
-        yield fault("unhealthy", message, "Drain the node and reboot it. docs/agent.md has the other ways.")
+        remedy = "Move its pods, and reset the card or reboot the node. The node's other cards work on."
+        yield fault(
+            "unhealthy", message, remedy, shlex.join(("gpupack", "drain", node, "--card", view.card.uuid))
+        )
+    for uuid, why in cordoned_cards(survey.nodes[node]).items():
+        command = shlex.join(("gpupack", "uncordon", node, "--card", uuid))
+        yield note(
+            "card-cordoned", sentence(f"{uuid} is cordoned: {why}"), "Once it is fit for work:", command
+        )
     for resource, offer in survey.ledger.states[node].host.offers.items():
         if not unhealthy and (withdrawn := offer.capacity - offer.allocatable) > 0:
             message = f"The device plugin has withdrawn {withdrawn} of its {offer.capacity} {resource}."
@@ -40,7 +50,7 @@ def check_books(node: str, survey: Survey) -> Iterator[Finding]:
             yield note("stray", message, "nvidia-smi on the node names the process.")
         if (taken := sum(use.used_mib or 0 for use in view.uncounted_pods)) >= _NOTABLE_STRAY_MIB:
             message = f"{which} has {size(taken)} in use by pods that were not given it, and so is not free."
-            finding = note("unrequested", message, "Most often their image sets NVIDIA_VISIBLE_DEVICES=all.")
+            finding = note("unrequested", message, "They are privileged, or have NVIDIA_VISIBLE_DEVICES=all.")
             finding.pods = [f"{use.namespace}/{use.name}" for use in view.uncounted_pods]
             yield finding
     if state.unheld and not state.stale:
@@ -53,7 +63,7 @@ def _unheld(state: NodeState, survey: Survey) -> Finding:
         message = "A card with pinned pods lost its holder, and the device plugin gave it to another pod."
         finding = fault("contested", message, "Delete that pod, or the fractions, to have them placed again.")
     else:
-        pods = [pod for pod in survey.ledger.pods(state.name) if pod.card in state.unheld]
+        pods = [pod for pod in survey.ledger.pods(state.name) if state.unheld.intersection(pod.cards)]
         message = "A card with pinned pods has no holder, so the device plugin could give it to another pod."
         remedy = "gpupack takes it back within seconds. If it can't, the node's Events say why."
         finding = fault("holder-lost", message, remedy, f"kubectl describe node {state.name}")

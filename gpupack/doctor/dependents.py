@@ -167,7 +167,7 @@ def _dependencies(template: Pod, pods: list[Pod], survey: Survey) -> Iterator[tu
     elif not wants_gpu(template, settings):
         return
     elif request.pinned:
-        yield "own-resource", names.PLUGIN_GPU if request.agent_cards else names.MARKER
+        yield "own-resource", names.MARKER if request.by_variable else names.PLUGIN_GPU
     elif not request:
         yield "no-gpu", ""
     elif any(map(_is_pinned, pods)):

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from gpupack.doctor import agents, neighbours, nodes, pods, services, sharing
+from gpupack.doctor import agents, neighbours, nodes, pods, services, sharing, sizes
 from gpupack.doctor.evidence import Evidence
 from gpupack.doctor.foreign_pods import check_foreign_pods
-from gpupack.doctor.plugins import check_device_classes
+from gpupack.doctor.plugins import check_dra
 from gpupack.doctor.result import Area, Diagnosis, Finding, warning
-from gpupack.doctor.stranded import check_stranded_memory, pools_left_to_plugin
+from gpupack.doctor.stranded import check_stranded_memory
 from gpupack.doctor.versions import check_scheduler_version
 
 
@@ -21,25 +21,28 @@ def diagnose(evidence: Evidence, namespace: str | None, server: str, version: st
             *agents.check_agents(evidence),
         ],
         "nodes": list(_nodes(evidence)),
-        "pods": [*pods.check_pods(evidence, namespace), *check_foreign_pods(evidence, namespace)],
+        "pods": [
+            *pods.check_pods(evidence, namespace),
+            *check_foreign_pods(evidence, namespace),
+            *sizes.check_unpinned(survey, namespace),
+        ],
         "cluster": [
             *sharing.check_allocation_policy(evidence),
-            *check_device_classes(survey),
+            *check_dra(survey),
             *sharing.check_pinning(evidence),
             *check_stranded_memory(survey),
+            *sizes.check_enforcement(survey),
+            *sizes.check_quotas(survey),
             *neighbours.check_neighbours(evidence),
         ],
     }
     findings = [each.model_copy(update={"area": area}) for area, found in areas.items() for each in found]
-    way = sharing.delivery(evidence)
-    needs_plugin = survey.settings.pinning == "plugin" or pools_left_to_plugin(survey)
     return Diagnosis(
         healthy=all(finding.level != "fault" for finding in findings),
         server=server,
         version=version,
         settings_from=survey.install.source,
         managed_resources=services.managed_resources(survey),
-        recommended_pinning="plugin" if needs_plugin else way.pinning if way else None,
         nodes=[nodes.summarize(node, survey) for node in survey.gpu_nodes],
         findings=findings,
         unchecked=survey.gaps.all(),

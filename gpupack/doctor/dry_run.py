@@ -9,6 +9,7 @@ from cluster.objects import Json
 from gpupack.survey.client import Client, Gaps, describe
 from gpupack.survey.objects import Pod
 from gpupack.survey.survey import Survey
+from webhook.fraction import usual_resource
 from webhook.review import AUDIT_PREFIX
 
 DRY_RUN = "the webhook with a dry run"
@@ -67,7 +68,7 @@ async def _may_create_pods(client: Client, namespace: str) -> bool:
 
 def _pod(survey: Survey) -> Json:
     """Return a GPU pod that passes restricted Pod Security, and a quota that wants every resource stated."""
-    resource = next((name for name in survey.settings.resource_names if "*" not in name), names.GPU)
+    resource = usual_resource(survey.settings)
     container = {
         "name": "trial",
         "image": survey.settings.holder.image,

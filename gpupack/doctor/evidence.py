@@ -24,8 +24,8 @@ class Evidence:
     plugins: list[Plugin] = field(default_factory=list)
     runtime_classes: frozenset[str] | None = frozenset()  # None if they can't be read
     nri: bool = False  # the GPU Operator hands cards over through NRI
-    karpenter: bool = False
     cluster_autoscaler: bool = False
+    api_groups: frozenset[str] = frozenset()
 
     @cached_property
     def agents(self) -> DaemonSet | None:
@@ -60,12 +60,12 @@ async def gather(client: Client, config: Path | None, namespace: str) -> Evidenc
     survey = await take_survey(client, config, namespace)
     gaps = survey.gaps
     gaps.require(NODES)
-    daemon_sets, deployments, classes, policies, karpenter, autoscaler = await asyncio.gather(
+    daemon_sets, deployments, classes, policies, groups, autoscaler = await asyncio.gather(
         gaps.read("DaemonSets", client.list(DaemonSet)),
         gaps.read("Deployments", client.list(Deployment)),
         gaps.read("RuntimeClasses", client.list(RuntimeClass)),
         gaps.read("the GPU Operator's ClusterPolicy", client.list(ClusterPolicy)),
-        gaps.read("Karpenter's API", client.read("/apis/karpenter.sh")),
+        gaps.read("the API groups", client.read("/apis")),
         gaps.read(
             "Cluster Autoscaler's status",
             client.get(ConfigMap, "cluster-autoscaler-status", namespace="kube-system"),
@@ -80,7 +80,7 @@ async def gather(client: Client, config: Path | None, namespace: str) -> Evidenc
         runtime_classes=None if classes is None else frozenset(each.metadata.name for each in classes),
         nri=any(policy.spec.cdi.nri_plugin_enabled for policy in policies or ())
         or any(each.variable("ENABLE_NRI_PLUGIN") == "true" for each in daemon_sets),
-        karpenter=karpenter is not None,
+        api_groups=frozenset(each["name"] for each in (groups or {}).get("groups", ())),
         cluster_autoscaler=autoscaler is not None,
     )
 

@@ -8,7 +8,7 @@ from cluster.settings import Settings
 from gpupack.doctor.evidence import Evidence
 from gpupack.doctor.result import Finding, note, warning
 from gpupack.survey.words import count
-from webhook.inventory import NodeFacts
+from webhook.inventory import NodeOffers
 
 # By a part of a workload's name or image, or of a key on a node. These bring their own device plugin.
 _REPLACEMENTS = {
@@ -28,10 +28,7 @@ _COUNTED = "gpupack counts the pods that it places, but it doesn't look at the c
 
 def check_neighbours(evidence: Evidence) -> Iterator[Finding]:
     survey = evidence.survey
-    signs = {each.metadata.key for each in evidence.workloads}
-    signs |= {container.image for each in evidence.workloads for container in each.pod.containers}
-    signs |= {key for n in survey.nodes.values() for key in (*n.metadata.annotations, *n.status.capacity)}
-    seen = " ".join(signs)
+    seen = _signs(evidence)
 
     for name, marks in _REPLACEMENTS.items():
         if any(mark in seen for mark in marks):
@@ -55,22 +52,35 @@ def check_neighbours(evidence: Evidence) -> Iterator[Finding]:
             )
             yield note("other-gpu-scheduler", message)
 
-    yield from _autoscalers(evidence, seen)
+    yield from _autoscalers(evidence)
 
 
-def _autoscalers(evidence: Evidence, seen: str) -> Iterator[Finding]:
-    survey = evidence.survey
+def _signs(evidence: Evidence) -> str:
+    """Return the names and images of the workloads, and the keys on the nodes, as one text."""
+    signs = {each.metadata.key for each in evidence.workloads}
+    signs |= {container.image for each in evidence.workloads for container in each.pod.containers}
+    signs |= {
+        key for n in evidence.survey.nodes.values() for key in (*n.metadata.annotations, *n.status.capacity)
+    }
+    return " ".join(signs)
+
+
+def autoscaler(evidence: Evidence) -> str:
+    """Return "Karpenter", "Cluster Autoscaler" or ""."""
+    survey, seen = evidence.survey, _signs(evidence)
     nodes, patterns = survey.nodes.values(), survey.settings.resource_names
     keys = " ".join({key for node in nodes for key in node.metadata.labels})
-    if evidence.karpenter or "karpenter" in seen or "karpenter.sh/" in keys:
-        name = "Karpenter"
-    elif (
-        evidence.cluster_autoscaler
-        or "cluster-autoscaler" in seen
-        or any(NodeFacts.of(node, patterns).autoscaled for node in nodes)
-    ):
-        name = "Cluster Autoscaler"
-    else:
+    if "karpenter.sh" in evidence.api_groups or "karpenter" in seen or "karpenter.sh/" in keys:
+        return "Karpenter"
+    marked = any(NodeOffers.of(node, patterns).autoscaled for node in nodes)
+    return (
+        "Cluster Autoscaler" if evidence.cluster_autoscaler or "cluster-autoscaler" in seen or marked else ""
+    )
+
+
+def _autoscalers(evidence: Evidence) -> Iterator[Finding]:
+    survey = evidence.survey
+    if not (name := autoscaler(evidence)):
         return
     yield from _placeholders(name, survey.settings)
     if survey.settings.selector not in ("auto", {}):
@@ -96,5 +106,5 @@ def _placeholders(autoscaler: str, settings: Settings) -> Iterator[Finding]:
         )
         yield note("autoscaler", message, remedy)
         if settings.pinning != "none":
-            message = f"{autoscaler} adds no node for a pinned fraction: no node offers what it requests."
+            message = f"{autoscaler} would add no node for a pinned pod, so sized pods are left unpinned."
             yield warning("autoscaler", message, remedy)

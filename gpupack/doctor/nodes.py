@@ -15,7 +15,7 @@ from gpupack.doctor.plugins import check_plugin
 from gpupack.doctor.result import Cards, Finding, NodeSummary, fault, note, warning
 from gpupack.survey.objects import Node
 from gpupack.survey.survey import PODS, Survey
-from gpupack.survey.words import duration, sentence
+from gpupack.survey.words import duration, kubectl, sentence
 
 # Seconds. A MIG change may include a reboot, and an upgrade waits for pods to end and may compile a driver.
 _STUCK_AFTER = {MIG_STATE: 20 * 60, UPGRADE_STATE: 60 * 60}
@@ -126,8 +126,8 @@ def _offers_nothing(node: Node, evidence: Evidence) -> Finding:
     said, remedy, command = ["It looks like a GPU node, but offers no GPU."], _RUNTIME_REMEDY, ""
     if pod and container:
         said.append(f"The device plugin is failing ({container.trouble}).")
-        command = (
-            f"kubectl logs -n {pod.metadata.namespace} {pod.metadata.name} -c {container.name} --previous"
+        command = kubectl(
+            "logs", "-n", pod.metadata.namespace, pod.metadata.name, "-c", container.name, "--previous"
         )
     elif pod:
         command = f"kubectl logs -n {pod.metadata.namespace} {pod.metadata.name}"

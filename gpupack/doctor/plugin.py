@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from cluster.yaml_files import BoundedLoader
+from cluster import files
 from gpupack.doctor.objects import DaemonSet
 from gpupack.survey.objects import Node, Pod
 
@@ -54,7 +54,7 @@ class Plugin:
             return None
         key = re.sub(r"-(.)", lambda letter: letter[1].upper(), flag).replace("Id", "ID")
         try:
-            value = yaml.load(self._file(self.configs, node), BoundedLoader)["flags"]["plugin"][key]
+            value = files.load(self._file(self.configs, node))["flags"]["plugin"][key]
         except (yaml.YAMLError, KeyError, TypeError):
             return default
         return ",".join(map(str, value)) if isinstance(value, list) else str(value or default)

@@ -2,29 +2,50 @@
 
 from collections.abc import Iterator
 
+from cluster.gpunode import TEGRA
 from gpupack.doctor.result import Finding, note, warning
 from gpupack.survey.survey import Survey, key_of
 from gpupack.survey.words import count, some
 
 
-def check_device_classes(survey: Survey) -> Iterator[Finding]:
-    """Yield a warning for each GPU resource name that a DeviceClass claims."""
-    where = f" on {some(sorted(survey.dra.nodes))}" if survey.dra.nodes else ""
-    for resource, device_class in sorted(survey.dra.classes.items()):
+def check_dra(survey: Survey) -> Iterator[Finding]:
+    """Yield what works on the nodes whose GPUs NVIDIA's DRA driver serves, and what doesn't."""
+    states = [survey.ledger.states[name] for name in sorted(survey.dra.nodes & survey.nodes.keys())]
+    if served := [state.name for state in states if state.host.dra]:
+        unsupported = "`memoryLimit`, the driver's MIG slices, its sharing and MPS, and budgets on claims"
+        yield note(
+            "dra",
+            f"DRA serves the GPUs of {some(served)}, and pods are pinned there. Not supported: "
+            f"{unsupported}.",
+        )
+    if unserved := [state.name for state in states if not state.pools]:
+        plain = (
+            f"pods that ask for {some(survey.dra.classes)} with no size, model or sharing mode, and "
+            if survey.dra.classes
+            else ""
+        )
         message = (
-            f"The DeviceClass {device_class} serves {resource} through DRA{where}. gpupack keeps no account "
-            "of those cards: only pods with no size, model or sharing mode can go there."
+            f"DRA serves the GPUs of {some(unserved)}, and no agent reports them. Only {plain}claims "
+            f"can go there."
         )
-        remedy = (
-            "Run sized pods on nodes with the device plugin. Before Kubernetes 1.36, gpupack's scheduler "
-            "also needs --feature-gates=DRAExtendedResource=true in `scheduler.extraArgs`."
+        remedy = "Install the chart with the values of this command, which also says what to label:"
+        yield warning("dra", message, remedy, "gpupack doctor -o values")
+    if survey.dra.sharing_nodes:
+        message = (
+            f"The DRA driver's alpha sharing is on for {some(sorted(survey.dra.sharing_nodes))}, which is "
+            f"not supported."
         )
-        yield warning("dra", message, remedy)
+        yield warning("dra-sharing", f"{message} No pinned pod goes there.", "Turn its ConsumableShares off.")
 
 
 def check_plugin(node: str, survey: Survey) -> Iterator[Finding]:
     """Yield what a node's device plugin does that keeps pods off it."""
-    state = survey.ledger.states[node]
+    state, report = survey.ledger.states[node], survey.reports.get(node)
+    if report and any(device.uuid == TEGRA for device in report.devices):
+        yield note(
+            "jetson",
+            "It is a Jetson with no NVML. Sizes and fractions add up against its RAM, and use is unknown.",
+        )
     if older := {key_of(c.pod) for card in state.cards for c in card.charges if c.outdated}:
         message = (
             f"Its device plugin was reconfigured under {count(len(older), 'running pod')}, and takes their "

@@ -48,8 +48,7 @@ class Diagnosis(Model):
     version: str
     settings_from: str
     managed_resources: list[str]  # for a kube-scheduler of one's own
-    # "plugin" if it is set, or a node shares several cards. Else which of the other two can work, or "none".
-    recommended_pinning: Literal["plugin", "env", "cdi", "none"] | None
+    recommended_pinning: Literal["plugin"] = "plugin"
     nodes: list[NodeSummary]
     findings: list[Finding]
     unchecked: list[Gap]

@@ -35,8 +35,7 @@ def managed_resources(survey: Survey) -> list[str]:
         for node in survey.gpu_nodes
         for name in offered(node.status.allocatable | node.status.capacity, patterns)
     }
-    own = {"none": [], "plugin": [names.PLUGIN_GPU]}.get(survey.settings.pinning, [names.MARKER])
-    return [*sorted(on_offer), *own]
+    return [*sorted(on_offer), *[names.PLUGIN_GPU] * (survey.settings.pinning == "plugin")]
 
 
 def _webhook(evidence: Evidence) -> Iterator[Finding]:
@@ -85,21 +84,20 @@ def _scheduler(evidence: Evidence) -> Iterator[Finding]:
     deployed = evidence.workload("scheduler") is not None
     logs = f"kubectl logs -n {survey.settings.namespace} deployment/gpupack-scheduler --all-containers"
 
-    if routed_to != DEFAULT_SCHEDULER and state != "stopped":  # the webhook has seen a fresh Lease
-        yield ok("scheduler", f"{routed_to} holds its Lease, and GPU pods are routed to it.")
+    if state == "running" and admitted and routed_to == name:
+        yield ok("scheduler", f"{name} holds its Lease, and GPU pods are routed to it.")
     elif state == "running" and admitted:
-        message = f"{name} holds its Lease, but the webhook doesn't route GPU pods to it."
-        remedy = "If this lasts, see that both have the same namespace and schedulerName in their settings."
-        yield warning("not-routed", message, remedy)
+        message = f"{name} holds its Lease, but the webhook routes GPU pods to {routed_to}."
+        yield warning("not-routed", message, "See that both have the same schedulerName in their settings.")
     elif state == "running":
         yield ok("scheduler", f"{name} holds its Lease.")
-    elif state == "stopped" or (state == "absent" and deployed):
+    elif state == "stopped" or (state == "absent" and (deployed or routed_to == name)):
         sign = "its Lease has run out" if state == "stopped" else "it has never taken its Lease"
-        message = f"{name} is not running: {sign}. Pods routed to it wait, and new ones are {_BLIND}."
+        message = f"{name} is not running: {sign}. New GPU pods wait for it."
         remedy = "kube-scheduler runs only while the extender beside it is ready, so read the logs of both."
         yield fault("scheduler-down", message, remedy, logs if deployed else "")
     elif state == "absent":
-        message = f"{name} has no Lease in {survey.settings.namespace}, so no pod is routed to it."
+        message = f"{name} has no Lease in {survey.settings.namespace}. GPU pods would wait for it."
         remedy = "Start it with leader election on. If the extender serves your own kube-scheduler, set "
         yield warning("scheduler-absent", message, remedy + f"`schedulerName: {DEFAULT_SCHEDULER}`.")
 
@@ -109,10 +107,7 @@ def _scheduler(evidence: Evidence) -> Iterator[Finding]:
 
 def _own_scheduler(survey: Survey) -> Finding:
     listed = ", ".join(managed_resources(survey)) or f"{names.GPU}, though no node offers it yet"
-    marker = " (the last with ignoredByScheduler: true)" if survey.settings.pinning in ("env", "cdi") else ""
-    message = (
-        f"If the extender serves your own kube-scheduler, its managedResources must list {listed}{marker}."
-    )
+    message = f"If the extender serves your own kube-scheduler, its managedResources must list {listed}."
     return note("managed-resources", message)
 
 
@@ -139,4 +134,4 @@ def _our_pods(evidence: Evidence) -> Iterator[Finding]:
 def image_remedy(trouble: str) -> str:
     if "ImagePull" not in trouble and "ErrImage" not in trouble:
         return ""
-    return "No image of gpupack is published: build and push one, and set image.repository (docs/install.md)."
+    return "Build and push an image from gpupack bundle, and set image.repository (docs/install.md)."

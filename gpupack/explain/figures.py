@@ -3,29 +3,29 @@
 from collections.abc import Sequence
 
 from cluster import names
+from cluster.device_plugin import mps_share
+from cluster.hardware import cordoned_cards
 from cluster.policy import MEMORY
-from extender.ledger.account import replica_loads
 from extender.ledger.pod import PodRequest
 from extender.ledger.state import NodeState
+from extender.placement.answers import Refusal
 from extender.placement.reasons import Reason
-from extender.placement.rules.cards import free_for
-from extender.placement.rules.replicas import mps_limit
 from gpupack.explain.result import CardFigures
 from gpupack.survey.plugin_choice import RULES, stranding
-from gpupack.survey.survey import CardView, Survey
+from gpupack.survey.survey import CardView, Survey, key_of
 from gpupack.survey.words import count, duration, some
 
 _MOST_CARDS = 4
 
 
 def wanted(request: PodRequest, state: NodeState | None = None) -> dict[str, int]:
-    """Return the pod's count of each resource. For a pinned pod, those of the node that it may draw on."""
+    """Return the pod's count of each resource. With a node, only those that it may draw on there."""
     gpus = request.gpus
     if gpus.pinned:
         return dict.fromkeys(
             filter(gpus.may_pin_to, state.pools if state else [names.GPU]), gpus.pinned_cards
         )
-    return {each.resource: each.count for each in gpus.resources}
+    return {each.resource: each.count for each in gpus.resources if not state or each.resource in state.pools}
 
 
 def describe(request: PodRequest) -> str:
@@ -40,16 +40,7 @@ def describe(request: PodRequest) -> str:
     return ", ".join(parts if request.policy.sized or not request.gpus else [*parts, "no size"]) or "no GPU"
 
 
-def needed(request: PodRequest, view: CardView) -> int | None:
-    """Return the MiB that one replica of the pod needs on a card, or None if its memory is unknown."""
-    card = view.card
-    if card.memory is None:
-        return None
-    _, of_share = free_for(request, card)
-    return int(replica_loads(request, 1, card.model, card.memory, card.replicas, of_share)[0])
-
-
-def card_figures(view: CardView, needed_mib: int | None) -> CardFigures:
+def for_json(view: CardView, needed_mib: int | None) -> CardFigures:
     card = view.card
     return CardFigures(
         name=view.name,
@@ -64,33 +55,33 @@ def card_figures(view: CardView, needed_mib: int | None) -> CardFigures:
     )
 
 
-def in_figures(reason: Reason, request: PodRequest, state: NodeState, views: Sequence[CardView]) -> str:
-    """Return a reason in one node's figures. `views` are its cards of the requested resources."""
-    cards = [view.card for view in views]
+def in_figures(refusal: Refusal, survey: Survey) -> str:
+    """Return a refusal's reason in its node's figures."""
+    reason, request, state = refusal.reason, refusal.request, refusal.state
+    cards = [each.card for each in refusal.cards]
+    views = [survey.view_of(state.name, card) for card in cards]
     match reason:
         case Reason.NO_MEMORY | Reason.NO_MEMORY_ON_SOME:
-            return _memory(request, state, views)
+            return _memory(refusal, survey)
         case Reason.NO_REPLICA:
             return replicas(request, state)
         case Reason.NO_GPU:
-            return f"offers {some(state.pools) or 'no GPU at all'}"
+            offers = f"offers {some(state.pools) or 'no GPU at all'}"
+            asked = some(each.resource for each in request.gpus.resources) or request.gpus.replaces
+            return f"{offers}, and the pod asked for {asked}" if state.pools and asked else offers
         case Reason.WRONG_MODEL | Reason.WRONG_MODEL_ON_SOME:
             return f"has {some(card.model or 'an unknown model' for card in cards)}"
-        case Reason.WRONG_SHARING | Reason.NOT_PINNABLE:
+        case Reason.WRONG_SHARING:
             return f"its sharing mode is {some(card.sharing for card in cards or state.cards) or 'unknown'}"
         case Reason.TOO_SMALL:
             largest = max(card.memory or 0 for card in cards)
             return f"needs {request.policy.memory}Mi; its largest GPU holds {largest}Mi"
         case Reason.OVER_MPS_LIMIT:
-            view = next(view for view in views if view.card.sharing == "mps")
-            limit = (view.card.memory or 0) // view.card.replicas
-            cap = f"MPS limits each of {view.card.replicas} replicas to {limit}Mi"
-            together = max(
-                (mps_limit(each, view.card, state.pools[view.resource]) for each in request.gpus.resources),
-                default=limit,
-            )
-            cap += f", and the pod's to {together}Mi in all" if together > limit else ""
-            return f"needs {needed(request, view)}Mi; {cap}"
+            card, needed, _, together, _ = next(each for each in refusal.cards if each.mps_limit is not None)
+            limit = mps_share(card.memory or 0, card.replicas)
+            cap = f"MPS limits each of {card.replicas} replicas to {limit}Mi"
+            cap += f", and the pod's to {together}Mi in all" if together != limit else ""
+            return f"needs {needed}Mi; {cap}"
         case Reason.SEVERAL_ON_MPS | Reason.ONE_REPLICA_ONLY:
             plugin = state.pools[views[0].resource].plugin
             why = "has lately refused more" if plugin.refused_several else "allows no more"
@@ -110,6 +101,13 @@ def in_figures(reason: Reason, request: PodRequest, state: NodeState, views: Seq
             return some(
                 f"{view.name} is unhealthy ({view.device.problem or 'no cause given'})" for view in sick
             )
+        case Reason.CORDONED:
+            marks = cordoned_cards(survey.nodes[state.name])
+            closed = ((v.name, marks.get(v.device.parent or v.card.uuid)) for v in views if v.card.cordoned)
+            return some(f"{name} is cordoned ({reason})" for name, reason in closed)
+        case Reason.STARTING:
+            starting = some(key_of(pod) for card in cards for pod in card.starting)
+            return f"{starting or 'another pod'} is still starting there, and one of the two starts alone"
         case Reason.MEMORY_UNKNOWN:
             return "the memory of its GPUs is unknown"
         case Reason.MAINTENANCE:
@@ -137,22 +135,23 @@ def replicas(request: PodRequest, state: NodeState) -> str:
     said = []
     for resource, number in wanted(request, state).items():
         if request.gpus.pinned and (pool := state.pools[resource]).shared:
-            full = sum(pool.most_places_taken(card) >= card.replicas for card in pool.cards)
+            full = sum(not pool.takes_one_more(card) for card in pool.cards)
             limit = f"{full} of {len(pool.cards)} have {pool.cards[0].replicas} pods, their replica count"
             said.append(f"needs a place on {count(number, 'card')}; {limit}")
             continue
         offer, vacant = state.host.offers[resource], max(state.pools[resource].vacant, 0)
         withdrawn = offer.capacity - offer.allocatable
         note = f" ({withdrawn} withdrawn by the device plugin)" if withdrawn > 0 else ""
-        if held := sum(bool(card.holder) for card in state.pools[resource].cards):
+        if held := sum(bool(card.holder) and card.usable for card in state.pools[resource].cards):
             note += f" ({held} held for pinned fractions)"
         said.append(f"needs {number} {resource}; {vacant} of {offer.capacity} free{note}")
     return "; ".join(said)
 
 
-def plugins_choice(state: NodeState, views: Sequence[CardView], survey: Survey) -> tuple[str, str] | None:
+def plugins_choice(refusal: Refusal, survey: Survey) -> tuple[str, str] | None:
     """Return the plugin's allocation policy and how it limits a pod's size here, or None if it doesn't."""
-    for view in views:
+    state = refusal.state
+    for view in (survey.view_of(state.name, each.card) for each in refusal.cards):
         found = stranding(state, state.pools[view.resource], survey.settings)
         if found and found.tightest is view.card:
             return found.policy, (
@@ -169,18 +168,19 @@ def _pods_on(views: Sequence[CardView]) -> str:
     return f"{view.name} has {pinned}, and {card.taken} of {card.replicas} replicas taken"
 
 
-def _memory(request: PodRequest, state: NodeState, views: Sequence[CardView]) -> str:
-    known = sorted((view for view in views if view.card.memory), key=lambda view: -view.card.free)
+def _memory(refusal: Refusal, survey: Survey) -> str:
+    request, state = refusal.request, refusal.state
+    known = sorted((each for each in refusal.cards if each.card.memory), key=lambda each: -(each.free or 0))
     shown = known if len(known) <= _MOST_CARDS else [known[0], known[-1]]
-    said = [f"needs {some(f'{needed(request, view)}Mi' for view in known)}"]
+    said = [f"needs {some(f'{each.needed}Mi' for each in known)}"]
     if (cards := request.gpus.pinned_cards) > 1:
         said[0] += f" on each of {cards} cards"
     if request.last_resort:
         said.append(
             "having no size, it needs half of its share beside sizes, measured use and pods still loading"
         )
-    for view in shown:
-        card = view.card
+    for card, _, free, _, takes_one_more in shown:
+        view = survey.view_of(state.name, card)
         where = "outside any pod"
         if view.uncounted_pods:
             users = some((f"{use.namespace}/{use.name}" for use in view.uncounted_pods), 2)
@@ -188,14 +188,12 @@ def _memory(request: PodRequest, state: NodeState, views: Sequence[CardView]) ->
         elif view.device.stray_mib is None:
             where = "beyond what is reserved"
         stray = f" ({card.stray}Mi is used {where})" if card.stray else ""
-        free, _ = free_for(request, card)
-        said.append(f"{view.name} has {max(free.mib, 0)}Mi free of {card.memory}Mi{stray}")
-        is_full = card.shared and state.pools[view.resource].most_places_taken(card) >= card.replicas
-        if request.gpus.pinned and is_full:
+        said.append(f"{view.name} has {max(free or 0, 0)}Mi free of {card.memory}Mi{stray}")
+        if request.gpus.pinned and card.shared and not takes_one_more:
             said[-1] += f", but already has {card.replicas} pods, its replica count"
-        elif request.gpus.pinned and not card.healthy:
-            said[-1] += ", but is unhealthy"
-    if any(charge.outdated for view in known for charge in view.card.charges):
+        elif request.gpus.pinned and not card.usable:
+            said[-1] += ", but is cordoned" if card.healthy else ", but is unhealthy"
+    if any(charge.outdated for each in known for charge in each.card.charges):
         said.append("its device plugin was reconfigured, and takes the older pods' cards for empty")
     if len(shown) < len(known):
         said.append(f"{len(known) - len(shown)} more lie between")

@@ -2,9 +2,9 @@
 
 from cluster.settings import Settings
 from extender.ledger.pod import PodInfo
+from extender.ledger.state import Charge
+from extender.placement.answers import Refusal
 from extender.placement.reasons import Reason
-from extender.placement.rules.cache import FitCache
-from extender.placement.rules.kept import kept_from
 from extender.queue.room.goals import EVICTIONS, Goal, evictions_on, idle_seconds
 from extender.queue.room.over_size import excess_mib, overrun_on
 from extender.queue.room.plan import Plan, Purpose, Scene, finish
@@ -21,12 +21,9 @@ class _AnyPriority(Goal):
         return pod.priority
 
 
-def kept_for(pod: PodInfo, node: str, survey: Survey) -> str:
+def kept_for(refusal: Refusal, pod: PodInfo, survey: Survey) -> str:
     """Return for whom a node's room is kept from a pod. A survey holds only pods that its user may see."""
-    ahead = (
-        f"{key_of(first)} ({'pods were evicted for it' if room.eviction else _why_ahead(first, pod, survey)})"
-        for first, room in kept_from(pod, survey.ledger)[node]
-    )
+    ahead = (f"{key_of(first)} ({_why_ahead(first, pod, survey)})" for first in refusal.ahead)
     return f"its room is kept for {some(ahead)}"
 
 
@@ -55,19 +52,26 @@ def add_place_in_line(answer: Answer, pod: Pod, survey: Survey) -> Answer:
 
 
 def about_overrun(view: CardView, pod: PodInfo) -> str:
-    """Return a sentence on the neighbours that take a pod's memory by exceeding their size, or ""."""
-    overrun = overrun_on(view.card)
-    over = [charge for charge in (overrun.over if overrun else ()) if charge.pod.uid != pod.uid]
-    if not (overrun and over):
+    """Return a sentence on the pods that take this one's reserved memory, or whose it takes, or ""."""
+    if (overrun := overrun_on(view.card)) is None:
         return ""
-    culprits = some(f"{key_of(c.pod)} uses {excess_mib(c, view.card)}Mi more than its size" for c in over)
-    return (
-        f"Its allocations may fail: {culprits}, which leaves the card {overrun.short_mib}Mi short of what is "
-        "reserved on it. The setting evictions.overSize evicts such a pod."
-    )
+    short = f"the card {overrun.short_mib}Mi short of what is reserved on it"
+    if not (others := [charge for charge in overrun.over if charge.pod.uid != pod.uid]):
+        return (
+            f"It leaves {short}, so the allocations of {some(key_of(c.pod) for c in overrun.hurt)} may fail."
+        )
+
+    def taking(charge: Charge) -> str:
+        excess = excess_mib(charge, view.card)
+        return f"{excess}Mi more than its size" if excess else f"{charge.used_mib}Mi with no size"
+
+    culprits = some(f"{key_of(charge.pod)} uses {taking(charge)}" for charge in others)
+    return f"Its allocations may fail: {culprits}, which leaves {short}."
 
 
 def _why_ahead(first: PodInfo, pod: PodInfo, survey: Survey) -> str:
+    if survey.ledger.kept.rooms[first.uid].eviction:
+        return "pods were evicted for it"
     if first.priority > pod.priority:
         return f"priority {first.priority}"
     return f"waiting for {duration(survey.now - (first.started or survey.now))}"
@@ -77,7 +81,7 @@ def _remedies(pod: PodInfo, survey: Survey) -> list[str]:
     """Return a sentence for each way in which other pods' going would make room."""
     ledger = survey.ledger
     # What kube-scheduler offered is not stored, so every node that selectors and taints allow counts.
-    scene = Scene(ledger, survey.now, FitCache(ledger), offered=lambda _: ledger.states)
+    scene = Scene(survey.engine, offered=lambda _: ledger.states)
     if plan := finish(search(Goal(scene, pod))):
         ending = (key_of(each) for each in ledger.pods(plan.node) if each.leaving)
         return [
@@ -88,10 +92,13 @@ def _remedies(pod: PodInfo, survey: Survey) -> list[str]:
     ]
     if not plans and (plan := finish(search(_AnyPriority(scene, pod)))) and plan.victims:
         plans = [plan]
-    return [f"{_describe(plan, scene)} {_who_evicts(plan, pod, survey.settings)}".strip() for plan in plans]
+    return [
+        f"{_describe(plan, scene, survey)} {_who_evicts(plan, pod, survey.settings)}".strip()
+        for plan in plans
+    ]
 
 
-def _describe(plan: Plan, scene: Scene) -> str:
+def _describe(plan: Plan, scene: Scene, survey: Survey) -> str:
     def name(pod: PodInfo) -> str:
         if plan.purpose is Purpose.DEFRAGMENT:
             return f"{key_of(pod)} to {plan.destinations[plan.victims.index(pod)]}"
@@ -100,12 +107,16 @@ def _describe(plan: Plan, scene: Scene) -> str:
         return f"{key_of(pod)} (priority {pod.priority})"
 
     how = "by moving" if plan.purpose is Purpose.DEFRAGMENT else "without"
-    return f"It would fit on {plan.node} {how} {some(map(name, plan.victims), 8)}."
+    cards = some(view.name for view in survey.cards_on(plan.node) if view.card.uuid in plan.cards)
+    where = f"{cards} of {plan.node}" if cards and plan.purpose is Purpose.DEFRAGMENT else plan.node
+    return f"It would fit on {where} {how} {some(map(name, plan.victims), 8)}."
 
 
 def _who_evicts(plan: Plan, pod: PodInfo, settings: Settings) -> str:
     if plan.purpose is Purpose.WAIT:
         return ""
+    if plan.purpose is Purpose.RECLAIM:
+        return "They are borrowers, and give way to it."
     if not pod.traits.may_preempt:
         return "Its preemptionPolicy is Never, so gpupack evicts no pod for it."
     if plan.purpose not in evictions_on(settings):

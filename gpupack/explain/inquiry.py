@@ -7,6 +7,7 @@ from cluster import names
 from cluster.errors import GpupackError
 from cluster.objects import Object
 from extender.ledger.pod import PodInfo, is_holder, is_placeholder
+from gpupack.explain.background import background
 from gpupack.explain.figures import describe
 from gpupack.explain.in_line import add_place_in_line
 from gpupack.explain.placed import why_placed
@@ -43,8 +44,10 @@ async def read_events(client: Client, subject: Object, survey: Survey) -> list[E
 
 def explanation(pod: Pod, survey: Survey, events: list[Event]) -> Explanation:
     meta, scheduled = pod.metadata, pod.status.condition("PodScheduled")
+    answer = add_place_in_line(answer_for(pod, survey), pod, survey)
+    answer.details += background(pod, survey)
     return Explanation(
-        **dict(add_place_in_line(answer_for(pod, survey), pod, survey)),
+        **dict(answer),
         namespace=meta.namespace,
         pod=meta.name,
         phase="Terminating" if meta.deletion_timestamp else pod.status.phase,

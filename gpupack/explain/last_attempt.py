@@ -23,7 +23,12 @@ def refused_despite_room(pod: Pod, nodes: list[Prospect]) -> Answer | None:
     """
     tried = pod.status.condition("PodScheduled")
     roomy = [node.node for node in nodes if node.cause == "fits"]
-    if tried is None or tried.status != "False" or pod.status.nominated_node_name in roomy:
+    if (
+        tried is None
+        or tried.status != "False"
+        or tried.reason == "SchedulingGated"
+        or pod.status.nominated_node_name in roomy
+    ):
         return None
     suspects = pod.spec.other_filters
     if not suspects and recorded_reasons(pod) - {node.verdict for node in nodes}:

@@ -1,17 +1,19 @@
 """Where a pod went, why, and how it is doing there. Pure."""
 
+import shlex
+
 from cluster import names
 from cluster.gpunode import LimitedBy
 from cluster.request import gpu_request
 from extender.ledger.state import Basis, Card, Charge
-from gpupack.explain.figures import card_figures, staleness
+from gpupack.explain.figures import for_json, staleness
 from gpupack.explain.in_line import about_overrun
 from gpupack.explain.result import Answer
 from gpupack.explain.waiting import UNSEEN, recreate
 from gpupack.survey.admission import admission
 from gpupack.survey.objects import Pod
 from gpupack.survey.survey import CardView, Survey
-from gpupack.survey.words import sentence
+from gpupack.survey.words import duration, sentence, some
 from gpupack.top.usage import PodUsage, pod_usage
 
 _BASES: dict[Basis, str] = {
@@ -20,6 +22,7 @@ _BASES: dict[Basis, str] = {
     "workload's peak": "the peak of its workload's other pods",
     "share": "its share of the card, since it has no size",
 }
+_PREALLOCATED = 0.72  # of a card: JAX takes 0.75 of it at start, vLLM 0.9 and TensorFlow nearly all
 _LIMITERS: dict[str, str] = {
     LimitedBy.DRIVER: "the driver",
     LimitedBy.MPS: "MPS",
@@ -57,6 +60,15 @@ def why_placed(pod: Pod, survey: Survey) -> Answer:
                 _add_card(answer, view, charge, survey)
     if not answer.cards and node in survey.nodes:
         answer.details.append("The agent has not said which card it has.")
+    for view in survey.cards_on(node):
+        if any(use.uid == pod.metadata.uid for use in view.uncounted_pods):
+            answer.at_risk = True
+            answer.details.append(
+                f"It uses {view.name}, which it wasn't given: a privileged container sees them all."
+            )
+        elif view.uncounted_pods and any(each.pod.uid == pod.metadata.uid for each in view.card.charges):
+            strangers = some(f"{use.namespace}/{use.name}" for use in view.uncounted_pods)
+            answer.details.append(f"Its {view.name} is also used by {strangers}, which wasn't given it.")
     if answer.cards and survey.ledger.states[node].stale:
         answer.details.append(f"The node's figures may be wrong: {staleness(node, survey)}.")
     if container := pod.troubled:
@@ -76,7 +88,7 @@ def _who_placed(pod: Pod, survey: Survey) -> str:
 
 def _add_card(answer: Answer, view: CardView, charge: Charge, survey: Survey) -> None:
     card, usage = view.card, pod_usage(view, charge, survey)
-    answer.cards.append(card_figures(view, charge.mib))
+    answer.cards.append(for_json(view, charge.mib))
     said = [f"Now it has {view.name}" + (f" ({card.uuid})." if card.uuid else ".")]
     if card.memory is not None:
         said.append(f"It has {charge.mib}Mi reserved, {_BASES[charge.basis]}.")
@@ -85,16 +97,42 @@ def _add_card(answer: Answer, view: CardView, charge: Charge, survey: Survey) ->
         said.append(f"The pod uses {usage.used_mib}Mi, with a peak of {usage.peak_mib}Mi.")
     if limit := _about_limit(usage):
         said.append(limit)
-    answer.details += filter(None, (" ".join(said), about_overrun(view, charge.pod)))
-    if usage.over_size and usage.suggested_mib:
-        instead = ", in place of its fraction" if charge.pod.request.policy.fraction else ""
-        answer.next_step = (
-            f"It has gone over its size of {usage.size_mib}Mi, which is a reservation and not a cap. "
-            f"Set {names.PREFIX}memory to {usage.suggested_mib}Mi{instead}."
+    if charge.lends or charge.borrows:
+        said.append(f"{card.lent}Mi of the card is lent, and borrowers have {card.borrowed}Mi.")
+    if usage.idle:
+        said.append(
+            f"It has been idle{f' for {duration(usage.idle_seconds)}' if usage.idle_seconds else ''}."
         )
+    if usage.suggested_mib and not usage.over_size:
+        said.append(f"A size of {usage.suggested_mib}Mi would do.")
+    overrun = about_overrun(view, charge.pod)
+    answer.details += filter(None, (" ".join(said), overrun))
+    answer.at_risk |= bool(overrun) or usage.over_size or not card.healthy
+    if not card.healthy:
+        answer.summary += (
+            f" Its {view.name} is unhealthy: {sentence(view.device.problem or 'no cause given')}"
+        )
+        answer.next_step = "Move the card's pods, and then reset or replace it."
+        answer.command = shlex.join(("gpupack", "drain", charge.pod.node, "--card", card.uuid))
+    elif usage.over_size:
+        answer.next_step = _about_excess(usage, charge, card)
+
+
+def _about_excess(usage: PodUsage, charge: Charge, card: Card) -> str:
+    over = f"It has gone over its size of {usage.size_mib}Mi, which is a reservation and not a cap."
+    if (peak := usage.peak_mib or 0) >= max(_PREALLOCATED * (card.memory or 0), 1.5 * (usage.size_mib or 0)):
+        return (
+            f"{over} Its peak of {peak}Mi looks like preallocation. Tell the program its size: "
+            "--gpu-memory-utilization=$(GPUPACK_MEMORY_FRACTION) for vLLM, or "
+            f"{names.PREFIX}framework for JAX and PyTorch."
+        )
+    instead = ", in place of its fraction" if charge.pod.request.policy.fraction else ""
+    return f"{over} Set {names.PREFIX}memory to {usage.suggested_mib}Mi{instead}."
 
 
 def _fullness(card: Card) -> str:
+    if not card.usable:
+        return f"takes no new pod, as it is {'cordoned' if card.healthy else 'unhealthy'}"
     if card.overbooked:
         return f"is overbooked: its pods' sizes add up to {card.declared}Mi"
     return f"has {card.free}Mi free" if card.free >= 0 else f"is over-committed by {-card.free}Mi"

@@ -56,7 +56,7 @@ def _rows(nodes: list[Prospect]) -> list[list[Cell]]:
     for cause, alike in by_cause.items():
         verdict = styled(cause.replace("-", " "), colour_of(cause))
         shown = alike if len(alike) <= _MOST_OF_A_KIND + 1 else alike[:_MOST_OF_A_KIND]
-        rows += [[node.node, verdict, node.detail] for node in shown]
+        rows += [[node.node, verdict, "; also ".join((node.detail, *node.also))] for node in shown]
         if rest := len(alike) - len(shown):
             rows.append(["…", verdict, styled(f"{count(rest, 'more node')}: -o json lists them", "dim")])
     return rows

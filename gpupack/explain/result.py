@@ -22,14 +22,14 @@ Cause = Literal[
     "bad-policy",
     # Its workload's controller can't create it.
     "not-created",
-    # What stands between it and one node.
+    # What stands between it and one node, the easiest to lift first.
     "fits",
     "scheduler-refused",
-    "over-quota",
     "no-memory",
     "stale-readings",
     "no-replica",
     "no-cpu-or-ram",
+    "over-quota",
     "unavailable",
     "taint",
     "selector",
@@ -37,7 +37,6 @@ Cause = Literal[
     # Too little could be read.
     "unknown",
 ]
-Obstacle = tuple[Cause, str, str]  # between a pod and a node: its kind, the facts, and the next step
 
 
 class CardFigures(Model):
@@ -59,7 +58,8 @@ class Prospect(Model):
 
     node: str
     cause: Cause
-    detail: str
+    detail: str  # of the obstacle that is hardest to lift
+    also: list[str] = Field(default_factory=list)  # the others, the hardest first
     next_step: str = ""
     reason: str = ""  # the extender's sentence, if it would refuse the node
     cards: list[CardFigures] = Field(default_factory=list)
@@ -74,6 +74,7 @@ class Answer(Model):
     details: list[str] = Field(default_factory=list)
     cards: list[CardFigures] = Field(default_factory=list)  # those that the pod is on
     nodes: list[Prospect] = Field(default_factory=list)  # nearest to taking it first
+    at_risk: bool = False  # it is placed, but its card has failed, or it or a neighbour is over its size
     blocked_by: list[str] = Field(default_factory=list)  # its workload's old pods, if it needs their room
 
 

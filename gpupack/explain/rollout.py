@@ -1,16 +1,15 @@
 """Finding a rolling update that can't go on: its new pod needs the room of its own old pods. Pure."""
 
 import json
-import shlex
+import re
 
+from cluster.names import OBJECT_NAME
 from extender.ledger.pod import PodInfo
-from extender.ledger.what_if import WhatIf
-from extender.placement.rules.check import Check
-from gpupack.explain.resources import shortages
+from extender.ledger.what_if import NO_CHANGE
 from gpupack.explain.result import Answer, Cause
 from gpupack.survey.objects import Pod
 from gpupack.survey.survey import Survey
-from gpupack.survey.words import some
+from gpupack.survey.words import kubectl, some
 
 _NO_SURGE = {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
 _RECREATE = {"type": "Recreate", "rollingUpdate": None}
@@ -24,7 +23,7 @@ def stuck_rollout(pod: Pod, survey: Survey, cause: Cause) -> Answer | None:
     for node in sorted({each.spec.node_name for each in old} & survey.nodes.keys()):
         here = [each for each in old if each.spec.node_name == node]
         for blocking in (here[:1], here):
-            if _fits_without(blocking, info, node, survey):
+            if survey.engine.fits(info, node, NO_CHANGE.without(each.metadata.uid for each in blocking)):
                 # Replacing one pod at a time may get stuck again if the new ones are larger.
                 is_like_old = PodInfo.of(here[0], survey.settings).request == info.request
                 strategy = _NO_SURGE if len(old) == 1 or (is_like_old and len(blocking) == 1) else _RECREATE
@@ -50,21 +49,11 @@ def _old_pods(pod: Pod, survey: Survey) -> list[Pod]:
     return old
 
 
-def _fits_without(removed: list[Pod], pod: PodInfo, node: str, survey: Survey) -> bool:
-    what_if = WhatIf(frozenset(each.metadata.uid for each in removed))
-    state = survey.ledger.state_if(what_if, node, survey.now)
-    return (
-        pod.traits.accepts(survey.nodes[node])
-        and not any(shortages(pod.request, {}, state, survey))
-        and Check(survey.ledger, pod, survey.now, what_if=what_if).passes(node)
-    )
-
-
 def _answer(pod: Pod, cause: Cause, blocking: list[Pod], patch: str) -> Answer:
     kind, _, name = pod.workload.partition("/")
     held = "GPU memory" if cause == "no-memory" else "room"
     old = f"old pod {blocking[0].metadata.name}" if len(blocking) == 1 else "old pods"
-    command = f"kubectl patch deployment -n {pod.metadata.namespace} {name} -p {shlex.quote(patch)}"
+    command = kubectl("patch", "deployment", "-n", pod.metadata.namespace, name, "-p", patch)
     names = some(each.metadata.name for each in blocking)
     return Answer(
         cause=cause,
@@ -73,6 +62,6 @@ def _answer(pod: Pod, cause: Cause, blocking: list[Pod], patch: str) -> Answer:
         details=[f"The old pods are {names}."] if len(blocking) > 1 else [],
         next_step="Let old pods go first, with maxSurge: 0 and maxUnavailable: 1, or the strategy Recreate. "
         "They serve nothing until the new ones are ready. To avoid that, make room for one more pod.",
-        command=command if kind == "Deployment" else "",
+        command=command if kind == "Deployment" and re.fullmatch(OBJECT_NAME, name) else "",
         blocked_by=[each.metadata.key for each in blocking],
     )

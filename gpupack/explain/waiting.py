@@ -1,23 +1,26 @@
 """Why a pod has no node. Pure."""
 
 import json
-import shlex
 from typing import get_args
 
 from cluster import names
+from cluster.matching import unselected
 from cluster.names import DEFAULT_SCHEDULER
 from cluster.policy import Policy, PolicyError
 from cluster.request import gpu_request
+from extender.ledger.pod import PodInfo
 from extender.placement.reasons import Reason
-from gpupack.explain.advice import ADVICE
+from extender.placement.rules.quota import QuotaCheck
+from gpupack.explain.advice import ADVICE, next_step
 from gpupack.explain.last_attempt import recorded_reasons, refused_despite_room
+from gpupack.explain.obstacles import over_budget
 from gpupack.explain.prospects import prospects
 from gpupack.explain.result import Answer, Cause, Prospect
 from gpupack.explain.rollout import stuck_rollout
 from gpupack.survey.admission import Admission, admission
 from gpupack.survey.objects import Pod
 from gpupack.survey.survey import NODES, PODS, REPORTS, Survey
-from gpupack.survey.words import count, sentence, some
+from gpupack.survey.words import count, kubectl, sentence, some
 
 UNSEEN: dict[Admission, str] = {
     "missed": "It missed the webhook, which was down or out of reach when the pod was created",
@@ -39,6 +42,9 @@ _SUMMARIES: dict[Cause, str] = {
     "selector": "Its node selector or affinity rules out the nodes that could take it.",
     "never-fits": "It can never fit: no node here could take it, even if it were empty.",
 }
+_OVER_THE_WHOLE_BUDGET = (
+    "It can never start as things stand: it needs more than its namespace's whole budget."
+)
 # Any scheduler would stop at these.
 _PLAIN_CAUSES = ("taint", "selector", "no-replica", "no-cpu-or-ram")
 # A pod that ends may lift these.
@@ -59,6 +65,10 @@ def why_waiting(pod: Pod, survey: Survey, nodes: list[Prospect] | None = None) -
         answer.details.append(f"It must also pass kube-scheduler's checks of its {some(unchecked)}.")
     if answer.cause == "unknown":
         answer = _from_last_attempt(pod) or answer
+    if any(gate.name == names.GATE for gate in pod.spec.scheduling_gates):
+        answer.details.append(
+            f"The queue is long, so it waits behind the gate {names.GATE}, which gpupack lifts when it fits."
+        )
     seen = admission(pod, survey)
     if seen == "missed" and answer.cause != "missed-webhook":
         answer.details.append(f"{UNSEEN[seen]}, so it may lack a toleration.")
@@ -80,18 +90,18 @@ def recreate(pod: Pod) -> tuple[str, str]:
     if meta.controller is None:
         return "Delete the pod and create it again.", ""
     step = f"Delete the pod, and its {meta.controller.kind} makes a new one."
-    return step, f"kubectl delete pod -n {meta.namespace} {meta.name}"
+    return step, kubectl("delete", "pod", "-n", meta.namespace, meta.name)
 
 
 def _gated(pod: Pod) -> Answer | None:
-    if not (gates := [gate.name for gate in pod.spec.scheduling_gates]):
+    if not (gates := [gate.name for gate in pod.spec.scheduling_gates if gate.name != names.GATE]):
         return None
-    meta, patch = pod.metadata, shlex.quote(json.dumps({"spec": {"schedulingGates": None}}))
+    meta, patch = pod.metadata, json.dumps({"spec": {"schedulingGates": None}})
     return Answer(
         cause="gated",
         summary=f"It is gated: no scheduler looks at it until {some(gates)} is lifted.",
         next_step="Whatever set the gate, such as a job queue, lifts it. To overrule that:",
-        command=f"kubectl patch pod -n {meta.namespace} {meta.name} -p {patch}",
+        command=kubectl("patch", "pod", "-n", meta.namespace, meta.name, "-p", patch),
     )
 
 
@@ -116,7 +126,7 @@ def _not_ours(pod: Pod, survey: Survey, among_nodes: Answer) -> Answer | None:
     # Without the settings, only its reasons show that the extender serves the cluster's own scheduler.
     if named == ours or recorded_reasons(pod):
         return None
-    why = UNSEEN.get(seen, f"{ours} was not running when it was created")
+    why = UNSEEN.get(seen, f"It was admitted while {ours} was not running, or had another name")
     if among_nodes.cause in _PLAIN_CAUSES:
         among_nodes.details.append(f"{why}, and it is with {named}.")
         return among_nodes
@@ -162,7 +172,7 @@ def _among_nodes(pod: Pod, survey: Survey, nodes: list[Prospect]) -> Answer:
     unread = [what for what in (NODES, PODS, REPORTS) if what in survey.gaps]
     # What is taken and what is free can't be known from a part of the cluster.
     if unread and (not nodes or nodes[0].cause not in (*_PLAIN_CAUSES, "never-fits")):
-        return Answer(
+        return _over_budget(pod, survey) or Answer(
             cause="unknown",
             summary=f"It waits. To say why, gpupack needs to read {some(unread)}.",
             next_step="Go by what the scheduler says, or ask someone with wider access to run this command.",
@@ -187,11 +197,26 @@ def _among_nodes(pod: Pod, survey: Survey, nodes: list[Prospect]) -> Answer:
         return stuck
     summary = _SUMMARIES[nearest.cause]
     if nearest.cause == "never-fits" and nearest.verdict is Reason.OVER_QUOTA:
-        summary = "It can never start as things stand: it needs more than its namespace's whole budget."
+        summary = _OVER_THE_WHOLE_BUDGET
     pinned = gpu_request(pod.spec, ()).pinned
     if pinned and nearest.cause == "no-memory" and nearest.verdict is Reason.NO_MEMORY:
         summary = "It waits for GPU memory: the cards that it could use have too little free."
-    return Answer(cause=nearest.cause, summary=summary, next_step=nearest.next_step)
+    also = [f"Besides that, on {nearest.node}: {each}." for each in nearest.also]
+    selected = (each for each in nodes if not unselected(survey.nodes[each.node], pod.spec))
+    if nearest.cause == "selector" and (chosen := next(selected, None)):
+        also.append(f"It selects {chosen.node}, which can't take it: {chosen.detail}. {chosen.next_step}")
+    return Answer(cause=nearest.cause, summary=summary, next_step=nearest.next_step, details=also)
+
+
+def _over_budget(pod: Pod, survey: Survey) -> Answer | None:
+    """Return the answer for a pod that its budget holds back, which its own namespace is enough to show."""
+    shortfall = QuotaCheck(survey.ledger, PodInfo.of(pod, survey.settings)).shortfall_everywhere()
+    if shortfall is None:
+        return None
+    detail, advice, _ = over_budget(shortfall)
+    summary = _OVER_THE_WHOLE_BUDGET if shortfall.permanent else _SUMMARIES[advice.cause]
+    details = [f"It {detail}.", "Your access doesn't show whether a node has room for it besides."]
+    return Answer(cause=advice.cause, summary=summary, next_step=advice.remedy, details=details)
 
 
 def _fits(pod: Pod, nodes: list[Prospect]) -> Answer:
@@ -211,15 +236,12 @@ def _from_last_attempt(pod: Pod) -> Answer | None:
     advice = [ADVICE[reason] for reason in Reason if reason in recorded]
     if not advice:
         return None
-    cause, next_step = min(advice, key=lambda each: get_args(Cause).index(each[0]))
+    nearest = min(advice, key=lambda each: get_args(Cause).index(each.cause))
+    cause, step = nearest.cause, nearest.remedy or next_step([nearest])
     if cause == "never-fits":  # of some nodes: the scheduler may have passed over others for being full
-        return Answer(
-            cause="unknown", summary="It waits, and some nodes can never take it.", next_step=next_step
-        )
+        return Answer(cause="unknown", summary="It waits, and some nodes can never take it.", next_step=step)
     details = ["That is from the scheduler's last attempt. Your access doesn't show each node's figures."]
-    return Answer(
-        cause=cause, summary=_SUMMARIES.get(cause, "It waits."), next_step=next_step, details=details
-    )
+    return Answer(cause=cause, summary=_SUMMARIES.get(cause, "It waits."), next_step=step, details=details)
 
 
 def _holder_trouble(pod: Pod, survey: Survey, nodes: list[Prospect]) -> Answer | None:
@@ -230,7 +252,7 @@ def _holder_trouble(pod: Pod, survey: Survey, nodes: list[Prospect]) -> Answer |
         return Answer(
             cause="unavailable",
             summary="It fits, but the holder pod that would take a card for it has failed.",
-            next_step=ADVICE[Reason.HOLDER_FAILED][1],
+            next_step=ADVICE[Reason.HOLDER_FAILED].remedy,
             command="kubectl get events -A --field-selector reason=HolderFailed",
         )
     if starting := [

@@ -12,7 +12,7 @@ from gpupack.survey.client import Client, Gap
 from gpupack.survey.objects import Event, Pod
 from gpupack.survey.read import take_survey
 from gpupack.survey.survey import Survey
-from gpupack.survey.words import count, sentence
+from gpupack.survey.words import count, kubectl, sentence
 from gpupack.survey.workloads import CronJob, Workload
 
 
@@ -96,7 +96,7 @@ def _example(pods: list[Pod], survey: Survey) -> Pod | None:
 
 
 def _answer(workload: Workload, wanted: int, failure: str, example: Explanation | None) -> Answer:
-    named = f"-n {workload.metadata.namespace} {workload.title.lower()}"
+    named = "-n", workload.metadata.namespace, workload.title.lower()
     if failure:
         return Answer(
             cause="not-created",
@@ -110,7 +110,7 @@ def _answer(workload: Workload, wanted: int, failure: str, example: Explanation 
             cause="gated",
             summary="It is suspended, so it makes no pods.",
             next_step="Whatever suspended it, such as a job queue, resumes it. To overrule that:",
-            command=f"""kubectl patch {named} -p '{{"spec": {{"suspend": false}}}}'""",
+            command=kubectl("patch", *named, "-p", '{"spec": {"suspend": false}}'),
         )
     if not wanted:
         return Answer(cause="ended", summary="It has no pods, and wants none now.")
@@ -118,5 +118,5 @@ def _answer(workload: Workload, wanted: int, failure: str, example: Explanation 
         cause="not-created",
         summary=f"It wants {count(wanted, 'pod')} and has none. Its controller has reported no error.",
         next_step="If that lasts, see whether it is paused, and that kube-controller-manager is running.",
-        command=f"kubectl describe {named}",
+        command=kubectl("describe", *named),
     )

@@ -6,7 +6,7 @@ from random import Random
 
 import numpy as np
 
-from extender.placement.score.arrays import Floats, Ints
+from cluster.arrays import Floats, Ints
 from gpupack.replay.cluster import Choice, Placement, SimulatedCluster
 from gpupack.replay.trace import CARD, Shape, TracePod
 
@@ -24,7 +24,7 @@ class PlacementPolicy:
         nodes = np.flatnonzero(self.cluster.fits(shape))
         return self._pick(shape, nodes) if nodes.size else None
 
-    def _to_move(self, number: int, shape: Shape) -> list[int]:
+    def to_move(self, number: int, shape: Shape) -> list[int]:
         """Return the numbers of the pods to evict for one that fits nowhere. Only gpupack's policies do."""
         return []
 

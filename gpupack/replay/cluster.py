@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cluster.arrays import Ints, Mask
 from cluster.policy import Policy
-from extender.placement.score.arrays import Ints, Mask
 from gpupack.replay.trace import CARD, Shape, TraceNode
 from lab import plugin
 

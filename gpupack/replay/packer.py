@@ -1,4 +1,4 @@
-"""gpupack as a policy: the extender's own ledger, fit and score, fed as the API server would feed them.
+"""gpupack as a policy: the extender's own engine, fed as the API server would feed them.
 
 A card has 1000 MiB. Without replicas, a fraction is pinned beside a holder, and other pods request whole
 cards. With replicas, every pod has a size, and requests replicas or, with pinning, gpupack.io/gpu.
@@ -17,14 +17,13 @@ from cluster.gpunode import Device, GpuNodeStatus, PodUse
 from cluster.hardware import labelled
 from cluster.policy import Policy, Strategy
 from cluster.request import GpuRequest, ResourceCount
+from cluster.settings import Placement as PlacementSettings
 from cluster.settings import Settings
-from extender.ledger.host import Host, Offer
+from extender.ledger.host import Host, NodeResource
 from extender.ledger.ledger import Ledger
 from extender.ledger.pod import PodInfo, PodRequest
 from extender.ledger.traits import PodTraits
-from extender.placement.reasons import Reason
-from extender.placement.rules.check import Check
-from extender.placement.score.placer import Placer
+from extender.placement.engine import Engine
 from extender.queue.room.goals import Defragment
 from extender.queue.room.plan import Scene, finish
 from extender.queue.room.search import search
@@ -44,8 +43,9 @@ class PackPolicy(PlacementPolicy):
 
     def __init__(self, cluster: SimulatedCluster, pods: Sequence[TracePod], rng: Random) -> None:
         super().__init__(cluster, pods, rng)
-        self._ledger = Ledger(Settings(pinning="plugin" if cluster.pinning else "env"))
-        self._placer = Placer(self._ledger)
+        settings = Settings(pinning="plugin", placement=PlacementSettings(allocation_policy="distributed"))
+        self._ledger = Ledger(settings, _NOW.timestamp)
+        self._engine = Engine(self._ledger)
         self._request = cache(self._request_for)
         self._names = np.array([f"{node:07}" for node in range(len(cluster.nodes))], dtype=object)
         self._devices: list[list[Device]] = []
@@ -56,8 +56,9 @@ class PackPolicy(PlacementPolicy):
         replicas = cluster.replicas or 1
         for name, node, model in zip(self._names, cluster.nodes, self._models.tolist(), strict=True):
             count = node.cards * replicas
-            offers = {names.GPU: Offer(count, count, labelled({}, names.GPU))} if count else {}
-            self._ledger.put_host(Host(name, offers, node.cpu, node.ram_mib, pins=cluster.pinning))
+            offers = {names.GPU: NodeResource(count, count, labelled({}, names.GPU))} if count else {}
+            pins = cluster.pinning or not cluster.replicas
+            self._ledger.put_host(Host(name, offers, node.cpu, node.ram_mib, pins=pins))
             card = Device(
                 model=model,
                 resource=names.GPU,
@@ -70,31 +71,24 @@ class PackPolicy(PlacementPolicy):
             self._report(int(name))
 
     def choose(self, number: int, shape: Shape) -> Choice | None:
-        placer, request = self._placer, self._request(shape)
-        placer.refresh(_NOW.timestamp())
-        placer.demand.record(pod := self._pod_info(number, shape))
-        if learn := placer.learning_job():
-            placer.weights = learn()
-        check = Check(self._ledger, pod, _NOW.timestamp(), cache=placer.fit_cache)
+        engine = self._engine
+        engine.ranker.demand.record(pod := self._pod_info(number, shape))
+        engine.ranker.learn()
         candidates = set(self._names[self.cluster.has_room(shape)].tolist())
-        for name in placer.rank(request, candidates, check.passing):
-            options = check.verdict(name)
-            assert not isinstance(options, Reason)
-            option = placer.best(request, self._ledger.states[name], options)
-            if option.distinct:  # a trace's pod needs as many cards as it asks for, not as many replicas
-                card_is_known = option.holder or (self.cluster.pinning and shape.is_fraction)
-                return Choice(int(name), int(option.cards[0].uuid) if card_is_known else None)
+        for found in engine.assignments(pod, candidates, passed=True):
+            if found.distinct:  # a trace's pod needs as many cards as it asks for, not as many replicas
+                card_is_known = shape.is_fraction and pod.request.gpus.pinned and not found.new_holders
+                return Choice(int(found.node), int(found.cards[0].uuid) if card_is_known else None)
         return None
 
-    def _to_move(self, number: int, shape: Shape) -> list[int]:
-        scene = Scene(self._ledger, _NOW.timestamp(), self._placer.fit_cache)
-        plan = finish(search(Defragment(scene, self._pod_info(number, shape))))
+    def to_move(self, number: int, shape: Shape) -> list[int]:
+        plan = finish(search(Defragment(Scene(self._engine), self._pod_info(number, shape))))
         return [int(victim.name) for victim in plan.victims] if plan else []
 
     def placed(self, number: int, shape: Shape, placement: Placement) -> None:
         pod = self._pod_info(number, shape, placement)
         self._ledger.put_pod(pod)
-        if not pod.card:
+        if not pod.cards:
             self._hand_out(pod, placement)
         elif self._holds(placement, 1):
             holder = self._holder(placement)
@@ -104,7 +98,7 @@ class PackPolicy(PlacementPolicy):
     def left(self, number: int, shape: Shape, placement: Placement) -> None:
         pod = self._pod_info(number, shape, placement)
         self._ledger.drop_pod(pod.key)
-        if not pod.card:
+        if not pod.cards:
             self._take_back(pod, placement)
         elif self._holds(placement, 0):
             holder = self._holder(placement)
@@ -125,18 +119,17 @@ class PackPolicy(PlacementPolicy):
         size = shape.share if pinned or (resources and self.cluster.replicas) else None
         models = np.unique(self._models[self.cluster.with_model(shape.models)]).tolist() or ["none"]
         policy = Policy(memory=size, models=tuple(models) if shape.models else None, strategy=self.strategy)
-        gpus = GpuRequest(resources, pinned)
-        if self.cluster.pinning and shape.cards:
-            gpus = GpuRequest(pinned=True, agent_cards=shape.cards)
+        is_pinned = pinned or (self.cluster.pinning and shape.cards)
+        gpus = GpuRequest(pinned_cards=shape.cards) if is_pinned else GpuRequest(resources)
         return PodRequest(gpus, policy, shape.cpu, shape.ram_mib)
 
     def _pod_info(self, number: int, shape: Shape, placement: Placement | None = None) -> PodInfo:
         request, name = self._request(shape), str(number)
         if placement is None:
             return PodInfo(_NAMESPACE, name, name, request)
-        card = ",".join(map(str, placement.cards)) if request.gpus.pinned else ""
+        cards = tuple(map(str, placement.cards)) if request.gpus.pinned else ()
         return PodInfo(
-            _NAMESPACE, name, name, request, self._names[placement.node], card=card, traits=_MOVABLE
+            _NAMESPACE, name, name, request, self._names[placement.node], cards=cards, traits=_MOVABLE
         )
 
     def _holder(self, placement: Placement) -> PodInfo:

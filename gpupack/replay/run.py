@@ -7,7 +7,7 @@ from random import Random
 
 import numpy as np
 
-from extender.placement.score.arrays import Floats
+from cluster.arrays import Floats
 from gpupack.replay.baselines import AtRandom, BestFit, Fgd, KubeScheduler, PlacementPolicy
 from gpupack.replay.cluster import Placement, SimulatedCluster
 from gpupack.replay.packer import PackPolicy, SpreadPolicy
@@ -125,7 +125,7 @@ def run(
         placements.append(None)
         place(number)
         if options.defragment and shape.cards and placements[number] is None:
-            victims = sorted(chooser._to_move(number, shape), key=lambda each: -queue[each].shape.gpu)
+            victims = sorted(chooser.to_move(number, shape), key=lambda each: -queue[each].shape.gpu)
             for victim in victims:
                 remove(victim)
                 placements[victim] = None  # if the score gives its place to another, it counts as refused

@@ -14,12 +14,14 @@ from cluster.objects import ConfigMap, Lease
 from cluster.settings import Settings, read_yaml
 from gpupack.survey.client import Client, Gaps
 from gpupack.survey.objects import Hook, WebhookConfiguration
-from webhook.steering import scheduler_state
 
 NAME_LABEL, COMPONENT_LABEL = "app.kubernetes.io/name", "app.kubernetes.io/component"
 SETTINGS, WEBHOOKS, LEASE = "the settings", "webhook configurations", "the scheduler's Lease"
 DEFAULTS = "the defaults"
 
+# A standby looks at the Lease every 2 to 4.4 s, and can be late by that twice: to see the last renewal, and
+# to see it lapse.
+_HANDOVER_SECONDS = 10
 _CONFIG_MAP, _KEY = "gpupack-settings", "settings.yaml"
 
 # "own": the extender serves the cluster's own kube-scheduler. "absent": there is no Lease.
@@ -110,4 +112,13 @@ async def read_scheduler(client: Client, gaps: Gaps, settings: Settings) -> Sche
     if settings.scheduler_name == DEFAULT_SCHEDULER:
         return "own"
     lease = await gaps.read(LEASE, client.get(Lease, settings.scheduler_name, namespace=settings.namespace))
-    return "unknown" if LEASE in gaps else scheduler_state(lease, client.now())
+    return "unknown" if LEASE in gaps else _scheduler_state(lease, client.now())
+
+
+def _scheduler_state(lease: Lease | None, now: float) -> Scheduler:
+    if lease is None:
+        return "absent"
+    renewed = lease.spec.renew_time or lease.spec.acquire_time
+    held_for = lease.spec.lease_duration_seconds if lease.spec.holder_identity else 0
+    fresh = renewed is not None and now <= renewed.timestamp() + held_for + _HANDOVER_SECONDS
+    return "running" if fresh else "stopped"

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from cluster.api import TIMEOUT
 from cluster.errors import GpupackError
 from cluster.gpunode import GpuNode
+from cluster.history import GpuHistory
 from cluster.quota import ResourceQuota
 from cluster.serve import together
 from cluster.watch import Store
@@ -18,7 +19,7 @@ from gpupack.survey.client import Client, Gaps
 from gpupack.survey.install import find_install, read_scheduler
 from gpupack.survey.objects import Node, Pod
 from gpupack.survey.read import UNFINISHED, without_other_namespaces
-from gpupack.survey.survey import NODES, QUOTAS, REPORTS, Survey, pods_in
+from gpupack.survey.survey import HISTORIES, NODES, QUOTAS, REPORTS, Survey, pods_in
 
 _POLL_SECONDS = 5
 _ALLOCATIONS_PER_COLLECTION = 100_000
@@ -27,16 +28,18 @@ _ALLOCATIONS_PER_COLLECTION = 100_000
 class LiveSurvey:
     """Follows whatever `first` was allowed to read. While the API server is away, the last objects stay."""
 
-    def __init__(self, client: Client, first: Survey, config: Path | None, *, with_quotas: bool) -> None:
+    def __init__(self, client: Client, first: Survey, config: Path | None) -> None:
         self._client, self._survey, self._config = client, first, config
         self._nodes, self._reports = Store(client, Node), Store(client, GpuNode)
         self._pods = Store(client, Pod, namespace=first.only_namespace, fields=UNFINISHED)
         self._quotas = Store(client, ResourceQuota, namespace=first.only_namespace)
+        self._histories = Store(client, GpuHistory, namespace=first.only_namespace)
         stores: dict[str, Store[Any]] = {
             NODES: self._nodes,
             pods_in(first.only_namespace): self._pods,
             REPORTS: self._reports,
-            **({QUOTAS: self._quotas} if with_quotas else {}),
+            QUOTAS: self._quotas,
+            HISTORIES: self._histories,
         }
         self._stores = [store for what, store in stores.items() if not first.gaps.denied(what)]
         self._poll_error = ""
@@ -55,6 +58,8 @@ class LiveSurvey:
             survey = replace(survey, pods=list(self._pods.items.values()))
         if self._quotas.synced.is_set():
             survey = replace(survey, quotas=list(self._quotas.items.values()))
+        if self._histories.synced.is_set():
+            survey = replace(survey, histories=list(self._histories.items.values()))
         if self._reports.synced.is_set():
             reports = {name: each.status for name, each in self._reports.items.items()}
             survey = replace(survey, reports=without_other_namespaces(reports, survey.only_namespace))
@@ -103,6 +108,7 @@ class LiveSurvey:
                 await asyncio.gather(*(store.repaired() for store in self._failed()))
 
     def _failed(self) -> list[Store[Any]]:
-        # Before gpupack is installed there are no GpuNodes to watch, and nothing is out of date for that.
-        awaiting_crd = not (self._reports.synced.is_set() or self._survey.reports)
-        return [s for s in self._stores if s.error and not (s is self._reports and awaiting_crd)]
+        # Before gpupack is installed its kinds can't be watched, and nothing is out of date for that.
+        ours = (self._reports, self._survey.reports), (self._histories, self._survey.histories)
+        unknown = [store for store, read in ours if not (store.synced.is_set() or read)]
+        return [store for store in self._stores if store.error and store not in unknown]

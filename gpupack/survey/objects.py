@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from cluster import objects
+from cluster.history import workload_of
 from cluster.matching import Selector
 from cluster.objects import Cause, Condition, ContainerState, Json, Metadata, Model, Object, Time
 from cluster.scheduling import SchedulingSpec
@@ -10,15 +11,10 @@ from cluster.scheduling import SchedulingSpec
 # A container waits with these reasons in the ordinary course of starting.
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 _LONGEST_QUOTE = 300  # characters
-_REPLICA_SET_OWNERS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
 
 
 class Named(Model):
     name: str = ""
-
-
-class PodSpec(SchedulingSpec):
-    scheduling_gates: list[Named] = Field(default_factory=list)
 
 
 class ContainerStatus(objects.ContainerStatus):
@@ -50,7 +46,7 @@ class PodStatus(objects.PodStatus):
 
 
 class Pod(objects.Pod):
-    spec: PodSpec = Field(default_factory=PodSpec)
+    spec: SchedulingSpec = Field(default_factory=SchedulingSpec)
     status: PodStatus = Field(default_factory=PodStatus)
 
     @property
@@ -59,17 +55,7 @@ class Pod(objects.Pod):
 
     @property
     def workload(self) -> str:
-        """Return `Kind/name` of the pod's controller, or of the pod itself if it has none.
-
-        A Deployment names each ReplicaSet after itself and the template's hash, so none need be read.
-        """
-        owner, labels = self.metadata.controller, self.metadata.labels
-        if owner is None:
-            return f"Pod/{self.metadata.name}"
-        for label, kind in _REPLICA_SET_OWNERS.items():
-            if owner.kind == "ReplicaSet" and owner.name.endswith(suffix := f"-{labels.get(label)}"):
-                return f"{kind}/{owner.name.removesuffix(suffix)}"
-        return f"{owner.kind}/{owner.name}"
+        return workload_of(self.metadata)
 
     @property
     def troubled(self) -> ContainerStatus | None:

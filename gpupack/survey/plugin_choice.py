@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from cluster.device_plugin import mps_share
 from cluster.policy import Policy
 from cluster.request import GpuRequest, ResourceCount
 from cluster.settings import Settings
@@ -10,7 +11,7 @@ from extender.ledger.state import Card, NodeState, Pool
 from extender.placement.reasons import Reason
 from extender.placement.rules.cards import not_full
 from extender.placement.rules.limits import Shape
-from extender.placement.rules.node_rules import room_on
+from extender.placement.rules.node_rules import fit_on
 
 RULES = {
     "distributed": "hands out a card with the fewest pods",
@@ -32,7 +33,7 @@ class Stranding(NamedTuple):
 def stranding(node: NodeState, pool: Pool, settings: Settings) -> Stranding | None:
     """Return how the plugin's choice limits a pod of one replica, or None if it doesn't."""
     request = PodRequest(GpuRequest((ResourceCount(pool.resource, 1, 1),)), Policy(memory=1))
-    room = room_on(node, Shape.of(request), settings)
+    room = fit_on(node, Shape.of(request), settings)
     if not pool.shared or not room.limits.in_order:
         return None
     reason, too_large = room.limits.in_order[-1]
@@ -41,7 +42,9 @@ def stranding(node: NodeState, pool: Pool, settings: Settings) -> Stranding | No
     largest = max(int(too_large) - 1, 0)
     usable = [card for card in not_full(pool) if card.healthy]
     # MPS caps a pod at one replica's share, whoever chooses the card.
-    free = [min(c.free, (c.memory or 0) // c.replicas) if c.sharing == "mps" else c.free for c in usable]
+    free = [
+        min(c.free, mps_share(c.memory or 0, c.replicas)) if c.sharing == "mps" else c.free for c in usable
+    ]
     tightest = min(room.places[0].cards, key=lambda each: each.mib).card
     policy = pool.plugin.allocation_policy(settings.placement.allocation_policy)
     stranded = sum(max(mib - largest, 0) for mib in free)

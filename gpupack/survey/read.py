@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from cluster.gpunode import GpuNode, GpuNodeStatus
+from cluster.history import GpuHistory
 from cluster.objects import Namespace
 from cluster.quota import ResourceQuota
 from cluster.request import offered
@@ -13,6 +14,7 @@ from gpupack.survey.dra import read_dra
 from gpupack.survey.install import find_install
 from gpupack.survey.objects import Node, Pod
 from gpupack.survey.survey import (
+    HISTORIES,
     NAMESPACES,
     NODES,
     PODS,
@@ -28,8 +30,13 @@ from webhook.foreign.detect import asked_system
 UNFINISHED = "status.phase!=Succeeded"  # a failed pod may be one that the kubelet turned away
 
 
-async def take_survey(client: Client, config: Path | None, namespace: str) -> Survey:
-    """Read the cluster once. A user who may not list all pods gets those of `namespace`."""
+async def take_survey(
+    client: Client, config: Path | None, namespace: str, *, every_pod: bool = False
+) -> Survey:
+    """Read the cluster once. A user who may not list all pods gets those of `namespace`.
+
+    `every_pod` adds the CPU pods of nodes that have no GPU.
+    """
     gaps, now = Gaps(), client.now()
     nodes, gpu_nodes, namespaces = await asyncio.gather(
         gaps.read(NODES, client.list(Node)),
@@ -41,10 +48,15 @@ async def take_survey(client: Client, config: Path | None, namespace: str) -> Su
     by_name = {node.metadata.name: node for node in nodes or ()}
     reports = {each.metadata.name: each.status for each in gpu_nodes or ()}
     with_gpus = {name for name, node in by_name.items() if is_gpu_node(node, reports.get(name), settings)}
+    # Not being allowed to read DRA's objects matters only where a GPU node offers nothing by itself.
+    all_offer = all(offered(by_name[name].status.allocatable, settings.resource_names) for name in with_gpus)
+    dra = await read_dra(client, Gaps() if all_offer else gaps, settings.resource_names)
+    with_gpus |= dra.nodes
 
     def matters(pod: Pod) -> bool:
-        ours = pod.metadata.namespace == settings.namespace
-        return ours or pod.spec.node_name in with_gpus or wants_gpu(pod, settings) or bool(asked_system(pod))
+        if every_pod or pod.metadata.namespace == settings.namespace:
+            return True
+        return pod.spec.node_name in with_gpus or wants_gpu(pod, settings) or bool(asked_system(pod))
 
     pods = await gaps.read(PODS, _pods(client, "", matters))
     only_namespace = namespace if pods is None else ""
@@ -53,10 +65,20 @@ async def take_survey(client: Client, config: Path | None, namespace: str) -> Su
     reports = without_other_namespaces(reports, only_namespace)
     quotas = await gaps.read(QUOTAS, client.list(ResourceQuota, namespace=only_namespace))
     labels = {each.metadata.name: each.metadata.labels for each in namespaces or ()}
-    # Not being allowed to read DRA's objects matters only where a GPU node offers nothing by itself.
-    all_offer = all(offered(by_name[name].status.allocatable, settings.resource_names) for name in with_gpus)
-    dra = await read_dra(client, Gaps() if all_offer else gaps, settings.resource_names)
-    return Survey(install, now, by_name, pods or [], reports, labels, gaps, only_namespace, quotas or [], dra)
+    histories = await gaps.read(HISTORIES, client.list(GpuHistory, namespace=only_namespace))
+    return Survey(
+        install,
+        now,
+        by_name,
+        pods or [],
+        reports,
+        labels,
+        gaps,
+        only_namespace,
+        quotas or [],
+        dra,
+        histories or [],
+    )
 
 
 def without_other_namespaces(reports: dict[str, GpuNodeStatus], namespace: str) -> dict[str, GpuNodeStatus]:

@@ -12,7 +12,6 @@ from typer import BadParameter, Option
 from cluster.api import ApiError
 from cluster.errors import GpupackError
 from cluster.names import OBJECT_NAME
-from cluster.text import plain
 from gpupack.survey.client import Client, describe
 
 R = TypeVar("R")
@@ -38,7 +37,7 @@ SettingsFile = Annotated[
 
 
 def run(work: Callable[[Client], Awaitable[R]], kubeconfig: Path | None, context: str | None) -> R:
-    """Connect to the API server and return `work`'s result. Any error's text is made safe to print."""
+    """Connect to the API server and return `work`'s result."""
 
     async def connected() -> R:
         async with Client.connect(kubeconfig, context) as client:
@@ -49,9 +48,8 @@ def run(work: Callable[[Client], Awaitable[R]], kubeconfig: Path | None, context
     gc.disable()
     try:
         return asyncio.run(connected())
-    except GpupackError as error:
-        message = describe(error) if isinstance(error, ApiError) else str(error)
-        raise GpupackError(plain(message)) from None
+    except ApiError as error:
+        raise GpupackError(describe(error)) from None
     finally:
         gc.freeze()
         gc.enable()

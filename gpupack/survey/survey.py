@@ -1,30 +1,33 @@
 """A snapshot of a cluster, and the extender's ledger of it. Pure."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from agent.nvml.causes import lacks_hardware
 from cluster import names
 from cluster.gpunode import Device, GpuNodeStatus, PodUse
+from cluster.history import GpuHistory, Peak
 from cluster.matching import selects
 from cluster.quota import ResourceQuota, memory_budgets
-from cluster.request import Delivery, gpu_request, is_gpu_resource
+from cluster.request import gpu_request, is_gpu_resource
 from cluster.settings import Settings
 from extender.ledger.ledger import Ledger
 from extender.ledger.pod import PodInfo, is_holder, is_placeholder
 from extender.ledger.state import Card
+from extender.placement.engine import Engine
 from gpupack.survey.client import Gaps
 from gpupack.survey.dra import Dra
-from gpupack.survey.install import DEFAULTS, Install
+from gpupack.survey.install import Install
 from gpupack.survey.objects import Node, Pod
 from webhook.inventory import WELL_KNOWN_LABELS
 from webhook.limits import GPU_LIMIT
 from webhook.precedence import names_a_size
 
 NODES, PODS, REPORTS, NAMESPACES = "nodes", "pods in all namespaces", "GpuNodes", "namespaces"
-QUOTAS = "ResourceQuotas"
+QUOTAS, HISTORIES = "ResourceQuotas", "GpuHistories"
 GKE_LABEL = "cloud.google.com/gke-accelerator"
 
 _GPU_LABELS = ("nvidia.com/gpu.product", "nvidia.com/mig.config", GKE_LABEL)
@@ -38,11 +41,23 @@ class CardView:
     resource: str
     card: Card
     device: Device
+    closed: bool = False  # its node takes no new pod
+    # Its part of the pods whose cards nobody reports, as before gpupack is installed.
+    assumed_replicas: int = 0
+    assumed_mib: int = 0
 
     @property
     def replicas_taken(self) -> int:
         """Return the replicas in use. On a shared card, a pinned pod counts as one."""
-        return self.card.taken + (len(self.card.pinned) if self.card.shared else 0)
+        return self.card.taken + self.assumed_replicas + (len(self.card.pinned) if self.card.shared else 0)
+
+    @property
+    def in_use(self) -> bool:
+        return (
+            bool(self.assumed_replicas)
+            or self.card.claimed
+            or any(not each.pod.is_holder for each in self.card.charges)
+        )
 
     @property
     def free_mib(self) -> int | None:
@@ -51,7 +66,8 @@ class CardView:
         if card.memory is None:
             return None
         if (card.holder and not card.shared) or self.replicas_taken < card.replicas:
-            return card.free if card.healthy else min(card.free, 0)
+            free = card.free - min(self.assumed_mib, max(card.free, 0))
+            return free if card.usable and not self.closed else min(free, 0)
         # A pod with no size is counted as all of an unshared card, so any other use would seem a shortage.
         return 0 if card.replicas == 1 and not card.declared and not card.pinned else min(card.free, 0)
 
@@ -59,7 +75,11 @@ class CardView:
     def uncounted_pods(self) -> list[PodUse]:
         """Return the pods with memory here and no reservation: they asked for no GPU, or are hidden."""
         counted = {id(charge.reading) for charge in self.card.charges}
-        return [use for use in self.device.pods if use.used_mib and id(use) not in counted]
+        return [
+            use
+            for use in self.device.pods
+            if use.used_mib and id(use) not in counted and not (self.card.claimed and use.replicas)
+        ]
 
 
 @dataclass(frozen=True)
@@ -76,31 +96,50 @@ class Survey:
     only_namespace: str = ""  # the one whose pods were read, if the user may not list them in all
     quotas: list[ResourceQuota] = field(default_factory=list)
     dra: Dra = field(default_factory=Dra)
+    histories: list[GpuHistory] = field(default_factory=list)
 
     def require_nodes_or_pods(self) -> None:
         """Raise GpupackError, with the cause, if neither could be read."""
         if NODES in self.gaps:
             self.gaps.require(pods_in(self.only_namespace))
 
-    @cached_property
+    @property
     def settings(self) -> Settings:
-        """Return the installed settings or, failing that, the defaults with `pinning` as the pods show it."""
-        settings = self.install.settings
-        if self.install.source != DEFAULTS:
-            return settings
-        pinned = [pod for pod in self.pods if gpu_request(pod.spec, settings.resource_names).pinned]
-        if any(gpu_request(pod.spec, ()).delivery is Delivery.AGENT for pod in pinned):
-            return settings.model_copy(update={"pinning": "plugin"})
-        cdi = any(names.CDI_PREFIX in pod.metadata.annotations.get(names.CARDS, "") for pod in pinned)
-        return settings.model_copy(update={"pinning": "cdi" if cdi else "env"}) if pinned else settings
+        return self.install.settings
 
     @cached_property
     def ledger(self) -> Ledger:
-        ledger = Ledger.of(self.settings, self.nodes.values(), self.pods, self.reports)
+        return self.new_ledger()
+
+    def new_ledger(self) -> Ledger:
+        """Return a ledger of the cluster that the caller may change."""
+        ledger = Ledger.of(self.settings, self.nodes.values(), self.pods, self.reports, lambda: self.now)
         for quota in self.quotas:
             ledger.budgets.put(quota)
-        ledger.refresh(self.now)
         return ledger
+
+    @cached_property
+    def peaks(self) -> Mapping[tuple[str, str], list[Peak]]:
+        """Return each workload's stored peaks, by its namespace and `Kind/name`."""
+        found = (((each.metadata.namespace, each.workload), each.recent(self.now)) for each in self.histories)
+        return {key: peaks for key, peaks in found if peaks}
+
+    @cached_property
+    def largest_card_mib(self) -> int:
+        return max(
+            (card.memory or 0 for state in self.ledger.states.values() for card in state.cards), default=0
+        )
+
+    def why_closed(self, node: str) -> str:
+        """Return why a node takes no new GPU pod, in a few words, or ""."""
+        host = self.ledger.states[node].host
+        if node in self.nodes and not self.nodes[node].ready:
+            return "not ready"
+        return "cordoned" if host.cordoned else host.maintenance
+
+    @cached_property
+    def engine(self) -> Engine:
+        return Engine(self.ledger)
 
     @cached_property
     def gpu_nodes(self) -> list[Node]:
@@ -155,19 +194,26 @@ class Survey:
         """Return a node's cards and slices, in nvidia-smi's order."""
         return self._cards.get(node, [])
 
+    def view_of(self, node: str, card: Card) -> CardView:
+        return next(view for view in self.cards_on(node) if view.card is card)
+
     @cached_property
     def _cards(self) -> dict[str, list[CardView]]:
         return {node: sorted(self._views_on(node), key=_position) for node in self.ledger.states}
 
     def _views_on(self, node: str) -> Iterator[CardView]:
-        devices = self.reports.get(node, GpuNodeStatus()).devices
-        by_uuid = {device.uuid: device for device in devices if device.uuid}
-        card_names = _card_names(devices)
-        pools = self.ledger.states[node].pools.values()
-        cards = ((pool.resource, card) for pool in pools for card in pool.cards)
-        for number, (resource, card) in enumerate(cards):
-            name = card_names.get(card.uuid) or f"{'slice' if card.sharing == 'mig' else 'card'} {number}"
-            yield CardView(name, resource, card, by_uuid.get(card.uuid, Device()))
+        card_names = _card_names(self.reports.get(node, GpuNodeStatus()).devices)
+        closed, numbers = bool(self.why_closed(node)), itertools.count()
+        for pool in self.ledger.states[node].pools.values():
+            unreported = sum(pod.request.gpus.count for pod in pool.unreported)
+            for place, card in enumerate(pool.cards):
+                unnamed = f"{'slice' if card.sharing == 'mig' else 'card'} {next(numbers)}"
+                view = CardView(card_names.get(card.uuid, unnamed), pool.resource, card, card.device, closed)
+                if not card.uuid:  # deal the replicas out in turn, as the device plugin does
+                    turns = slice(place, None, len(pool.cards))
+                    mib = int(sum((*card.incoming, *card.uncertain)[turns]))
+                    view = replace(view, assumed_replicas=len(range(unreported)[turns]), assumed_mib=mib)
+                yield view
 
     def age_of_readings(self, node: str) -> float | None:
         """Return the age in seconds of a node's readings, or None if it has none or NVML can't be read."""

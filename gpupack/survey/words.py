@@ -1,5 +1,6 @@
 """Figures and lists, as people read them."""
 
+import shlex
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -45,3 +46,8 @@ def sentence(text: str) -> str:
     """Return a message from elsewhere with a full stop at its end."""
     text = text.strip()
     return text if not text or text.endswith((".", "?", "!")) else f"{text}."
+
+
+def kubectl(*words: str) -> str:
+    """Return a command to copy. Every word is quoted, so that no name can add to it."""
+    return shlex.join(("kubectl", *words))

@@ -5,12 +5,13 @@ from typing import ClassVar
 from pydantic import Field
 
 from cluster.objects import Condition, Metadata, Model, Object
-from gpupack.survey.objects import Pod, PodSpec
+from cluster.scheduling import SchedulingSpec
+from gpupack.survey.objects import Pod
 
 
 class _Template(Model):
     metadata: Metadata = Field(default_factory=Metadata)
-    spec: PodSpec = Field(default_factory=PodSpec)
+    spec: SchedulingSpec = Field(default_factory=SchedulingSpec)
 
 
 class _JobTemplate(Model):

@@ -8,13 +8,13 @@ from typing import Literal
 from pydantic import Field
 
 from cluster.objects import Model
+from cluster.policy import MEMORY
 from cluster.quantity import to_mib
-from cluster.quota import MEMORY_KEYS
 from extender.ledger.pod import PodInfo
 from extender.ledger.state import Card, Charge
 from gpupack.survey.client import Gap
 from gpupack.survey.survey import NODES, Survey
-from gpupack.top.sizing import is_idle, peak_is_proven, peak_mib, size_for
+from gpupack.top.sizing import is_idle, peak_is_proven, peak_mib, size_for, size_from_history
 
 Grouping = Literal["namespace", "workload"]
 
@@ -33,10 +33,13 @@ class GroupUsage(Model):
     waste_mib: int | None = Field(alias="wasteMiB")  # reserved and not in use
     reclaimable_mib: int | None = Field(alias="reclaimableMiB")  # by stopping idle pods and resizing the rest
     budget_mib: int | None = Field(default=None, alias="budgetMiB")  # of a namespace that has one
+    other_budgets: list[str] = Field(default_factory=list)  # for one scope or model, or for borrowers
+    borrowed_mib: int = Field(default=0, alias="borrowedMiB")
     # Of a workload, for one pod on one card. Where its pods differ, the largest.
     size_mib: int | None = Field(default=None, alias="sizeMiB")
     peak_mib: int | None = Field(default=None, alias="peakMiB")
     suggested_mib: int | None = Field(default=None, alias="suggestedMiB")
+    resized_mib: int = Field(default=0, exclude=True)  # what that size would free; negative if it is larger
 
 
 class GroupedUsage(Model):
@@ -67,9 +70,10 @@ def grouped_usage(survey: Survey, by: Grouping, namespace: str | None) -> Groupe
 
 
 def by_workload(survey: Survey) -> list[GroupUsage]:
-    """Return the usage of each workload that has a bound or waiting GPU pod."""
+    """Return the usage of each workload that has a bound or waiting GPU pod, or a history."""
     bound = {pod.info.uid: pod for node in survey.ledger.states for pod in _bound_pods(node, survey)}
     members: dict[tuple[str, str], tuple[list[_BoundPod], list[PodInfo]]] = defaultdict(lambda: ([], []))
+    members |= {key: ([], []) for key in survey.peaks}
     for pod in survey.gpu_pods:
         if pod.waiting:
             members[pod.metadata.namespace, pod.workload][1].append(PodInfo.of(pod, survey.settings))
@@ -80,7 +84,10 @@ def by_workload(survey: Survey) -> list[GroupUsage]:
 
 def by_namespace(workloads: Iterable[GroupUsage], survey: Survey) -> list[GroupUsage]:
     """Return the usage of each namespace that has one of these workloads, or a budget."""
-    members: dict[str, list[GroupUsage]] = {namespace: [] for namespace in survey.budgets}
+    budgets = survey.ledger.budgets.by_namespace
+    members: dict[str, list[GroupUsage]] = {
+        namespace: [] for namespace, own in budgets.items() if any(each.is_memory for each in own)
+    }
     for workload in workloads:
         members.setdefault(workload.namespace, []).append(workload)
     # Without the nodes we know only declared sizes. The extender's figure also has whole cards and peaks.
@@ -88,6 +95,11 @@ def by_namespace(workloads: Iterable[GroupUsage], survey: Survey) -> list[GroupU
     groups = {namespace: total(parts) for namespace, parts in members.items()}
     for namespace, group in groups.items():
         group.namespace, group.budget_mib = namespace, survey.budgets.get(namespace)
+        group.other_budgets = [
+            f"{each.quota}: {each.key} {each.format(each.hard)}"
+            for each in budgets.get(namespace, ())
+            if each.is_memory and not each.is_general
+        ]
         group.reserved_mib = max(group.reserved_mib, reported.get(namespace, 0))
     return _largest_first(groups.values())
 
@@ -100,6 +112,7 @@ def total(groups: Sequence[GroupUsage]) -> GroupUsage:
         idle_pods=sum(group.idle_pods for group in groups),
         unmeasured_pods=sum(group.unmeasured_pods for group in groups),
         reserved_mib=sum(group.reserved_mib for group in groups),
+        borrowed_mib=sum(group.borrowed_mib for group in groups),
         used_mib=_sum_of_known([group.used_mib for group in measured]),
         waste_mib=_sum_of_known([group.waste_mib for group in measured]),
         reclaimable_mib=_sum_of_known([group.reclaimable_mib for group in measured]),
@@ -111,7 +124,8 @@ def _reserved_by_quota_status(survey: Survey) -> dict[str, int]:
     reserved: dict[str, int] = defaultdict(int)
     for quota in survey.quotas:
         namespace, used = quota.metadata.namespace, quota.status.used
-        reserved[namespace] = max(reserved[namespace], *(to_mib(used.get(key, "0")) for key in MEMORY_KEYS))
+        totals = (to_mib(used.get(f"{kind}.{MEMORY}", "0")) for kind in ("limits", "requests"))
+        reserved[namespace] = max(reserved[namespace], *totals)
     return reserved
 
 
@@ -138,6 +152,9 @@ def _workload(
     suggested = None
     if peak and (peak > (size or peak) or any(peak_is_proven(charge, survey) for _, charge in cards)):
         suggested = size_for(peak, max(card.memory or peak for card, _ in cards), survey)
+    if stored := survey.peaks.get((namespace, name)):
+        peak = max(peak or 0, *(each.mib for each in stored))
+        suggested = size_from_history(stored, peak, survey)
     return GroupUsage(
         namespace=namespace,
         workload=name,
@@ -146,12 +163,14 @@ def _workload(
         idle_pods=sum(pod.idle for pod in pods),
         unmeasured_pods=sum(pod.used_mib is None for pod in pods),
         reserved_mib=sum(pod.reserved_mib for pod in pods),
+        borrowed_mib=sum(pod.reserved_mib for pod in pods if pod.info.request.borrows),
         used_mib=_sum_of_known([pod.used_mib for pod in pods]),
         waste_mib=_sum_of_known([None if p.used_mib is None else p.reserved_mib - p.used_mib for p in pods]),
         reclaimable_mib=_sum_of_known([_reclaimable(pod, suggested, survey) for pod in pods]),
         size_mib=size,
         peak_mib=peak,
         suggested_mib=suggested,
+        resized_mib=sum(_freed(pod, suggested, survey) or 0 for pod in pods),
     )
 
 
@@ -161,10 +180,20 @@ def _reclaimable(pod: _BoundPod, suggested_mib: int | None, survey: Survey) -> i
         return None
     if pod.idle:
         return pod.reserved_mib
-    # Without pinning, a pod takes the whole of an unshared card whatever its size. So it does a MIG slice.
-    can_pin = survey.settings.pinning != "none"
-    shrinks = all(card.replicas > 1 or (can_pin and card.sharing != "mig") for card, _ in pod.cards)
-    return max(pod.reserved_mib - suggested_mib * len(pod.cards), 0) if suggested_mib and shrinks else 0
+    return (freed := _freed(pod, suggested_mib, survey)) and max(freed, 0)
+
+
+def _freed(pod: _BoundPod, size_mib: int | None, survey: Survey) -> int | None:
+    """Return the MiB that a size would free of a pod's, or None if that depends on a size that is unknown."""
+    if not all(card.shared or _could_share(pod.info, card, survey) for card, _ in pod.cards):
+        return 0
+    return pod.reserved_mib - size_mib * (len(pod.cards) or pod.info.request.gpus.count) if size_mib else None
+
+
+def _could_share(pod: PodInfo, card: Card, survey: Survey) -> bool:
+    """Return whether a size would give a pod less than the whole of an unshared card, by having it pinned."""
+    gpus, can_pin = pod.request.gpus, survey.settings.pinning != "none" and card.sharing != "mig"
+    return gpus.pinned or (can_pin and gpus.count == 1 and not pod.request.policy.sized)
 
 
 def _sum_of_known(figures: Sequence[int | None]) -> int | None:

@@ -75,7 +75,8 @@ def _rows(usage: Usage, layout: _Layout) -> Iterator[Row]:
     for number, node in enumerate(usage.nodes):
         if number:
             yield []
-        yield [Text.assemble(styled(node.name, "bold"), "  ", _about(node))]
+        closed = [styled("  "), styled(node.closed, "yellow")] if node.closed else []
+        yield [Text.assemble(styled(node.name, "bold"), "  ", _about(node), *closed)]
         for card in node.cards:
             yield _card_row(card, layout)
             for pod in card.pods:
@@ -119,10 +120,14 @@ def _card_row(card: CardUsage, layout: _Layout) -> Row:
         bar = styled("unknown", "dim")
     if not card.healthy:
         note = styled("unhealthy", "red")
+    elif card.cordoned:
+        note = styled("cordoned", "yellow")
     elif card.overbooked:
         note = styled("overbooked", "red")
     elif free is not None and free < 0:
         note = styled("over-committed", "red")
+    elif card.lent_mib:
+        note = styled(f"{size(card.lent_mib)} lent", "cyan")
     elif card.replicas > 1:
         note = styled(f"{card.replicas_taken}/{card.replicas} taken", "dim")
     else:
@@ -147,6 +152,8 @@ def _pod_cells(pod: PodUsage, card: CardUsage, layout: _Layout) -> Row:
         note = styled("over size", "red")
     elif pod.idle:
         note = styled("idle", "yellow")
+    elif pod.lends or pod.borrows:
+        note = styled("lends" if pod.lends else "borrows", "cyan")
     else:
         note = styled(f"1 of {pod.cards} cards", "dim") if pod.cards > 1 else ""
     if pod.limit_mib is not None:
@@ -184,6 +191,9 @@ def _footer(cards: list[CardUsage], hidden: int, screen: Screen) -> None:
         screen.prose(
             f"{count(len(measured), 'GPU')} with readings: {used} used and {asked} asked, of {memory}."
         )
+    lent, borrowed = sum(card.lent_mib for card in cards), sum(card.borrowed_mib for card in cards)
+    if lent or borrowed:
+        screen.prose(f"{size(lent)} is lent, and borrowers have {size(borrowed)}.")
     if hidden:
         screen.prose(f"Counted but not listed: {count(hidden, 'pod')} in other namespaces. -A lists them.")
 

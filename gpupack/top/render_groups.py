@@ -1,6 +1,5 @@
 """Usage by namespace or by workload, as a table."""
 
-from cluster.policy import MEMORY
 from gpupack.survey.screen import Cell, Screen, styled
 from gpupack.survey.words import count, quantity, size
 from gpupack.top.groups import GroupedUsage, GroupUsage
@@ -43,6 +42,8 @@ def _figures(group: GroupUsage) -> list[Cell]:
     notes = {
         "over budget": over_budget,
         "over size": over_size,
+        f"{size(group.borrowed_mib)} borrowed": group.borrowed_mib,
+        **dict.fromkeys(group.other_budgets, True),
         f"{group.idle_pods} idle": group.idle_pods,
         f"{group.waiting_pods} waiting": group.waiting_pods,
     }
@@ -68,5 +69,6 @@ def _footer(usage: GroupedUsage, screen: Screen) -> None:
         screen.prose("gpupack top --by workload has a suggested size for each workload.", "dim")
     else:
         screen.prose(
-            f"SIZE, PEAK and SUGGESTED are for one pod on one card. Set a size with {MEMORY}.", "dim"
+            "SIZE, PEAK and SUGGESTED are for one pod on one card. gpupack rightsize writes the patches.",
+            "dim",
         )

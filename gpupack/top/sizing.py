@@ -2,6 +2,7 @@
 
 import math
 
+from cluster.history import Peak, suggested_mib
 from extender.ledger.state import Charge
 from gpupack.survey.survey import Survey
 
@@ -18,6 +19,12 @@ def size_for(peak: int, card_mib: int, survey: Survey) -> int:
     """Return the size in MiB for a peak: with `peakMargin`, rounded up to 256Mi, and at most the card."""
     with_margin = peak * (1 + survey.settings.placement.peak_margin)
     return min(math.ceil(with_margin / _SIZE_STEP_MIB) * _SIZE_STEP_MIB, card_mib)
+
+
+def size_from_history(stored: list[Peak], peak: int, survey: Survey) -> int:
+    """Return the size in MiB that `auto` would give a workload, once its highest `peak` is stored too."""
+    size = suggested_mib([*stored, stored[-1].model_copy(update={"mib": peak, "overrun": False})]) or peak
+    return min(size, max(survey.largest_card_mib or size, peak))
 
 
 def idle_seconds(charge: Charge, survey: Survey) -> float | None:
@@ -61,8 +68,10 @@ def better_size(charge: Charge, card_mib: int, survey: Survey) -> int | None:
     better, size = size_for(peak, card_mib, survey), charge.pod.request.policy.size_on(card_mib)
     if size is not None and peak > size:
         return better
+    if stored := survey.peaks.get((charge.pod.namespace, charge.pod.traits.workload)):
+        better = size_from_history(stored, peak, survey)
     worth_it = better <= min(charge.mib // 2, charge.mib - _MIN_SAVING_MIB)
-    return better if worth_it and peak_is_proven(charge, survey) else None
+    return better if worth_it and (stored or peak_is_proven(charge, survey)) else None
 
 
 def _is_stale(charge: Charge, survey: Survey) -> bool:

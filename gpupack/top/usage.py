@@ -12,6 +12,7 @@ from cluster.objects import Model
 from cluster.policy import Sharing
 from extender.ledger.pod import PodInfo
 from extender.ledger.state import Basis, Charge
+from extender.queue.room.over_size import excess_mib, overrun_on
 from gpupack.survey.client import Gap
 from gpupack.survey.survey import CardView, Survey, key_of
 from gpupack.top.groups import Grouping
@@ -50,6 +51,9 @@ class PodUsage(Model):
     size_enforced: bool = False  # the limit is no higher than its size
     cards: int = 1  # how many it is on in all
     workload: str = ""  # Kind/name
+    lends: bool = False
+    borrows: bool = False
+    endangered: bool = False  # a neighbour has taken memory that is reserved for it
 
 
 class CardUsage(Model):
@@ -75,6 +79,11 @@ class CardUsage(Model):
     peak_mib: int | None = Field(default=None, alias="peakMiB")  # the sum of its pods' peaks
     stranded_mib: int = Field(default=0, alias="strandedMiB")  # unreserved, but no new pod can get the card
     overbooked: bool = False  # its pods' sizes exceed its memory
+    cordoned: bool = False
+    xid: int | None = None
+    over_mib: int = Field(default=0, alias="overMiB")  # in use beyond its pods' sizes
+    lent_mib: int = Field(default=0, alias="lentMiB")
+    borrowed_mib: int = Field(default=0, alias="borrowedMiB")
 
 
 class NodeUsage(Model):
@@ -84,6 +93,7 @@ class NodeUsage(Model):
     error: str
     cards: list[CardUsage]
     unlocated_pods: list[str]  # bound here, on a card that the agent has yet to name
+    closed: str = ""  # why it takes no new pod, such as "cordoned"
 
 
 class Capacity(Model):
@@ -97,6 +107,12 @@ class Capacity(Model):
     stray_mib: int = Field(default=0, alias="strayMiB")
     stranded_mib: int = Field(default=0, alias="strandedMiB")
     free_mib: int = Field(default=0, alias="freeMiB")
+    over_mib: int = Field(default=0, alias="overMiB")
+    lent_mib: int = Field(default=0, alias="lentMiB")
+    borrowed_mib: int = Field(default=0, alias="borrowedMiB")
+    unmeasured_cards: int = 0  # they have no reading, so their use is unknown
+    measured_mib: int = Field(default=0, alias="measuredMiB")  # the memory of the others
+    unknown_mib: int = Field(default=0, alias="unknownMiB")  # reserved on cards that have no reading
 
 
 class UnlocatedPod(Model):
@@ -132,7 +148,7 @@ def usage(survey: Survey, scope: Scope) -> Usage:
         nodes=nodes,
         waiting_pods=[meta.key for meta in waiting if namespace in (None, meta.namespace)],
         unchecked=survey.gaps.all(),
-        capacity=_capacity([card for node in nodes for card in node.cards]),
+        capacity=capacity_of([card for node in nodes for card in node.cards]),
         unlocated_pods=[
             _unlocated_pod(pod, survey)
             for node in sorted(scope.nodes or survey.ledger.states)
@@ -167,6 +183,9 @@ def pod_usage(view: CardView, charge: Charge, survey: Survey) -> PodUsage:
         limited_by=reading.limited_by,
         size_enforced=is_enforced(size, reading.limit_mib),
         workload=survey.workloads.get(pod.uid, ""),
+        lends=charge.lends,
+        borrows=charge.borrows,
+        endangered=bool((overrun := overrun_on(view.card)) and charge in overrun.hurt),
     )
 
 
@@ -184,6 +203,7 @@ def _node(name: str, survey: Survey, namespace: str | None) -> NodeUsage:
         error=report.error if report else "",
         cards=cards,
         unlocated_pods=[key_of(pod) for pod in _unlocated(name, survey, namespace)],
+        closed=survey.why_closed(name),
     )
 
 
@@ -227,7 +247,9 @@ def _uncounted_pod(use: PodUse) -> PodUsage:
 def _card(view: CardView, survey: Survey, namespace: str | None, stale: bool) -> CardUsage:
     card, device, free = view.card, view.device, view.free_mib
     pods = [pod_usage(view, charge, survey) for charge in card.charges if not charge.pod.is_holder]
-    asked, reserved = sum(p.size_mib or p.charged_mib for p in pods), sum(p.reserved_mib for p in pods)
+    assumed = (card.memory or 0) * view.assumed_replicas if card.replicas == 1 else view.assumed_mib
+    asked = assumed + sum(pod.size_mib or pod.charged_mib for pod in pods)
+    reserved = assumed + sum(pod.reserved_mib for pod in pods) - min(card.lent, card.borrowed)
     if not stale:  # in old readings, these are most likely pods that have ended
         pods += map(_uncounted_pod, view.uncounted_pods)
     listed = [pod for pod in pods if namespace in (None, pod.namespace)]
@@ -254,10 +276,15 @@ def _card(view: CardView, survey: Survey, namespace: str | None, stale: bool) ->
         peak_mib=None if device.used_mib is None else sum(pod.peak_mib or 0 for pod in pods),
         stranded_mib=max((card.memory or 0) - reserved - card.stray, 0) if free == 0 else 0,
         overbooked=card.overbooked,
+        cordoned=card.cordoned,
+        xid=device.xid,
+        over_mib=sum(excess_mib(charge, card) for charge in card.charges),
+        lent_mib=card.lent,
+        borrowed_mib=card.borrowed,
     )
 
 
-def _capacity(cards: Sequence[CardUsage]) -> Capacity:
+def capacity_of(cards: Sequence[CardUsage]) -> Capacity:
     used = [card.used_mib for card in cards if card.used_mib is not None]
     return Capacity(
         cards=len(cards),
@@ -268,4 +295,10 @@ def _capacity(cards: Sequence[CardUsage]) -> Capacity:
         stray_mib=sum(card.stray_mib or 0 for card in cards),
         stranded_mib=sum(card.stranded_mib for card in cards),
         free_mib=sum(max(card.free_mib or 0, 0) for card in cards),
+        over_mib=sum(card.over_mib for card in cards),
+        lent_mib=sum(card.lent_mib for card in cards),
+        borrowed_mib=sum(card.borrowed_mib for card in cards),
+        unmeasured_cards=len(cards) - len(used),
+        measured_mib=sum(card.memory_mib or 0 for card in cards if card.used_mib is not None),
+        unknown_mib=sum(card.reserved_mib for card in cards if card.used_mib is None),
     )

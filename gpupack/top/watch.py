@@ -31,7 +31,7 @@ _CLOCKS: dict[str, Any] = {
 
 async def watch(client: Client, first: Survey, scope: Scope, form: str, config: Path | None = None) -> None:
     """Show the usage until cancelled. While the API server is away, the last figures stay, with a warning."""
-    live = LiveSurvey(client, first, config, with_quotas=scope.by is not None)
+    live = LiveSurvey(client, first, config)
 
     async def refresh() -> None:
         with _display(form) as draw:

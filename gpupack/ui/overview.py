@@ -10,6 +10,7 @@ from gpupack.top.usage import Capacity, NodeUsage, Scope, UnlocatedPod, usage
 class WaitingPod(Model):
     namespace: str
     name: str
+    workload: str
     age_seconds: int
 
 
@@ -29,7 +30,12 @@ def overview(survey: Survey) -> Overview:
     found = usage(survey, Scope())
     workloads = by_workload(survey)
     waiting = [
-        WaitingPod(namespace=pod.metadata.namespace, name=pod.metadata.name, age_seconds=survey.age_of(pod))
+        WaitingPod(
+            namespace=pod.metadata.namespace,
+            name=pod.metadata.name,
+            workload=pod.workload,
+            age_seconds=survey.age_of(pod),
+        )
         for pod in survey.gpu_pods
         if pod.waiting
     ]

@@ -1,7 +1,10 @@
 """The page's HTTP server. It answers only GET, and only for a loopback host name."""
 
 import asyncio
+import re
+import secrets
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +23,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cluster.api import ApiError
+from cluster.names import OBJECT_NAME
 from cluster.objects import Json
 from cluster.serve import json_response
 from gpupack.explain.inquiry import explanation
@@ -27,7 +31,7 @@ from gpupack.explain.render import colour_of
 from gpupack.explain.result import Cause, Explanation
 from gpupack.survey.client import Client
 from gpupack.survey.live import LiveSurvey
-from gpupack.survey.objects import Event, Pod
+from gpupack.survey.objects import Event
 from gpupack.survey.survey import Survey
 from gpupack.ui.overview import overview
 
@@ -45,6 +49,8 @@ _MIN_SNAPSHOT_SECONDS = 1.0
 _CPU_SHARE = 0.2  # the most of one core that building snapshots may take, however many tabs are open
 _MOST_NODES = 20  # in one explanation
 _EVENTS_TIMEOUT_SECONDS = 3
+_ENDINGS = ("GpuEvicted", "GpuReclaimed", "Preempted")
+_GONE = "There is no such pod now. It may have finished, or been deleted."
 
 
 @dataclass(frozen=True)
@@ -80,34 +86,64 @@ class _Handlers:
             if (
                 pod := next((each for each in snapshot.survey.pods if each.metadata.key == key), None)
             ) is None:
-                raise HTTPException(404, "The pod has finished, or has been deleted.")
-            events = await self._events(pod) if with_events else []
+                raise await self._missing(snapshot.survey, **request.path_params)
+            events = (
+                await self._events(pod.metadata.namespace, f"uid={pod.metadata.uid}") if with_events else []
+            )
             async with self._computing:
                 found = await asyncio.to_thread(explanation, pod, snapshot.survey, events)
             snapshot.answers[key, with_events] = _for_the_page(found)
         return json_response(snapshot.answers[key, with_events])
 
-    async def _events(self, pod: Pod) -> list[Event]:
+    async def _missing(self, survey: Survey, namespace: str, name: str) -> HTTPException:
+        """Return the error that says why a pod is not in the survey."""
+        if not (re.fullmatch(OBJECT_NAME, namespace) and re.fullmatch(OBJECT_NAME, name)):
+            return HTTPException(404, "That is not the name of a pod.")
+        if survey.only_namespace not in ("", namespace):
+            return HTTPException(
+                403, f"You may not read the pods of {namespace}, only those of {survey.only_namespace}."
+            )
+        events = [each for each in await self._events(namespace, f"name={name}") if each.reason in _ENDINGS]
+        why = max(events, key=lambda each: each.at, default=None)
+        return HTTPException(404, f"The pod has gone. {why.reason}: {why.message}" if why else _GONE)
+
+    async def _events(self, namespace: str, about: str) -> list[Event]:
         """Return a pod's Events, or none if they can't be read: the answer stands without them."""
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(_EVENTS_TIMEOUT_SECONDS):
-                about = {"fieldSelector": f"involvedObject.uid={pod.metadata.uid}"}
-                return await self._client.list(Event, namespace=pod.metadata.namespace, params=about)
+                params = {"fieldSelector": f"involvedObject.{about}"}
+                return await self._client.list(Event, namespace=namespace, params=params)
         return []
 
     async def _latest(self) -> _Snapshot:
         async with self._computing:
-            if self._snapshot is None or time.monotonic() > self._snapshot.expires:
+            # While the API server is away the last figures stay: new ones would take all readings for stale.
+            if self._snapshot is None or (time.monotonic() > self._snapshot.expires and not self._live.error):
                 self._snapshot = await asyncio.to_thread(_snapshot_of, self._live.current())
             return self._snapshot
 
 
-def application(client: Client, live: LiveSurvey) -> Starlette:
+def application(client: Client, live: LiveSurvey, token: str) -> Starlette:
+    """Return the app. Any local user can reach its port, so the figures go only to one who has the token."""
     handlers = _Handlers(client, live)
+
+    def guarded(
+        handler: Callable[[Request], Awaitable[Response]],
+    ) -> Callable[[Request], Awaitable[Response]]:
+        async def call(request: Request) -> Response:
+            given = request.query_params.get("token") or request.headers.get(
+                "authorization", ""
+            ).removeprefix("Bearer ")
+            if not secrets.compare_digest(given.encode(), token.encode()):
+                raise HTTPException(401, "This page needs the token in the URL that gpupack ui has printed.")
+            return await handler(request)
+
+        return call
+
     return Starlette(
         routes=[
-            Route("/api/overview", handlers.overview),
-            Route("/api/pods/{namespace}/{name}", handlers.explain),
+            Route("/api/overview", guarded(handlers.overview)),
+            Route("/api/pods/{namespace}/{name}", guarded(handlers.explain)),
             Mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True)),
         ],
         middleware=[Middleware(_with_headers), Middleware(TrustedHostMiddleware, allowed_hosts=_HOSTS)],

@@ -18,9 +18,9 @@ def ago(seconds):
     return timestamp(time.time() - seconds)
 
 
-def add_node(kube, name="n1", **options):
+def add_node(kube, name="n1", *, pins=False, **options):
     spec = NodeSpec(name, **options)
-    add_static_nodes(kube, [spec])
+    add_static_nodes(kube, [spec], pins=pins)
     return spec
 
 

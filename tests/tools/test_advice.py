@@ -127,8 +127,10 @@ def test_checks_that_only_kube_scheduler_makes_are_named_beside_any_answer(size)
     [(Reason.HOLDER_LOST, "fits"), (Reason.NO_MEMORY, "fits"), (Reason.HOLDER_FAILED, "unavailable")],
 )
 def test_only_a_holder_that_failed_is_said_to_have_failed(reason, cause):
-    pinned = gpu_pod("p", "1Gi", resource=names.MARKER, refused=f"0/1 nodes are available: 1 {reason.text}.")
-    found = explained(WHOLE, pinned, pinning="env")
+    pinned = gpu_pod(
+        "p", "1Gi", resource=names.PLUGIN_GPU, refused=f"0/1 nodes are available: 1 {reason.text}."
+    )
+    found = explained(WHOLE, pinned, offers={names.PLUGIN_GPU: "512"})
     assert (found.cause, "has failed" in found.summary) == (cause, cause == "unavailable")
 
 
@@ -147,7 +149,7 @@ def test_only_a_holder_that_failed_is_said_to_have_failed(reason, cause):
 )
 def test_more_replicas_are_advised_only_where_they_would_let_the_pod_start(spec, residents, advised):
     pods = [gpu_pod(f"r{n}", size, nodeName="n1", **more) for n, (size, more) in enumerate(residents)]
-    found = explained(spec, *pods, gpu_pod("p", "8Gi"))
+    found = explained(spec, *pods, gpu_pod("p", "8Gi"), pinning="none")
     assert found.cause == "no-replica"
     assert re.findall("replica count|`pinning: plugin`|ask for a fraction", found.next_step) == (
         [advised] if advised else []

@@ -14,7 +14,7 @@ from gpupack.survey.objects import Node, Pod
 from gpupack.survey.survey import Survey
 from lab.hardware import NodeSpec
 from tests.rigs.static import idle_status
-from tests.tools.scenes import add_node, admitted
+from tests.tools.scenes import add_node, add_settings, admitted
 
 EIGHT = NodeSpec("n1", cards=8, replicas=8)
 
@@ -47,7 +47,7 @@ def survey_of(spec, gib_by_card, *, pinned=False, slots=512, unhealthy=(), **set
 
 
 def test_one_large_pod_closes_a_node_whose_plugin_distributes():
-    survey = survey_of(EIGHT, [[20], *[[2]] * 7])
+    survey = survey_of(EIGHT, [[20], *[[2]] * 7], placement={"allocationPolicy": "distributed"})
     (finding,) = check_stranded_memory(survey)
     assert finding.level == "warning"
     assert "strands 126Gi" in finding.message
@@ -79,7 +79,8 @@ def test_nothing_is_stranded_on_empty_cards_a_single_card_or_with_pinning():
     assert not list(check_stranded_memory(survey_of(EIGHT, [[20], *[[2]] * 7], pinned=True)))
 
 
-def test_doctor_recommends_pinning_where_a_node_shares_several_cards(kube, gpupack, doctor):
+def test_doctor_recommends_pinning_where_a_node_shares_several_cards(plane, kube, gpupack, doctor):
+    add_settings(plane, "pinning: none")
     add_node(kube, cards=2, replicas=4)
     assert gpupack("doctor", "-o", "json").json["recommendedPinning"] == "plugin"
     assert "`pinning: plugin`" in doctor()["stranded-memory"]["remedy"]

@@ -1,8 +1,10 @@
 """`doctor` before the install, and on nodes and neighbours of every kind."""
 
 import pytest
+import yaml
 
 from cluster.hardware import MIG_STATE, UPGRADE_STATE
+from lab import helm
 from lab.hardware import A100, GPU_TAINT, NodeSpec
 from lab.manifests import pod
 from tests.tools import scenes
@@ -38,7 +40,7 @@ def test_before_the_install_it_shows_the_nodes_and_finds_no_fault(plane, kube, g
     assert "no fresh readings" in top.out
     assert [node["name"] for node in found["nodes"]] == ["sliced", "split"]
     assert found["nodes"][0]["taints"] == [GPU_TAINT]
-    assert found["managedResources"] == ["nvidia.com/gpu", "nvidia.com/mig-2g.10gb"]
+    assert found["managedResources"] == ["nvidia.com/gpu", "nvidia.com/mig-2g.10gb", "gpupack.io/gpu"]
     assert found["unchecked"] == []
 
 
@@ -106,10 +108,13 @@ def test_each_trouble_on_a_node_is_named(kube, gpupack):
         holding(*(resident(kube, name, "full", 11000, policy={"memory": "12Gi"}) for name in "ab")),
     )
     add_node(kube, "tainted", taints=["sku=gpu:NoSchedule"])
-    add_node(kube, "lost")
+    lost = add_node(kube, "lost")
     kube.create(
         admitted(
-            "p", resource="gpupack.io/shared-gpu", nodeName="lost", annotations={"gpupack.io/cards": "GPU-1"}
+            "p",
+            resource="gpupack.io/shared-gpu",
+            nodeName="lost",
+            annotations={"gpupack.io/cards": lost.card_uuid(0)},
         )
     )
     fought = add_node(kube, "fought")
@@ -210,11 +215,11 @@ def test_installed_settings_that_cant_be_read_are_reported(plane, gpupack, text)
 def test_an_own_scheduler_is_told_which_resources_to_list(plane, kube, doctor):
     add_node(kube, "a", replicas=2, renamed=True)
     add_node(kube, "b", model=A100, cards=2, mig=["3g.20gb"], mig_cards=1)
-    add_settings(plane, "{schedulerName: default-scheduler, pinning: env}")
+    add_settings(plane, "{schedulerName: default-scheduler}")
 
     found = doctor()
 
-    listed = "nvidia.com/gpu, nvidia.com/gpu.shared, nvidia.com/mig-3g.20gb, gpupack.io/shared-gpu"
+    listed = "nvidia.com/gpu, nvidia.com/gpu.shared, nvidia.com/mig-3g.20gb, gpupack.io/gpu"
     assert listed in found["managed-resources"]["message"]
     assert not [check for check in found if check.startswith("scheduler")]
 
@@ -238,6 +243,8 @@ def test_the_plugins_allocation_policy_must_match_the_settings(plane, kube, doct
     add_daemon_set(kube, PLUGIN, namespace="default", **given)
     add_daemon_set(kube, f"{PLUGIN}-gpu-feature-discovery")
 
+    assert doctor()["allocation-policy"]["level"] == "ok"  # by default, nothing rests on it
+    add_settings(plane, "placement: {allocationPolicy: distributed}")
     mismatch = doctor()["allocation-policy"]
     assert mismatch["level"] == "fault"
     assert "allocationPolicy: packed" in mismatch["remedy"]
@@ -250,40 +257,38 @@ CDI = {"env": {"DEVICE_LIST_STRATEGY": "cdi-annotations,cdi-cri"}}
 
 
 @pytest.mark.parametrize(
-    ("daemons", "right", "why"),
+    ("daemons", "runtime"),
     [
-        ({PLUGIN: {}}, "env", "by environment variable"),
-        ({PLUGIN: CDI}, "cdi", "through CDI"),
-        ({PLUGIN: CDI, "toolkit": {"image": "toolkit", "env": {"ENABLE_NRI_PLUGIN": "true"}}}, "none", "NRI"),
-        ({"nvidia-gpu-device-plugin": {"image": "gke.example/nvidia-gpu-device-plugin:1"}}, "none", "GKE"),
+        ({PLUGIN: {}}, "legacy"),
+        ({PLUGIN: CDI}, "cdi"),
+        ({PLUGIN: CDI, "toolkit": {"image": "toolkit", "env": {"ENABLE_NRI_PLUGIN": "true"}}}, "nri"),
+        ({"nvidia-gpu-device-plugin": {"image": "gke.example/nvidia-gpu-device-plugin:1"}}, "host"),
     ],
 )
-def test_it_recommends_the_pinning_that_can_work(plane, kube, gpupack, doctor, daemons, right, why):
-    add_node(kube)
+def test_it_writes_values_that_the_chart_takes(kube, gpupack, daemons, runtime):
+    add_node(kube, taints=["pool=ml:NoSchedule"], labels={"karpenter.sh/nodepool": "gpu"})
+    add_node(kube, "n2", taints=["pool=ml:NoSchedule", "team=a:NoSchedule"])
     kube.create({"kind": "RuntimeClass", "metadata": {"name": "nvidia"}, "handler": "nvidia"})
     for name, options in daemons.items():
         add_daemon_set(kube, name, **options)
 
-    assert gpupack("doctor", "-o", "json").json["recommendedPinning"] == right
-    assert why in doctor()["pinning"]["message"]
-    for chosen in ("env", "cdi"):
-        add_settings(plane, f"pinning: {chosen}")
-        assert doctor()["pinning"]["level"] == ("ok" if chosen == right else "fault")
+    values = yaml.safe_load(gpupack("doctor", "-o", "values").out)
+
+    assert values["agent"]["runtime"] == runtime
+    assert [each["key"] for each in values["agent"]["tolerations"]] == ["nvidia.com/gpu", "pool", "team"]
+    assert [each["key"] for each in values["settings"]["tolerations"]] == ["nvidia.com/gpu", "pool"]
+    assert values["settings"]["autoscaler"] == {"placeholders": "karpenter"}
+    assert helm.render(values)
 
 
-def test_pinning_needs_the_runtime_class_that_the_plugin_needs(plane, kube, doctor):
+def test_a_runtime_class_in_the_settings_must_exist(plane, kube, doctor):
     add_node(kube)
-    add_daemon_set(kube, PLUGIN, runtimeClassName="nvidia")
-    add_settings(plane, "pinning: env")
-    assert "`runtimeClassName: nvidia`" in doctor()["pinning"]["remedy"]
-
-    add_settings(plane, "{pinning: env, runtimeClassName: nvidia}")
-    found = doctor()
-    assert (found["pinning"]["level"], found["runtime-class"]["level"]) == ("ok", "fault")
+    add_settings(plane, "runtimeClassName: nvidia")
+    assert doctor()["runtime-class"]["level"] == "fault"
 
 
 def test_it_notices_other_gpu_schedulers_and_autoscalers(kube, gpupack):
-    add_node(kube)
+    add_node(kube, pins=True)
     assert " is here" not in gpupack("doctor").out
 
     add_node(kube, "n2", labels={"karpenter.sh/nodepool": "gpu"})
@@ -298,7 +303,7 @@ def test_it_notices_other_gpu_schedulers_and_autoscalers(kube, gpupack):
 
 def test_stranded_pods_are_listed_by_cause_and_by_namespace(plane, kube, doctor):
     plane.create_namespace("team")
-    add_node(kube)
+    add_node(kube, pins=True)
     scenes.hold_lease(plane)
     resident(kube, "first", "n1", 1000)
     kube.create(admitted("queued"))

@@ -22,7 +22,7 @@ from tests.tools.scenes import (
     set_status,
 )
 
-MARKER = "gpupack.io/shared-gpu"
+PINNED = "gpupack.io/gpu"
 
 
 def affinity(*terms):
@@ -41,7 +41,7 @@ def hungry():
 
 
 def two_resources():
-    manifest = admitted("p", 2)
+    manifest = admitted("p", 1)
     manifest["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/mig-1g.5gb"] = "1"
     return manifest
 
@@ -99,13 +99,6 @@ CASES = {
         admitted("p", policy={"memory": "8Gi"}),
         "never-fits",
         "MPS limits each of 4 replicas to 5625Mi",
-    ),
-    "not pinnable": (
-        {"replicas": 4},
-        {},
-        admitted("p", resource=MARKER, policy={"fraction": "0.5"}),
-        "never-fits",
-        "mode is time-slicing",
     ),
     "two resources": ({}, {}, two_resources(), "never-fits", "offers nvidia.com/gpu"),
     "cpu": ({}, {}, hungry(), "never-fits", "needs 100000m of CPU"),
@@ -180,8 +173,8 @@ def test_room_that_is_kept_for_a_preemptor_is_not_called_free(plane, kube, expla
 
 def test_a_holder_that_is_starting_or_has_failed_or_has_the_card_is_named(plane, kube, explain):
     hold_lease(plane)
-    spec = add_node(kube)
-    kube.create(admitted("p", resource=MARKER, policy={"fraction": "0.5"}))
+    spec = add_node(kube, pins=True)
+    kube.create(admitted("p", resource=PINNED, policy={"fraction": "0.5"}))
     holder = resident(kube, "holder", "n1", 0, namespace=SYSTEM, labels={HOLDER_LABEL: "true"})
     assert "a holder pod is taking a card on n1" in explain("p")["summary"]
 
@@ -205,12 +198,12 @@ def test_gpus_that_the_agent_does_not_report_are_not_called_hopeless(plane, kube
 def test_stale_readings_are_the_cause_only_where_they_stand_in_the_way(plane, kube, explain):
     hold_lease(plane)
     report(kube, add_node(kube, "full", replicas=4), holding(stray=20000), observedAt=ago(600))
-    report(kube, add_node(kube, "whole"), observedAt=ago(600))
+    report(kube, add_node(kube, "whole", pins=True), observedAt=ago(600))
     kube.create(NodeSpec("bare", nvidia_labels=False).manifest())
     for name, node, options in (
         ("on-full", "full", {}),
         ("on-bare", "bare", {}),
-        ("pinned", "whole", {"resource": MARKER}),
+        ("pinned", "whole", {"resource": PINNED}),
         ("on-whole", "whole", {}),
     ):
         selector = {"kubernetes.io/hostname": node}

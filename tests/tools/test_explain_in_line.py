@@ -38,10 +38,10 @@ def test_it_names_the_pods_whose_move_or_removal_would_make_room(plane, kube, ex
     kube.create(admitted("p", **sized(16, priorityClassName="urgent")))
     move, removal = explain("p")["details"]
     assert move == (
-        "It would fit on n1 by moving default/web to n2. "
+        "It would fit on card 0 of n1 by moving default/web to n2. "
         "The setting evictions.defragment, which is off, would do that."
     )
-    assert "(priority 0). The setting evictions.preempt, which is off" in removal
+    assert "(priority 0). evictions.preempt does that" in removal
 
 
 def test_it_says_for_whom_a_pod_waits_but_not_to_a_user_of_another_namespace(plane, kube, gpupack, explain):

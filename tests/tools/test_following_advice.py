@@ -109,17 +109,20 @@ def names_volcano(user):
     user.recreates()
 
 
-def while_the_webhook_is_down(user, **options):
-    user.installed.webhook.kill()
+def without_the_webhook(user, **options):
+    """Only with `failurePolicy: Ignore`, or with the off switch, does a pod miss it."""
+    registration = user.kube.get("MutatingWebhookConfiguration", "gpupack")
+    user.kube.delete("MutatingWebhookConfiguration", "gpupack")
+    eventually(lambda: user.kube.create(pod("trial"), dry_run=True)["spec"]["schedulerName"] != OURS)
     user.create("p", **options)
-    user.installed.webhook.start()
+    user.kube.create(registration | {"metadata": {"name": "gpupack"}})
     eventually(lambda: user.kube.create(pod("trial"), dry_run=True)["spec"]["schedulerName"] == OURS)
 
 
 @case("missed-webhook")
 def lacks_the_toleration(user):
     user.add(NodeSpec("n1", taints=[GPU_TAINT]))
-    while_the_webhook_is_down(user)
+    without_the_webhook(user)
     user.is_advised("Delete the pod and create it again")
     user.recreates()
 
@@ -127,7 +130,7 @@ def lacks_the_toleration(user):
 @case("bad-policy")
 def has_a_size_without_a_unit(user):
     user.add(SHARED)
-    while_the_webhook_is_down(user, schedulerName=OURS, policy={"memory": "6000"})
+    without_the_webhook(user, schedulerName=OURS, policy={"memory": "6000"})
     size = re.search(r"Did you mean (\w+)", user.is_advised("Correct it")["summary"])[1]
     user.recreates(policy={"memory": size})
 
@@ -277,7 +280,7 @@ def is_asked_about_with_too_few_rights(user):
     user.run("first")
     user.create("p")
     user.is_advised("wider access", "p", "--kubeconfig", limited_user(user.plane, in_default=["pods"]))
-    user.is_advised("once a GPU pod ends", cause="no-replica")
+    user.is_advised("GPU pods end", cause="no-replica")
     user.kube.delete("Pod", "first")
 
 

@@ -7,7 +7,7 @@ from lab.hardware import GPU_TAINT, NodeSpec
 from lab.manifests import pod
 from lab.wait import eventually
 
-pytestmark = pytest.mark.chart(settings={"pinning": "env", "agent": {"idleAfterSeconds": 1}})
+pytestmark = pytest.mark.chart(settings={"agent": {"idleAfterSeconds": 1}})
 
 
 def test_doctor_names_the_node_the_cause_and_the_remedy(installed, fleet, gpupack, doctor):
@@ -28,6 +28,7 @@ def test_doctor_names_the_node_the_cause_and_the_remedy(installed, fleet, gpupac
     assert "ln2" not in ran.out
 
 
+@pytest.mark.main_path
 def test_explain_gives_the_extenders_own_reason_and_then_the_placement(installed, fleet, kube, explain):
     node = fleet.add(NodeSpec("n1", replicas=4))
     stray = node.start_stray(12000, 0)
@@ -48,6 +49,7 @@ def test_explain_gives_the_extenders_own_reason_and_then_the_placement(installed
     assert placed["cards"][0]["uuid"] == node.spec.card_uuid(0)
 
 
+@pytest.mark.main_path
 def test_pinned_pods_show_like_any_other_and_a_holder_is_not_idle(installed, fleet, kube, gpupack, explain):
     fleet.add(NodeSpec("n1", cards=2))
     kube.create(pod("busy", "0.25", uses_mib=3000, utilization=40))
@@ -78,6 +80,7 @@ def test_pinned_pods_show_like_any_other_and_a_holder_is_not_idle(installed, fle
     assert all(f"default/{name}" in about["details"][0] for name in ("asleep", "busy"))
 
 
+@pytest.mark.chart(webhook={"failurePolicy": "Ignore"})
 def test_pods_that_missed_the_webhook_are_listed_afterwards(installed, fleet, kube, doctor, explain):
     fleet.add(NodeSpec("n1", cards=4, taints=[GPU_TAINT]))
     kube.create(pod("before"))

@@ -6,7 +6,6 @@ from lab import tools
 from lab.manifests import deployment, pod
 from tests.tools.scenes import (
     SYSTEM,
-    add_daemon_set,
     add_node,
     add_settings,
     admitted,
@@ -14,79 +13,16 @@ from tests.tools.scenes import (
     set_status,
 )
 
-PLUGIN = "nvidia-device-plugin"
-CDI = {"DEVICE_LIST_STRATEGY": "cdi-annotations,cdi-cri"}
-ACCEPT = "ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED"
 
-
-@pytest.fixture
-def pinning(plane, kube, doctor):
-    """`pinning(settings)` gives doctor's finding about it, on a cluster with one GPU node."""
+def test_pinning_needs_only_the_agents_resource(plane, kube, doctor):
     add_node(kube)
-    for name in ("nvidia", "nvidia-legacy"):
-        kube.create({"kind": "RuntimeClass", "metadata": {"name": name}, "handler": name})
-
-    def finding(settings):
-        add_settings(plane, settings)
-        return doctor()["pinning"]
-
-    return finding
-
-
-@pytest.mark.parametrize(
-    "given",
-    [
-        {"env": CDI | {"DEVICE_ID_STRATEGY": "index"}},
-        {"env": CDI, "args": ["--device-id-strategy=index"]},
-        {"env": CDI, "volumes": [{"name": "configs", "configMap": {"name": "plugin"}}]},
-    ],
-    ids=["variable", "flag", "file"],
-)
-def test_cdi_pinning_is_a_fault_where_the_plugin_names_cards_by_index(kube, pinning, given):
-    files = {"default": "flags: {plugin: {deviceIDStrategy: index}}"}
-    kube.create({"kind": "ConfigMap", "metadata": {"name": "plugin", "namespace": "default"}, "data": files})
-    add_daemon_set(kube, PLUGIN, namespace="default", **given)
-
-    found = pinning("pinning: cdi")
-    assert (found["level"], "`deviceIDStrategy: uuid`" in found["remedy"]) == ("fault", True)
-    assert pinning("{pinning: env, runtimeClassName: nvidia-legacy}")["level"] == "ok"
-
-
-@pytest.mark.parametrize(
-    ("plugin", "settings"),
-    [({}, "pinning: env"), (CDI, "pinning: cdi"), (CDI, "{pinning: env, runtimeClassName: nvidia-legacy}")],
-)
-def test_pinning_by_variable_is_a_fault_where_the_toolkit_ignores_it(kube, pinning, plugin, settings):
-    add_daemon_set(kube, PLUGIN, env=plugin)
-    add_daemon_set(kube, "elsewhere", image="toolkit", env={ACCEPT: "false"}, nodeSelector={"pool": "other"})
-    add_daemon_set(kube, "lenient", image="toolkit", env={ACCEPT: "true"})
-    assert pinning(settings)["level"] == "ok"
-
-    add_daemon_set(kube, "hardened", image="toolkit", env={ACCEPT: "False"})
-    found = pinning(settings)
-    assert (found["level"], ACCEPT in found["message"]) == ("fault", True)
-
-
-@pytest.mark.parametrize("image", ["Bottlerocket OS 1.39.1 (aws-k8s-1.31-nvidia)", "Bottlerocket (EKS Auto)"])
-@pytest.mark.parametrize("chosen", ["env", "cdi"])
-def test_pinning_by_variable_is_not_approved_on_bottlerocket(kube, gpupack, pinning, image, chosen):
-    kube.patch("Node", "n1", {"status": {"nodeInfo": {"osImage": image}}}, subresource="status")
-    if chosen == "env":  # for the cluster's other nodes; Bottlerocket's own plugin is no DaemonSet
-        add_node(kube, "n2")
-        add_daemon_set(kube, PLUGIN)
-    found = pinning(f"pinning: {chosen}")
-    assert (found["level"], "Bottlerocket" in found["message"]) == ("warning", True)
-    assert gpupack("doctor", "-o", "json").json["recommendedPinning"] == "none"
-
-
-def test_pinning_by_device_plugin_needs_only_the_agents_resource(kube, pinning):
-    add_daemon_set(kube, "hardened", image="toolkit", env={ACCEPT: "false"})
-    found = pinning("pinning: plugin")
+    add_settings(plane, "{}")
+    found = doctor()["pinning"]
     assert (found["level"], "n1" in found["message"]) == ("fault", True)
 
     offer = {"gpupack.io/gpu": "100"}
     kube.patch("Node", "n1", {"status": {"capacity": offer, "allocatable": offer}}, subresource="status")
-    assert pinning("pinning: plugin")["level"] == "ok"
+    assert doctor()["pinning"]["level"] == "ok"
 
 
 MINOR = tools.KUBERNETES_RELEASE[1]

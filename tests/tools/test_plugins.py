@@ -57,7 +57,7 @@ def test_pods_from_before_a_rename_are_named_and_the_old_name_has_no_cards(plane
     assert found["plugin-reconfigured"]["pods"] == ["default/old"]
     assert "withdrawn" not in found
     assert "was reconfigured" in explain("new")["nodes"][0]["detail"]
-    assert explain("old-name")["nodes"][0]["detail"] == f"offers {GPU}.shared"
+    assert explain("old-name")["nodes"][0]["detail"] == f"offers {GPU}.shared, and the pod asked for {GPU}"
 
 
 def test_the_allocation_policy_is_compared_node_by_node(kube, doctor):
@@ -69,6 +69,8 @@ def test_the_allocation_policy_is_compared_node_by_node(kube, doctor):
     )
     env = {"SHARED_DEVICES_ALLOCATION_POLICY": "packed"}
     add_daemon_set(kube, "nvidia-device-plugin", env=env, nodeSelector={"pool": "packed"})
+    assert doctor()["allocation-policy"]["level"] == "ok"
+    kube.patch("Node", "packed", {"metadata": {"labels": {names.ALLOCATION_POLICY_LABEL: "distributed"}}})
     assert "On packed a pod" in doctor()["allocation-policy"]["message"]
 
     kube.patch("Node", "packed", {"metadata": {"labels": {names.ALLOCATION_POLICY_LABEL: "packed"}}})
@@ -94,5 +96,5 @@ def test_a_node_that_uses_dra_is_not_taken_for_one_whose_plugin_is_failing():
 
     assert (plain.cause, sized.nodes[0].reason) == ("fits", Reason.DRA.text)
     findings = {each.check: each.message for each in diagnose(Evidence(survey), None, "", "v1.36.0").findings}
-    assert "gpu.nvidia.com serves nvidia.com/gpu through DRA on n" in findings["dra"]
+    assert "DRA serves the GPUs of n" in findings["dra"]
     assert "offers-none" not in findings

@@ -5,15 +5,14 @@ import re
 import pytest
 import yaml
 
-from extender.placement.reasons import Reason
 from lab.hardware import NodeSpec
 from lab.wait import eventually
-from tests.extender.driver import PLUGIN_PINNING, Driver
+from tests.extender.driver import Driver
 from tests.tools.test_docs import DOCS
 
-pytestmark = pytest.mark.chart(**PLUGIN_PINNING)
+pytestmark = pytest.mark.chart(settings={"lending": {"afterSeconds": 1}})
 
-HUB, VLLM, BATCH = re.findall(r"```yaml\n(.*?)```", (DOCS / "recipes.md").read_text(), re.DOTALL)
+HUB, VLLM, BATCH, LENDING = re.findall(r"```yaml\n(.*?)```", (DOCS / "recipes.md").read_text(), re.DOTALL)
 
 
 @pytest.fixture
@@ -21,22 +20,31 @@ def cluster(installed, kube, fleet):
     return Driver(installed, kube, fleet)
 
 
-def notebook(name, extra_resource_limits, extra_annotations, scheduler_name):
-    """The pod that KubeSpawner makes of a profile's overrides."""
-    container = {"name": "notebook", "image": "notebook", "resources": {"limits": extra_resource_limits}}
+def notebook(name, namespace="default"):
+    """The pod that KubeSpawner makes of the GPU profile's overrides."""
+    profile = yaml.safe_load(HUB)["singleuser"]["profileList"][1]["kubespawner_override"]
+    limits, annotations = profile["extra_resource_limits"], profile["extra_annotations"]
+    container = {"name": "notebook", "image": "notebook", "resources": {"limits": limits}}
     return {
         "kind": "Pod",
-        "metadata": {"name": name, "annotations": extra_annotations},
-        "spec": {"schedulerName": scheduler_name, "restartPolicy": "OnFailure", "containers": [container]},
+        "metadata": {
+            "name": name,
+            "namespace": namespace,
+            "annotations": annotations | {"lab/uses-mib": "1024"},
+        },
+        "spec": {
+            "schedulerName": profile["scheduler_name"],
+            "restartPolicy": "OnFailure",
+            "containers": [container],
+        },
     }
 
 
 def test_five_notebooks_share_a_card_and_a_sixth_waits_its_turn(cluster, kube):
     cluster.add(NodeSpec("gpu1"))
-    profile = yaml.safe_load(HUB)["singleuser"]["profileList"][1]["kubespawner_override"]
     users = [f"jupyter-{number}" for number in range(6)]
     for name in users:
-        kube.create(notebook(name, **profile))
+        kube.create(notebook(name))
 
     [last] = cluster.settles(users, 5, "GPU memory")
     kube.delete("Pod", min(cluster.running()), grace=0)
@@ -59,7 +67,7 @@ def test_vllm_replicas_stay_apart_through_a_rollout_on_full_cards(cluster, plane
 
 
 def test_an_urgent_job_runs_before_the_rest_of_a_sweep(cluster, kube, controllers):
-    node = cluster.add(NodeSpec("gpu1", replicas=8))
+    cluster.add(NodeSpec("gpu1", replicas=8))
     priority, sweep, urgent = yaml.safe_load_all(BATCH)
 
     def pods_of(job):
@@ -68,15 +76,30 @@ def test_an_urgent_job_runs_before_the_rest_of_a_sweep(cluster, kube, controller
     kube.create(priority)
     kube.create(sweep)
     eventually(lambda: len(pods_of("sweep")) == 4)
-    waiting = cluster.settles(pods_of("sweep"), 2, "GPU memory")
-    first, second = cluster.running()
+    cluster.settles(pods_of("sweep"), 2, "GPU memory")
     kube.create(urgent)
     [evaluation] = eventually(lambda: pods_of("release-eval"))
-    eventually(lambda: "gpupack.io/kept-room" in kube.get("Pod", evaluation)["metadata"]["annotations"])
-
-    node.finish(first)
-    [newest] = eventually(lambda: set(pods_of("sweep")) - {first, second, *waiting})
-    cluster.waits(newest, Reason.KEPT_IN_LINE)
-    node.finish(second)
-
     eventually(lambda: cluster.running() == {evaluation})
+
+    cluster.fleet.running(evaluation).finish(evaluation)
+    eventually(lambda: len(cluster.running() & set(pods_of("sweep"))) == 2)
+
+
+def test_a_batch_job_runs_in_what_notebooks_lend(cluster, plane, kube, controllers):
+    cluster.add(NodeSpec("gpu1"))
+    namespace, job = yaml.safe_load_all(LENDING)
+    plane.create_namespace("notebooks")
+    kube.apply(namespace)
+    eventually(
+        lambda: (
+            "gpupack.io/lend"
+            in kube.create(notebook("trial", "notebooks"), dry_run=True)["metadata"]["annotations"]
+        )
+    )
+    for number in range(5):
+        kube.create(notebook(f"jupyter-{number}", "notebooks"))
+        cluster.fleet.running(f"jupyter-{number}", "notebooks")
+
+    kube.create(job)
+
+    eventually(lambda: len([name for name in cluster.running() if name.startswith("backfill")]) == 3)

@@ -41,7 +41,7 @@ def teams(plane, kube):
     secret = resident(kube, "secret", "shared", 500, namespace="rivals", policy={"memory": "4Gi"}, use=asleep)
     whole = resident(kube, "secret-2", "whole", 1000, namespace="rivals", policy={"memory": "2Gi"})
     replicas = replica(kube, "web-7d9f-a", 1500), replica(kube, "web-7d9f-b", 2000)
-    report(kube, add_node(kube, "shared", replicas=4), holding(*replicas, secret))
+    report(kube, add_node(kube, "shared", replicas=4, pins=True), holding(*replicas, secret))
     report(kube, add_node(kube, "whole"), holding(whole))
     kube.create(admitted("big", policy={"memory": "20Gi"}))
     set_status(kube, "big", conditions=[{"type": "PodScheduled", "status": "False", "message": NO_MEMORY}])

@@ -141,7 +141,7 @@ def test_watch_follows_changes_and_outlives_an_outage(plane, kube, spawn):
         flags = ["--watch", "-o", "json", "--kubeconfig", str(plane.write_kubeconfig(server=proxy.server))]
         process = spawn("top", [sys.executable, "-m", "gpupack", "top", *flags])
         eventually(lambda: latest()["nodes"][0]["cards"][0]["usedMiB"] == 0)
-        eventually(lambda: proxy.watches() == 3)
+        eventually(lambda: proxy.watches() >= 3)
 
         proxy.refuse("GET", times=math.inf)
         proxy.expire_watches()

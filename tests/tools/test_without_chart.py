@@ -45,7 +45,7 @@ def start_webhook(plane, kube, spawn, tmp_path):
 
 
 def test_a_working_set_up_is_no_fault_and_a_dead_webhook_is(plane, kube, start_webhook, doctor):
-    add_node(kube, taints=[GPU_TAINT])
+    add_node(kube, taints=[GPU_TAINT], pins=True)
     hold_lease(plane)
     # The first namespace refuses any pod, so the dry run must try another.
     plane.create_namespace("team")
@@ -66,7 +66,7 @@ def test_a_working_set_up_is_no_fault_and_a_dead_webhook_is(plane, kube, start_w
 
 
 def test_audit_mode_is_told_from_a_webhook_that_fails_closed(kube, start_webhook, doctor):
-    add_node(kube)
+    add_node(kube, pins=True)
     webhook = start_webhook("mode: audit", "Fail")
 
     eventually(lambda: "webhook-audit" in doctor())

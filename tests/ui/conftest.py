@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from lab.wait import eventually
+from tests.tools.scenes import add_node, ago, hold_lease, holding, report, resident
 
 # Chromium must contact nothing but the page under test.
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -42,6 +43,20 @@ def ui(plane, spawn):
     def start(kubeconfig=plane.kubeconfig):
         command = [sys.executable, "-m", "gpupack", "ui", "--port", "0", "--kubeconfig", str(kubeconfig)]
         process = spawn("ui", command)
-        return eventually(lambda: re.search(r"http://127\.0\.0\.1:\d+/", process.logs()))[0], process
+        return eventually(lambda: re.search(r"http://127\.0\.0\.1:\d+/\?token=\S+", process.logs()))[
+            0
+        ], process
 
     return start
+
+
+@pytest.fixture
+def two_teams(plane, kube):
+    plane.create_namespace("team")
+    hold_lease(plane)
+    roomy = resident(kube, "roomy", "n1", 2000, policy={"memory": "12Gi"}, use={"firstUsedAt": ago(7200)})
+    over = resident(kube, "over", "n2", 6144, policy={"memory": "4Gi"}, namespace="team")
+    report(kube, add_node(kube, "n1", replicas=4), holding(roomy, stray=3072))
+    report(kube, add_node(kube, "n2", replicas=4), holding(over))
+    quota = {"hard": {"limits.gpupack.io/memory": "40Gi"}}
+    kube.create({"kind": "ResourceQuota", "metadata": {"name": "gpu"}, "spec": quota})

@@ -1,6 +1,5 @@
 """`gpupack ui` in Chromium, against a real API server."""
 
-import pytest
 from playwright.sync_api import expect
 
 from lab.hardware import NodeSpec
@@ -9,9 +8,7 @@ from tests.rigs.static import add_static_nodes
 from tests.tools.scenes import (
     add_node,
     admitted,
-    ago,
     hold_lease,
-    holding,
     limited_user,
     report,
     resident,
@@ -19,18 +16,6 @@ from tests.tools.scenes import (
 )
 
 HOSTILE = "<img src=x onerror=window.pwned=1>"
-
-
-@pytest.fixture
-def two_teams(plane, kube):
-    plane.create_namespace("team")
-    hold_lease(plane)
-    roomy = resident(kube, "roomy", "n1", 2000, policy={"memory": "12Gi"}, use={"firstUsedAt": ago(7200)})
-    over = resident(kube, "over", "n2", 6144, policy={"memory": "4Gi"}, namespace="team")
-    report(kube, add_node(kube, "n1", replicas=4), holding(roomy, stray=3072))
-    report(kube, add_node(kube, "n2", replicas=4), holding(over))
-    quota = {"hard": {"limits.gpupack.io/memory": "40Gi"}}
-    kube.create({"kind": "ResourceQuota", "metadata": {"name": "gpu"}, "spec": quota})
 
 
 def test_it_shows_cards_teams_and_what_could_be_had_back_and_keeps_filters_in_the_url(two_teams, ui, page):
@@ -41,7 +26,7 @@ def test_it_shows_cards_teams_and_what_could_be_had_back_and_keeps_filters_in_th
     parts = "Used: 2Gi. Reserved, not in use: 10Gi. Used outside pods: 3Gi. Free: 7Gi"
     expect(bar).to_have_accessible_name(parts)
     expect(page.locator("#namespaces tr", has_text="default")).to_contain_text("2Gi12Gi40Gi")
-    expect(page.locator("#workloads tr", has_text="roomy")).to_contain_text("12Gi2Gi2.25Gi9.8Gi")
+    expect(page.locator("#workloads tr", has_text="roomy")).to_contain_text("12Gi2Gi2Gi10Gi2.25Gi9.8Gi")
     expect(page.locator(".tile", has_text="Could be had back")).to_contain_text("9.8Gi")
 
     page.keyboard.press("/")
@@ -55,13 +40,13 @@ def test_it_shows_cards_teams_and_what_could_be_had_back_and_keeps_filters_in_th
     link.press("Enter")
     expect(page.get_by_role("dialog")).to_contain_text("gone over its size")
     page.keyboard.press("Escape")
-    expect(page).to_have_url(f"{url}?q=OVER")
+    expect(page).to_have_url(f"{url.partition('?')[0]}?q=OVER")
     with page.expect_response("**/api/overview"):
         pass
     expect(link).to_be_focused()
 
     for query, nodes in (("namespace=default", ["n1"]), ("show=trouble", ["n2"]), ("q=none-such", [])):
-        page.goto(f"{url}?{query}")
+        page.goto(f"{url}&{query}")
         expect(page.locator("#nodes")).to_be_visible()
         expect(page.locator("article h3")).to_have_text(nodes)
 
@@ -86,7 +71,7 @@ def test_text_from_the_cluster_is_shown_as_text(plane, kube, ui, page):
     kube.create(admitted("odd", policy={"memory": HOSTILE}))
     url, _ = ui()
 
-    page.goto(f"{url}?pod=default/placed")
+    page.goto(f"{url}&pod=default/placed")
 
     for part in ("dialog", "#waiting", "article .line >> nth=0", "article p.bad"):
         expect(page.locator(part)).to_contain_text(HOSTILE)
@@ -119,7 +104,7 @@ def test_it_says_when_it_is_stale_and_recovers_from_a_restart_of_the_api_server(
 
     expect(page.get_by_role("status")).to_have_text("Live")
     expect(page.locator("#nodes h2")).to_have_text("Nodes 25")
-    page.get_by_role("link", name="Next").click()
+    page.locator("#nodes").get_by_role("link", name="Next").click()
     expect(page.locator("article h3")).to_have_text(["n24"])
 
     process.kill()

@@ -13,7 +13,7 @@ from tests.tools.scenes import add_node, admitted, hold_lease, holding, report, 
 
 def fetch(url, path, method="GET", **headers):
     connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=60)
-    connection.request(method, path, headers=headers)
+    connection.request(method, f"{path}?{urlsplit(url).query}", headers=headers)
     with connection.getresponse() as response:
         return response.status, response.read()
 
@@ -31,6 +31,8 @@ def test_it_answers_only_reads_by_a_loopback_name_and_stops_on_ctrl_c(plane, ui)
         assert fetch(url, path)[0] == fetch(url, path, Host=f"localhost:{port}")[0] == 200
         assert fetch(url, path, Host=f"127.0.0.1.example.com:{port}")[0] == 400
         assert fetch(url, path, "POST")[0] == 405
+    for stranger in (url.partition("?")[0], url[:-1]):
+        assert fetch(stranger, "/api/overview")[0] == fetch(stranger, "/api/pods/default/none")[0] == 401
     assert fetch(url, "/../server.py")[0] == fetch(url, "/api/pods/default/none")[0] == 404
     assert f"can't listen on 127.0.0.1:{port}" in command(plane, "ui", "--port", str(port)).stderr
 

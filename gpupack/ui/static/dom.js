@@ -18,12 +18,31 @@ export function update(parent, ...children) {
   const keys = new Set(wanted.map(keyOf));
   for (const child of [...parent.childNodes]) if (keyOf(child) && !keys.has(keyOf(child))) child.remove();
 
+  const keyed = new Map([...parent.childNodes].filter(keyOf).map((child) => [keyOf(child), child]));
   wanted.forEach((next, index) => {
-    const current = parent.childNodes[index];
-    if (current?.nodeName === next.nodeName && keyOf(current) === keyOf(next)) patch(current, next);
-    else parent.insertBefore(next, current ?? null);
+    const here = parent.childNodes[index] ?? null;
+    const current = keyed.get(keyOf(next)) ?? here;
+    if (current?.nodeName !== next.nodeName || keyOf(current) !== keyOf(next)) return parent.insertBefore(next, here);
+    if (current !== here) parent.insertBefore(current, here);
+    patch(current, next);
   });
   while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
+}
+
+let focused = null; // the page's element that last had the focus, and how to find its like
+
+addEventListener("focusin", ({ target }) => {
+  if (!target.closest("dialog")) focused = { target, like: target.dataset.focus, section: target.closest("section")?.id };
+});
+addEventListener("pointerdown", ({ target }) => target.closest("a, dialog") || (focused = null));
+
+/** Give the focus back if drawing has dropped it: to the same element, to its like, or else to its section. */
+export function restoreFocus() {
+  const now = document.activeElement;
+  if (!focused || (now !== document.body && !now.closest("dialog:not([open])"))) return;
+  const like = [...document.querySelectorAll("[data-focus]")].find((each) => each.dataset.focus === focused.like);
+  const found = focused.target.isConnected ? focused.target : like ?? document.getElementById(focused.section);
+  found?.focus({ preventScroll: true });
 }
 
 function patch(current, next) {

@@ -1,3 +1,5 @@
+"""Fixtures that run the command line."""
+
 import json
 import sys
 from dataclasses import dataclass
