@@ -1,5 +1,6 @@
-# One image for the webhook, the extender and the agent. From the repository's root:
-#   docker build -f deploy/Dockerfile -t REGISTRY/gpupack:0.1.0 .
+# One image for the webhook, the extender and the agent. After `gpupack bundle DIR`:
+#   docker build -t REGISTRY/gpupack:VERSION DIR/image
+# or in a checkout, with `-f deploy/Dockerfile .`
 # It needs glibc, since the NVML library that the container runtime brings in is linked against it.
 ARG BASE=python:3.13-slim
 
@@ -16,7 +17,7 @@ RUN cd /opt/gpupack/lib/python3*/site-packages \
         rm -r $client/api $client/models/v*.py $client/models/__pycache__ || exit 1; \
     done \
     && rm -r numpy/tests numpy/*/tests \
-    && /opt/gpupack/bin/python /src/deploy/_check_image.py
+    && /opt/gpupack/bin/python /src/deploy/check_image.py
 
 FROM ${BASE}
 LABEL org.opencontainers.image.title=gpupack org.opencontainers.image.licenses=Apache-2.0

@@ -32,7 +32,7 @@ async def load_credentials(folder: Path) -> None:
     (path := folder / "kubeconfig").write_text(json.dumps(kubeconfig))
     credentials = await Credentials.load(path)
     credentials.tls()
-    if list((await credentials.headers()).values()) != ["Bearer token"]:
+    if list(dict(await credentials.headers()).values()) != ["Bearer token"]:
         raise SystemExit("the client library no longer gives a kubeconfig's token")
 
 

@@ -44,7 +44,7 @@ PORT = integer(1024, 65535)  # the webhook doesn't run as root
 FOLDER = matching("^/")
 RESOURCES = section(requests=OBJECT, limits=OBJECT)
 IMAGE = section(
-    repository=matching("^[^@\\s]*[^@\\s/]$"),
+    repository=matching("^([^@\\s]*[^@\\s/])?$"),
     tag={"type": ["string", "integer"]},  # --set makes a number of a build's or a commit's digits
     digest=matching("^(sha256:[0-9a-f]{64})?$"),
     pullPolicy=one_of("Always", "IfNotPresent", "Never"),
@@ -92,7 +92,8 @@ def values() -> Schema:
             **POD,
         ),
         agent=section(
-            runtime=one_of("legacy", "cdi", "nri", "host"),
+            runtime=one_of("legacy", "cdi", "nri", "host", "dra"),
+            draNodeSelector=LABELS,
             runtimeClassName=TEXT,
             driverLibraries=FOLDER,
             kubeletRoot=FOLDER,
@@ -117,6 +118,8 @@ def settings() -> Schema:
     # The model checks these in code, and takes numbers and lists as well as text.
     policy = {key.partition("/")[2]: {"type": ["string", "number", "array"]} for key in POLICY_KEYS}
     schema["properties"]["defaults"] = _or_null(section(**policy))
+    # The chart refuses these two itself, with the remedy.
+    schema["properties"]["pinning"]["enum"] += ["env", "cdi"]
     return schema
 
 

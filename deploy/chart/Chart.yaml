@@ -2,8 +2,9 @@ apiVersion: v2
 name: gpupack
 description: Places pods on shared NVIDIA GPUs by what they asked for and what the cards really hold.
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+# The one place for the version of the chart, the image and the Python package.
+version: &version 0.2.0
+appVersion: *version
 # matchConditions, ValidatingAdmissionPolicy and the node's name in a token all need 1.30.
 # "-0" admits vendors' versions, such as v1.33.4-gke.1036000.
 kubeVersion: ">=1.30.0-0"

@@ -1,6 +1,6 @@
-# No image is published: build deploy/Dockerfile, push it, and name it here (docs/install.md).
+# No image is published: build one, push it, and name it here (docs/install.md).
 image:
-  repository: gpupack
+  repository: ""
   # Default: the chart's appVersion.
   tag: ""
   # sha256:..., which wins over the tag.
@@ -10,7 +10,7 @@ image:
 imagePullSecrets: []
 
 # The settings file of all three services (docs/settings.md). Its namespace is always the release's.
-# Such as {mode: audit, pinning: plugin}
+# Such as {mode: audit, evictions: {idle: true}}
 settings: {}
 
 # Gives the agent a SecurityContextConstraints of its own, and leaves the choice of UID to OpenShift.
@@ -26,8 +26,8 @@ certificates:
 webhook:
   # false is the off switch: new pods are left alone, and those already routed are still placed.
   enabled: true
-  # While the webhook is down, Ignore admits GPU pods unchanged and Fail refuses them. CPU pods never reach it.
-  failurePolicy: Ignore
+  # While the webhook is down, Fail refuses new GPU pods and Ignore admits them unchecked. CPU pods are never refused.
+  failurePolicy: Fail
   timeoutSeconds: 5
   # Namespaces to leave alone, besides the release's and the system's.
   excludeNamespaces: []
@@ -83,11 +83,14 @@ scheduler:
 
 agent:
   # How NVML gets into the agent's container (docs/install.md):
-  #   legacy  NVIDIA's runtime is the node's default: the stand-alone toolkit, EKS, AKS, GPU Operator up to 25.3
+  #   legacy  from NVIDIA's runtime if that is the node's default, and else, if privileged, from the node's driver
   #   cdi     through the runtime class `nvidia`: GPU Operator 25.10 and later
   #   nri     through a pod annotation: GPU Operator with cdi.nriPluginEnabled
   #   host    from the node's folder `driverLibraries`: GKE
+  #   dra     through a claim: NVIDIA's DRA driver, with no device plugin
   runtime: legacy
+  # In a cluster that has both kinds of node: the labels of those that serve their GPUs through DRA.
+  draNodeSelector: {}
   # Default: nvidia for cdi, otherwise none.
   runtimeClassName: ""
   driverLibraries: /home/kubernetes/bin/nvidia/lib64
@@ -99,7 +102,7 @@ agent:
     limits: {memory: 384Mi}
   # Default: gpupack-service, which no workload preempts and which preempts none.
   priorityClassName: ""
-  # Default: settings.selector if that is a map, else the GPU Operator's label for cdi and nri, else GKE's for
+  # Default: settings.selector if that is a map, else the GPU Operator's label for cdi, nri and dra, else GKE's for
   # host. With none of these it runs on every node, since a GPU node may have no label at all.
   nodeSelector: {}
   # In addition to settings.tolerations.

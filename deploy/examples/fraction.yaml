@@ -1,5 +1,4 @@
-# A quarter of a card. By default it gets a replica on a shared node, with a quarter of the memory reserved.
-# With settings.pinning, gpupack chooses the card, which may also be an unshared one.
+# A quarter of a card, shared or not, which gpupack chooses.
 # The size is a reservation, not a cap: nothing stops the program from using more.
 apiVersion: v1
 kind: Pod

@@ -13,7 +13,6 @@ NAMESPACE = helm.NAMESPACE
 WORKLOADS = ("Deployment", "DaemonSet")
 
 EVERY_OPTION = {
-    "settings": {"pinning": "cdi"},
     "certificates": {"provider": "cert-manager"},
     "openshift": {"enabled": True},
     "scheduler": {"builtinRole": True},
@@ -23,8 +22,10 @@ EVERY_OPTION = {
 
 def template(*arguments, values=None):
     """Run `helm template`, for the tests that need other arguments than the lab gives it."""
-    command = [tools.binary("helm"), "template", helm.chart_dir(), "--values=-", *arguments]
-    return subprocess.run(command, input=json.dumps(values or {}), capture_output=True, text=True)
+    command = [tools.binary("helm"), "template", helm.chart_dir(), "--values=-"]
+    command += [f"--namespace={NAMESPACE}", *arguments]
+    values = {"image": {"repository": "gpupack"}} | (values or {})
+    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
 
 
 def documents(text):

@@ -20,19 +20,20 @@ EXAMPLES = DEPLOY / "examples"
 OWN = EXAMPLES / "own-scheduler"
 
 NODES = [
-    NodeSpec("whole", taints=[GPU_TAINT]),
+    NodeSpec("whole", cards=2, taints=[GPU_TAINT]),
     NodeSpec("sliced", cards=2, replicas=4, taints=[GPU_TAINT]),
     NodeSpec("mps", T4, replicas=2, mps=True, taints=[GPU_TAINT]),
     NodeSpec("mig", A100, mig=["1g.5gb", "2g.10gb", "3g.20gb"], taints=[GPU_TAINT]),
 ]
 
 # By example: how many pods it has, where they may land, and what each asks for in the end.
+PINNED = {names.PLUGIN_GPU: "1", names.GPU: "0"}
 EXPECTED = {
-    "fraction": (1, {"sliced", "mps"}, names.GPU),
-    "mig": (1, {"mig"}, "nvidia.com/mig-2g.10gb"),
-    "mps": (1, {"mps"}, names.GPU),
-    "time-slicing": (3, {"sliced"}, names.GPU),
-    "whole-card": (1, {"whole"}, names.GPU),
+    "fraction": (1, {"whole", "sliced", "mps"}, PINNED),
+    "mig": (1, {"mig"}, {"nvidia.com/mig-2g.10gb": "1"}),
+    "mps": (1, {"mps"}, PINNED),
+    "time-slicing": (3, {"sliced"}, PINNED),
+    "whole-card": (1, {"whole"}, {names.GPU: "1"}),
 }
 
 
@@ -45,20 +46,20 @@ def test_every_example_runs_in_its_sharing_mode_and_no_service_lacks_a_right(ins
         assert plane.run("kubectl", "apply", "-f", EXAMPLES).stderr == ""
 
     eventually(lambda: len(kube.list("Pod", "default")) == sum(count for count, _, _ in EXPECTED.values()))
-    for example, (count, nodes, resource) in EXPECTED.items():
+    for example, (count, nodes, limits) in EXPECTED.items():
         pods = [each for each in kube.list("Pod", "default") if each["metadata"]["name"].startswith(example)]
         assert len(pods) == count
         for each in pods:
             assert fleet.running(each["metadata"]["name"]).name in nodes
             assert each["spec"]["schedulerName"] == "gpupack-scheduler"
-            assert each["spec"]["containers"][0]["resources"]["limits"] == {resource: "1"}
+            assert each["spec"]["containers"][0]["resources"]["limits"] == limits
     assert not [each.name for each in installed.containers() if "is forbidden: User" in each.logs()]
 
 
 def test_ones_own_scheduler_calls_the_extender_as_ours_does():
     (own,) = yaml.safe_load((OWN / "kube-scheduler.yaml").read_text())["extenders"]
     (ours,) = scheduler_configuration("http://127.0.0.1:8888", Settings())["extenders"]
-    assert {"name": names.MARKER, "ignoredByScheduler": True} in own.pop("managedResources")
+    assert {"name": names.PLUGIN_GPU} in own.pop("managedResources")
     assert own.pop("weight") >= ours.pop("weight")
     assert own == ours
 
@@ -89,7 +90,6 @@ def start_own_scheduler(plane, spawn, extender_port):
 
 def test_the_extender_in_ones_own_scheduler_places_gpu_pods_and_cpu_pods_never_need_it(plane, kube, spawn):
     values = yaml.safe_load((OWN / "values.yaml").read_text())
-    values["settings"]["pinning"] = "env"
     with Install(plane, values) as installed, installed.fleet() as fleet:
         assert not installed.schedulers
         fleet.add_all([NodeSpec("shared", replicas=4), NodeSpec("whole")])
@@ -104,7 +104,7 @@ def test_the_extender_in_ones_own_scheduler_places_gpu_pods_and_cpu_pods_never_n
                 lambda: "GPU memory" in kube.get("Pod", "second")["status"]["conditions"][0]["message"]
             )
             kube.create(pod("pinned", "0.25"))
-            assert fleet.running("pinned").name == "whole"
+            assert fleet.running("pinned").pod("pinned").pinned
             assert kube.warnings == []
         finally:
             replica.close()

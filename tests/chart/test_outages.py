@@ -45,24 +45,24 @@ def assert_waits_for_memory(kube, name):
     eventually(lambda: "GPU memory" in waiting_reason(kube, name), what=f"{name} to wait for GPU memory")
 
 
-@pytest.mark.chart(webhook={"replicas": 2, "failurePolicy": "Fail"})
+@pytest.mark.chart(webhook={"replicas": 2})
 def test_one_webhook_is_enough_and_with_none_fail_refuses_only_gpu_pods(installed, kube):
     first, second = (replica["webhook"] for replica in installed.webhooks)
     first.kill()
     assert all(admitted(kube.create(pod(f"gpu-{number}"))) for number in range(5))
 
     second.kill()
-    for refused in (pod("refused"), deployment(pod("refused"))):
+    for refused in (pod("refused"), sized("size-only", "1Gi", gpus=0)):
         with pytest.raises(ApiError, match="failed calling webhook"):
             kube.create(refused)
     assert not admitted(kube.create(pod("cpu", 0)))
     assert kube.create(deployment(pod("cpu", 0)))
 
 
+@pytest.mark.chart(webhook={"failurePolicy": "Ignore"})
 @pytest.mark.usefixtures("default_scheduler")
-def test_with_the_webhook_down_cpu_pods_start_and_gpu_pods_pass_unchanged(installed, kube, fleet):
+def test_failing_open_cpu_pods_start_and_gpu_pods_pass_unchanged(installed, kube, fleet):
     fleet.add(SHARED)
-    template = kube.create(deployment(pod("workload", "0.25")))["spec"]["template"]
     installed.webhook.kill()
 
     def calls():
@@ -82,8 +82,6 @@ def test_with_the_webhook_down_cpu_pods_start_and_gpu_pods_pass_unchanged(instal
     for fraction in (pod("quarter", "0.25"), deployment(pod("quarter", "0.25"))):
         with pytest.raises(ApiError, match="must be an integer"):
             kube.create(fraction)
-    with pytest.raises(ApiError, match="did not answer"):
-        kube.create({"kind": "Pod", **template, "metadata": template["metadata"] | {"name": "replica"}})
     assert not kube.create(sized("size-only", "1Gi", gpus=0))["spec"]["containers"][0]["resources"]
 
     installed.webhook.start()
@@ -119,9 +117,7 @@ def test_the_standby_takes_over_when_only_the_leaders_extender_dies(installed, k
 
 @pytest.mark.chart(scheduler={"replicas": 2})
 @pytest.mark.usefixtures("default_scheduler")
-def test_the_standby_replaces_a_lost_leader_and_with_neither_new_pods_go_to_the_default(
-    installed, kube, fleet
-):
+def test_the_standby_replaces_a_lost_leader_and_with_neither_new_gpu_pods_wait(installed, kube, fleet):
     fleet.add(SHARED)
     leader = installed.leader()
     (standby,) = (replica for replica in installed.schedulers if replica is not leader)
@@ -131,28 +127,22 @@ def test_the_standby_replaces_a_lost_leader_and_with_neither_new_pods_go_to_the_
     fleet.running("first")
     assert installed.leader() is standby
 
-    wait_until_routed_to(kube, OURS)
-    routed = kube.create(sized("routed", "1Gi", schedulingGates=[{"name": "test"}]))
-    assert routed["spec"]["schedulerName"] == OURS
     standby["kube-scheduler"].stop()
     standby["extender"].stop()
-    kube.patch("Pod", "routed", {"spec": {"schedulingGates": None}})
-    wait_until_routed_to(kube, DEFAULT)
-    assert admitted(kube.create(sized("unchecked", "10Gi")))
+
+    assert kube.create(sized("waits", "10Gi"))["spec"]["schedulerName"] == OURS
     kube.create(pod("cpu", 0))
-    fleet.running("unchecked")
     fleet.running("cpu")
-    assert "nodeName" not in kube.get("Pod", "routed")["spec"]
+    assert "nodeName" not in kube.get("Pod", "waits")["spec"]
 
     standby["extender"].start()
     standby["kube-scheduler"].start()
-    fleet.running("routed")
-    wait_until_routed_to(kube, OURS)
+    fleet.running("waits")
     kube.create(sized("later", "10Gi"))
     assert_waits_for_memory(kube, "later")
 
 
-@pytest.mark.chart(settings={"pinning": "env"})
+@pytest.mark.chart(settings={"pinning": "none"})
 def test_a_node_without_its_agent_is_chosen_last_and_by_its_last_readings(installed, kube, fleet):
     silent, _, _ = fleet.add_all(
         [NodeSpec("silent", replicas=8), NodeSpec("live", replicas=8), NodeSpec("whole")]
@@ -174,11 +164,6 @@ def test_a_node_without_its_agent_is_chosen_last_and_by_its_last_readings(instal
     replica("d")
     assert_waits_for_memory(kube, "d")
 
-    kube.create(pod("pinned", "0.25"))
-    eventually(lambda: "no fresh GPU readings" in waiting_reason(kube, "pinned"))
-    fleet.start_agents("whole")
-    assert fleet.running("pinned").name == "whole"
-
 
 def test_every_part_carries_on_when_the_api_server_is_back(installed, plane, kube, fleet):
     node = fleet.add(SHARED)
@@ -189,7 +174,6 @@ def test_every_part_carries_on_when_the_api_server_is_back(installed, plane, kub
     node.start_stray(4000, 0)
     eventually(lambda: installed.cards("shared")[0]["strayMiB"] >= 3900)
     wait_until_routed_to(kube, OURS)
-    # After a long outage kube-scheduler starts afresh, and its old Lease may lapse between any two calls.
     kube.create(sized("small", "1Gi", schedulerName=OURS))
     fleet.running("small")
     kube.create(sized("large", "10Gi", schedulerName=OURS))
@@ -218,10 +202,11 @@ def test_the_off_switch_leaves_new_pods_alone_and_still_places_those_that_wait(i
 def test_with_pinning_turned_off_a_fraction_keeps_its_holder_until_it_ends(plane, kube):
     holder = {"lingerSeconds": 0.1}
     with (
-        Install(plane, {"settings": {"pinning": "env", "holder": holder}}) as pinning,
+        Install(plane, {"settings": {"holder": holder}}) as pinning,
         pinning.fleet() as fleet,
     ):
         node = fleet.add(NodeSpec("whole"))
+        eventually(lambda: names.PLUGIN_GPU in str(kube.create(pod("trial", "0.25"), dry_run=True)["spec"]))
         kube.create(pod("pinned", "0.25"))
         fleet.running("pinned")
         held = holders(kube)
@@ -229,7 +214,7 @@ def test_with_pinning_turned_off_a_fraction_keeps_its_holder_until_it_ends(plane
         pinning.scheduler.stop()
         pinning.close()
 
-        with Install(plane, {"settings": {"holder": holder}}):
+        with Install(plane, {"settings": {"pinning": "none", "holder": holder}}):
             new = kube.create(pod("new", "0.25"), dry_run=True)
             assert new["spec"]["containers"][0]["resources"]["limits"] == {names.GPU: "1"}
             consistently(lambda: holders(kube) == held)
@@ -244,9 +229,8 @@ def test_after_a_reinstall_the_old_lease_is_released_before_the_scheduler_starts
     installed.extender.kill()
     left_behind = {"holderIdentity": "old-pod_1", "renewTime": f"{timestamp(time.time() - 60)[:-1]}.000000Z"}
     kube.patch("Lease", OURS, {"spec": left_behind}, NAMESPACE)
-    wait_until_routed_to(kube, DEFAULT)
 
     installed.extender.start()
     assert kube.get("Lease", OURS, NAMESPACE)["spec"]["holderIdentity"] == ""
     installed.scheduler.start()
-    wait_until_routed_to(kube, OURS)
+    eventually(installed.leader)

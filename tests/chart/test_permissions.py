@@ -2,12 +2,12 @@
 
 import copy
 import itertools
-from types import SimpleNamespace
 
 import pytest
 
 from cluster.settings import Settings
 from extender.controllers.holders import writer as holders
+from extender.placement.card_choice import new_holder
 from lab import caches, helm
 from lab.kube import ApiError
 from lab.manifests import pod
@@ -23,7 +23,7 @@ def plane(shared_cluster):
     shared_cluster.uninstall()
     plane = shared_cluster.plane
     plane.create_namespace(NAMESPACE)
-    for obj in helm.render({"settings": {"pinning": "env"}}):
+    for obj in helm.render({"webhook": {"failurePolicy": "Ignore"}}):
         plane.kube.apply(obj)
     caches.catch_up(plane.kube)
     yield plane
@@ -188,14 +188,16 @@ def test_our_schedulers_role_lacks_only_what_it_means_to(kube):
     ],
 )
 def test_pods_can_be_evicted_only_while_an_eviction_is_turned_on(evictions):
-    rules = named(helm.render({"settings": {"evictions": evictions}}), "ClusterRole", "gpupack-extender")[
-        "rules"
-    ]
+    rules = named(
+        helm.render({"settings": {"evictions": {"preempt": False, "overSize": False} | evictions}}),
+        "ClusterRole",
+        "gpupack-extender",
+    )["rules"]
     assert any("pods/eviction" in rule["resources"] for rule in rules) == (len(evictions) == 1)
 
 
 def test_without_pinning_holders_can_be_deleted_but_not_created():
-    objects = helm.render()
+    objects = helm.render({"settings": {"pinning": "none"}})
     rules = named(objects, "Role", "gpupack-extender")["rules"]
     assert [rule["verbs"] for rule in rules if rule["resources"] == ["pods"]] == [["delete"]]
     assert named(objects, "PriorityClass", "gpupack-holder")
@@ -211,7 +213,7 @@ def test_every_pod_but_the_agent_is_restricted_under_any_uid(plane, kube, opensh
         kube.create(account)
 
     owner = {"kind": "ConfigMap", "name": "gpupack-holders", "uid": "any"}
-    held = holders.manifest(SimpleNamespace(name="holder", node="gpu1"), owner, Settings())
+    held = holders.manifest(new_holder("gpu1", Settings()), owner, Settings())
     held["metadata"]["namespace"] = namespace
 
     for restricted in (pod_of(objects, "webhook"), pod_of(objects, "scheduler"), held):

@@ -71,7 +71,7 @@ def test_with_an_enforced_namespace_the_dashboard_reads_the_exported_one():
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool: apt-get install prometheus")
 def test_with_an_enforced_namespace_alerts_name_the_gpu_pod(tmp_path):
     objects = enforced_namespace()
-    (endpoint,) = named(objects, "ServiceMonitor", "gpupack")["spec"]["endpoints"]
+    _, endpoint = named(objects, "ServiceMonitor", "gpupack")["spec"]["endpoints"]
     restored = {(*rule["sourceLabels"], rule["targetLabel"]) for rule in endpoint["metricRelabelings"]}
     assert restored == {("exported_pod", "pod"), ("exported_container", "container")}
 

@@ -1,8 +1,8 @@
 """What `helm template` makes of the chart."""
 
+import importlib.metadata
 import json
 import re
-import tomllib
 
 import pytest
 import yaml
@@ -10,9 +10,8 @@ import yaml
 from cluster.settings import Settings
 from deploy import values_schema
 from extender.server.scheduler_config import scheduler_configuration
-from lab import helm, tools
+from lab import helm
 from tests.chart.rendered import (
-    DEPLOY,
     EVERY_OPTION,
     containers,
     defaults,
@@ -33,13 +32,13 @@ def test_two_renders_are_identical(values):
     assert first.stdout == second.stdout
 
 
-def test_nothing_needs_a_live_cluster_or_a_hook():
+def test_nothing_needs_a_live_cluster():
     sources = "".join(file.read_text() for file in (CHART / "templates").iterdir())
-    assert not re.search(r"helm\.sh/hook|{{[^}]*\b(lookup|rand[A-Z]\w+|uuidv4|gen[A-Z]\w+|now)\b", sources)
+    assert not re.search(r"{{[^}]*\b(lookup|rand[A-Z]\w+|uuidv4|gen[A-Z]\w+|now)\b", sources)
 
 
 def test_the_chart_and_the_package_have_one_version():
-    version = tomllib.loads((DEPLOY.parent / "pyproject.toml").read_text())["project"]["version"]
+    version = importlib.metadata.version("gpupack")
     chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
     assert chart["version"] == chart["appVersion"] == version
 
@@ -49,7 +48,7 @@ def test_the_values_schema_is_in_step_with_the_settings():
 
 
 def test_every_setting_reaches_the_services_unchanged():
-    settings = Settings(pinning="env", selector={"gpu": "true"}, defaults={"strategy": "spread"})
+    settings = Settings(pinning="none", selector={"gpu": "true"}, defaults={"strategy": "spread"})
     objects = helm.render({"settings": settings.model_dump(mode="json", by_alias=True)})
     assert Settings.model_validate(file_in(objects, "gpupack-settings")) == settings
 
@@ -68,18 +67,20 @@ def test_settings_left_out_keep_their_defaults(settings):
 def test_any_namespace_and_scheduler_name_go_all_the_way_through():
     # A name of digits is a number to YAML wherever it isn't quoted.
     objects = helm.render(EVERY_OPTION | {"settings": {"schedulerName": "456"}}, namespace="123")
-    assert {obj["metadata"].get("namespace") for obj in objects} == {"123", "kube-system", None}
+    assert {obj["metadata"].get("namespace") for obj in objects} == {"123", None}
     assert {subject["namespace"] for obj in objects for subject in obj.get("subjects", [])} == {"123"}
     assert "gpupack-system" not in json.dumps(objects)
-    assert file_in(objects, "gpupack-settings") == {"namespace": "123", "schedulerName": "456"}
+    assert (
+        file_in(objects, "gpupack-settings").items() >= {"namespace": "123", "schedulerName": "456"}.items()
+    )
     assert "--lease=123/456" in containers(pod_of(objects, "scheduler"))["extender"]["args"]
 
 
-@pytest.mark.parametrize("settings", [{}, {"schedulerName": "gpus", "pinning": "env"}])
+@pytest.mark.parametrize("settings", [{}, {"schedulerName": "gpus", "pinning": "none"}])
 def test_kube_schedulers_configuration_is_what_the_command_prints(settings):
     objects = helm.render({"settings": settings}, namespace="other")
     given = Settings.model_validate(file_in(objects, "gpupack-settings"))
-    printed = scheduler_configuration("http://127.0.0.1:8888", given, version=tools.KUBERNETES_RELEASE)
+    printed = scheduler_configuration("http://127.0.0.1:8888", given)
     assert file_in(objects, "gpupack-scheduler") == printed
 
 
@@ -94,6 +95,9 @@ def test_changed_settings_restart_every_service():
     [
         ({"setings": {}}, "setings"),
         ({"settings": {"pinning": True}}, "pinning"),
+        ({"settings": {"pinning": "env"}}, "Use plugin"),
+        ({"settings": {"pinning": "cdi"}}, "Use plugin"),
+        ({"image": {"repository": ""}}, "image.repository"),
         ({"settings": {"placement": {"peakMargn": 1}}}, "peakMargn"),
         ({"settings": {"defaults": {"stratgy": "pack"}}}, "stratgy"),
         ({"settings": {"namespace": "other"}}, "choose the namespace with --namespace"),
@@ -128,10 +132,17 @@ def test_an_old_cluster_is_refused():
     assert ">=1.30" in template("--kube-version=1.29.9").stderr
 
 
+def test_the_namespace_default_is_refused():
+    assert "--namespace gpupack-system" in template("--namespace=default").stderr
+
+
 @pytest.mark.parametrize(
     ("flag", "image"),
     [
-        ("image.repository=localhost:5000/gpupack", "localhost:5000/gpupack:0.1.0"),
+        (
+            "image.repository=localhost:5000/gpupack",
+            f"localhost:5000/gpupack:{importlib.metadata.version('gpupack')}",
+        ),
         ("image.tag=12345678", "gpupack:12345678"),
         (f"image.digest=sha256:{'a' * 64}", f"gpupack@sha256:{'a' * 64}"),
     ],
@@ -204,7 +215,7 @@ def test_an_outside_issuers_secret_is_mounted_and_its_ca_injected(provider):
     assert {"name": "tls", "secret": {"secretName": secret}} in pod["spec"]["volumes"]
     (folder,) = (mount["mountPath"] for mount in webhook["volumeMounts"] if mount["name"] == "tls")
     assert f"--tls-dir={folder}" in webhook["args"]
-    assert not any("secrets" in rule["resources"] for obj in objects for rule in obj.get("rules", []))
+    assert not any("secrets" in rule.get("resources", ()) for obj in objects for rule in obj.get("rules", []))
 
 
 def test_monitoring_reaches_every_service_and_carries_the_files_whole():
@@ -214,11 +225,12 @@ def test_monitoring_reaches_every_service_and_carries_the_files_whole():
         service, pod = named(objects, "Service", f"gpupack-{component}"), pod_of(objects, component)
         assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
         assert service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
-        (port,) = (
-            port for port in service["spec"]["ports"] if port["name"] == monitor["endpoints"][0]["port"]
-        )
+        scraped = {endpoint["port"] for endpoint in monitor["endpoints"]}
+        (port,) = (port for port in service["spec"]["ports"] if port["name"] in scraped)
         opened = [each for container in containers(pod).values() for each in container["ports"]]
-        assert {"name": "metrics", "containerPort": port["port"]} in opened
+        assert {"name": port["name"], "containerPort": port["port"]} in opened
+    for endpoint in monitor["endpoints"]:
+        assert ("authorization" in endpoint) == (endpoint.get("scheme") == "https")
     alerts = yaml.safe_load((CHART / "files" / "alerts.yaml").read_text())
     assert named(objects, "PrometheusRule", "gpupack")["spec"] == alerts
     dashboard = named(objects, "ConfigMap", "gpupack-dashboard")["data"]["gpupack.json"]

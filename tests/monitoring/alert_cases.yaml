@@ -7,6 +7,8 @@ tests:
     input_series:
       - {series: 'gpupack_gpu_healthy{node="gpu1", uuid="GPU-a"}', values: 1 0x9}
       - {series: 'gpupack_gpu_healthy{node="gpu1", uuid="GPU-b"}', values: 1x10}
+      - {series: 'gpupack_gpu_healthy{node="gpu1", uuid="GPU-c"}', values: 1 0x9}
+      - {series: 'gpupack_gpu_fatal_xid{node="gpu1", uuid="GPU-c"}', values: 0 79x9}
     alert_rule_test:
       - {alertname: GpupackGpuUnhealthy, eval_time: 1m}
       - alertname: GpupackGpuUnhealthy
@@ -14,8 +16,26 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, node: gpu1, uuid: GPU-a}
             exp_annotations:
-              summary: "GPU-a on gpu1 is lost, hung or has had a fatal Xid."
-              description: "New pods are kept away from it. For the cause, run kubectl describe gpunode gpu1."
+              summary: "GPU-a on gpu1 is lost, hung or withdrawn."
+              description: "New pods are kept away from it. To move its pods, run gpupack drain gpu1 --card GPU-a."
+          - exp_labels: {severity: critical, node: gpu1, uuid: GPU-c}
+            exp_annotations:
+              summary: "GPU-c on gpu1 has had Xid 79."
+              description: "New pods are kept away from it. To move its pods, run gpupack drain gpu1 --card GPU-c."
+
+  - name: "GpupackLendingShortfalls: not for one"
+    interval: 10m
+    input_series:
+      - {series: gpupack_extender_shortfalls_total, values: 0 1 1 1 1 1 1 5}
+    alert_rule_test:
+      - {alertname: GpupackLendingShortfalls, eval_time: 50m}
+      - alertname: GpupackLendingShortfalls
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Lent memory was needed before its borrowers had left, more than twice in an hour.
+              description: "The GpuShortfall Events name the lenders. Turn gpupack.io/lend off for those that grow suddenly."
 
   - name: "GpupackGpuHot: only the hot card"
     interval: 1m
@@ -80,7 +100,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "On 1 card(s), a pod above its size has taken memory that is reserved for another."
-              description: "The pods' GpuOverSize Events show which. Raise that pod's size, or set evictions.overSize."
+              description: "The pods' GpuOverSize Events show which. Raise that pod's size, or see what keeps it from being evicted."
 
   - name: "GpupackEvictingOften: by setting, and not for dry runs"
     interval: 1m
@@ -170,7 +190,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "No gpupack extender is placing pods."
-              description: "New GPU pods are placed with no regard to memory, or wait. Run gpupack doctor."
+              description: "New GPU pods wait. Run gpupack doctor."
 
   - name: "GpupackBindsFailing: failures count, and refusals don't"
     interval: 1m
@@ -201,7 +221,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "No replica of gpupack's webhook is ready."
-              description: "New GPU pods miss their tolerations, policy and scheduler. gpupack doctor lists them."
+              description: "New GPU pods are refused, or with failurePolicy Ignore go unchecked. Run gpupack doctor."
 
   - name: "GpupackWebhookErrors: errors count, and refusals don't"
     interval: 1m

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from lab import http
 from lab.hardware import NodeSpec
 from lab.http import fetch
 from lab.manifests import pod
@@ -14,7 +15,7 @@ from tests.manual import blocks_in, manifests_in
 from tests.rigs.prometheus import Prometheus
 
 MIB, DAY = 2**20, 24 * 3600
-RESERVED = "gpupack_extender_team_reserved_bytes"
+RESERVED = "gpupack_extender_team_reserved_cards"
 
 
 def backfill(page, folder, end):
@@ -34,7 +35,7 @@ def backfill(page, folder, end):
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
-def test_a_weeks_gib_hours_count_every_kind_of_pod_once(installed, fleet, plane, kube, tmp_path):
+def test_a_weeks_card_hours_count_every_kind_of_pod_once(installed, fleet, plane, kube, tmp_path):
     fleet.add_all([NodeSpec("shared", replicas=4), NodeSpec("whole")])
     for team in ("research", "late"):
         plane.create_namespace(team)
@@ -47,7 +48,9 @@ def test_a_weeks_gib_hours_count_every_kind_of_pod_once(installed, fleet, plane,
     kube.create(pod("recent", namespace="late", policy={"memory": "2Gi"}, uses_mib=500, **shared))
 
     def mib(metric, **labels):
-        return installed.extender.metric(f"gpupack_extender_{metric}_bytes", **labels) / MIB
+        return (
+            http.metric(installed.extender.url(port=8888), f"gpupack_extender_{metric}_bytes", **labels) / MIB
+        )
 
     expected = {"sized": (4096, 1000), "unsized": (5625, 2000), "whole": (22500, 3000), "recent": (2048, 500)}
     eventually(
@@ -56,10 +59,10 @@ def test_a_weeks_gib_hours_count_every_kind_of_pod_once(installed, fleet, plane,
     assert (mib("team_used", namespace="research"), mib("budget", namespace="research")) == (6000, 40960)
 
     end = int(time.time()) // 60 * 60 - 30
-    data = backfill(fetch(installed.extender.url())[1], tmp_path, end)
+    data = backfill(fetch(installed.extender.url(port=8888))[1], tmp_path, end)
     (query,) = blocks_in("teams.md", "Chargeback", "promql")
     with Prometheus(plane.sandbox, {}, data=data) as prometheus:
         answer = prometheus.api("query", query=query, time=str(end))["result"]
     assert {each["metric"]["namespace"]: float(each["value"][1]) for each in answer} == pytest.approx(
-        {"research": (4096 + 5625 + 22500) / 1024 * 7 * 24, "late": 2 * 24}
+        {"research": (4096 + 5625 + 22500) / 22500 * 7 * 24, "late": 2048 / 22500 * 24}
     )

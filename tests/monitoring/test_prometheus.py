@@ -9,7 +9,9 @@ import subprocess
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from cluster import names
 from lab.hardware import A100, NodeSpec
+from lab.helm import NAMESPACE
 from lab.http import fetch
 from lab.manifests import pod
 from lab.wait import eventually
@@ -32,20 +34,27 @@ def queries():
     }
 
 
+@pytest.mark.chart(monitoring={"serviceMonitor": {"enabled": True}})
 def test_every_panel_has_data_and_every_alert_runs(installed, fleet, plane, kube):
     shared, _ = fleet.add_all(
         [NodeSpec("shared", cards=2, replicas=4), NodeSpec("mig", A100, mig=["3g.20gb"] * 2)]
     )
     shared.start_stray(1000)
+    shared.raise_xid(31)
+    kube.patch(
+        "Node", "shared", {"metadata": {"annotations": {names.CORDON_PREFIX + shared.device(1).uuid: "a"}}}
+    )
     jobs = {
         "gpupack-webhook": [installed.webhook.url()],
-        "gpupack-scheduler": [installed.extender.url()],
+        "gpupack-scheduler": [installed.extender.url(port="tls-metrics").replace("http", "https", 1)],
         "gpupack-agent": [fleet.metrics_url(node.name) for node in fleet],
     }
-    with Prometheus(plane.sandbox, jobs, [ALERTS_FILE]) as prometheus:
+    token = plane.token("gpupack-metrics", NAMESPACE)
+    with Prometheus(plane.sandbox, jobs, [ALERTS_FILE], token=token) as prometheus:
         eventually(lambda: [value for _, value in prometheus.query("up")] == [1] * 4)
         quota = {"hard": {"limits.gpupack.io/memory": "1Ti"}}
         kube.create({"kind": "ResourceQuota", "metadata": {"name": "gpu"}, "spec": quota})
+        eventually(lambda: names.PLUGIN_GPU in str(kube.create(pod("trial", "0.1"), dry_run=True)["spec"]))
         kube.create(pod("greedy", policy={"memory": "2Gi"}, uses_mib=3000, utilization=40))
         kube.create(pod("sliced", resource="nvidia.com/mig-3g.20gb", uses_mib=8000))
         numbers = itertools.count()
@@ -71,7 +80,7 @@ def test_every_panel_has_data_and_every_alert_runs(installed, fleet, plane, kube
             return label, {labels[label] for labels, _ in prometheus.query(metric)}
 
         # One slow scrape hides its series until the next.
-        offered = {"node": {"shared", "mig"}, "namespace": {"default"}}
+        offered = {"model": {"NVIDIA L4", A100.name}, "node": {"shared", "mig"}, "namespace": {"default"}}
         eventually(lambda: dict(map(choices, DASHBOARD["templating"]["list"][1:])) == offered)
 
         def alerts():
@@ -107,3 +116,27 @@ def test_the_manual_lists_every_metric_and_they_follow_the_conventions(installed
             ["promtool", "check", "metrics"], input=page, capture_output=True, text=True, check=False
         )
         assert done.returncode == 0, done.stderr
+
+
+def test_only_a_caller_that_may_get_metrics_reads_the_names_of_pods(installed, fleet, plane, kube):
+    fleet.add(NodeSpec("gpu1"))
+    kube.create(pod("secret-project"))
+    for name in ("tenant", "monitor"):
+        kube.create({"kind": "ServiceAccount", "metadata": {"name": name}})
+    subjects = [{"kind": "ServiceAccount", "name": "monitor", "namespace": "default"}]
+    binding = {"roleRef": {"kind": "ClusterRole", "name": "gpupack-metrics"}, "subjects": subjects}
+    kube.create({"kind": "ClusterRoleBinding", "metadata": {"name": "monitor"}, **binding})
+    private = installed.extender.url(port="tls-metrics").replace("http", "https", 1)
+
+    eventually(lambda: "secret-project" in fetch(private, token=plane.token("monitor", "default"))[1])
+    assert [fetch(private, token=each)[0] for each in ("", "junk", plane.token("tenant", "default"))] == [
+        401,
+        401,
+        403,
+    ]
+    public = fetch(installed.extender.url())[1]
+    assert ("gpupack_extender_cards{" in public, "secret-project" in public, 'namespace="' in public) == (
+        True,
+        False,
+        False,
+    )

@@ -3,12 +3,13 @@ groups:
   - name: gpupack-cards
     rules:
       - alert: GpupackGpuUnhealthy
-        expr: min by (node, uuid) (gpupack_gpu_healthy) == 0
+        expr: >-
+          (max by (node, uuid) (gpupack_gpu_fatal_xid) > 0) or (min by (node, uuid) (gpupack_gpu_healthy) == 0)
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.uuid }} on {{ $labels.node }} is lost, hung or has had a fatal Xid."
-          description: "New pods are kept away from it. For the cause, run kubectl describe gpunode {{ $labels.node }}."
+          summary: "{{ $labels.uuid }} on {{ $labels.node }} {{ if $value }}has had Xid {{ $value }}{{ else }}is lost, hung or withdrawn{{ end }}."
+          description: "New pods are kept away from it. To move its pods, run gpupack drain {{ $labels.node }} --card {{ $labels.uuid }}."
       - alert: GpupackGpuHot
         expr: max by (node, uuid) (gpupack_gpu_temperature_celsius) > 87
         for: 10m
@@ -40,7 +41,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "On {{ $value }} card(s), a pod above its size has taken memory that is reserved for another."
-          description: The pods' GpuOverSize Events show which. Raise that pod's size, or set evictions.overSize.
+          description: The pods' GpuOverSize Events show which. Raise that pod's size, or see what keeps it from being evicted.
       - alert: GpupackPinnedCardUnheld
         expr: max(gpupack_extender_unheld_cards) > 0
         for: 5m
@@ -71,6 +72,12 @@ groups:
         annotations:
           summary: "evictions.{{ $labels.reason }} has evicted more than 20 pods in an hour."
           description: "For which pods, run kubectl get events -A --field-selector reason=GpuEvicted."
+      - alert: GpupackLendingShortfalls
+        expr: sum(increase(gpupack_extender_shortfalls_total[1h])) > 2
+        labels: {severity: warning}
+        annotations:
+          summary: Lent memory was needed before its borrowers had left, more than twice in an hour.
+          description: "The GpuShortfall Events name the lenders. Turn gpupack.io/lend off for those that grow suddenly."
       - alert: GpupackPodsWaiting
         expr: max(gpupack_extender_waiting_pods) > 0
         for: 30m
@@ -87,7 +94,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No gpupack extender is placing pods.
-          description: New GPU pods are placed with no regard to memory, or wait. Run gpupack doctor.
+          description: New GPU pods wait. Run gpupack doctor.
       - alert: GpupackBindsFailing
         expr: sum(rate(gpupack_extender_binds_total{result="failed"}[10m])) / sum(rate(gpupack_extender_binds_total[10m])) > 0.2
         for: 10m
@@ -101,7 +108,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No replica of gpupack's webhook is ready.
-          description: New GPU pods miss their tolerations, policy and scheduler. gpupack doctor lists them.
+          description: New GPU pods are refused, or with failurePolicy Ignore go unchecked. Run gpupack doctor.
       - alert: GpupackWebhookErrors
         expr: sum(rate(gpupack_webhook_admissions_total{outcome="error"}[10m])) > 0
         for: 15m

@@ -27,14 +27,22 @@ labels:
   {{- include "gpupack.labels" . | nindent 2 }}
 {{- end }}
 
-{{/* The settings file. Only the two names that the chart itself depends on get their defaults here. */}}
+{{/* The settings file. Those that the chart itself depends on get their defaults here; a test keeps them equal to the code's. */}}
 {{- define "gpupack.settings" -}}
 {{- $settings := deepCopy (.Values.settings | default dict) }}
 {{- if ne ($settings.namespace | default .Release.Namespace) .Release.Namespace }}
   {{- fail (printf "settings.namespace is %q, but the release is in %q: leave the setting out, and choose the namespace with --namespace" $settings.namespace .Release.Namespace) }}
 {{- end }}
 {{- $_ := set $settings "namespace" .Release.Namespace }}
-{{- $_ := set $settings "schedulerName" ($settings.schedulerName | default "gpupack-scheduler") }}
+{{- $_ := set $settings "schedulerName" ($settings.schedulerName | default (ternary "gpupack-scheduler" "default-scheduler" .Values.scheduler.enabled)) }}
+{{- $_ := set $settings "pinning" ($settings.pinning | default "plugin") }}
+{{- $evictions := $settings.evictions | default dict }}
+{{- range list "preempt" "overSize" }}
+  {{- if not (kindIs "bool" (get $evictions .)) }}
+    {{- $_ := set $evictions . true }}
+  {{- end }}
+{{- end }}
+{{- $_ := set $settings "evictions" $evictions }}
 {{- toYaml $settings }}
 {{- end }}
 
@@ -132,7 +140,7 @@ spec:
       {{- include "gpupack.selectorLabels" . | nindent 6 }}
 {{- end }}
 
-{{/* Takes (list $ "component" KIND ROLE [NAMESPACE]), and binds that Role or ClusterRole to the component's account. */}}
+{{/* Takes (list $ "component" KIND ROLE), and binds that Role or ClusterRole to the component's account. */}}
 {{- define "gpupack.binding" -}}
 {{- $ := index . 0 }}
 {{- $kind := index . 2 }}
@@ -142,7 +150,7 @@ kind: {{ $kind }}Binding
 metadata:
   name: {{ $role | replace "system:" "gpupack-builtin-" }}
   {{- if eq $kind "Role" }}
-  namespace: {{ index (append . $.Release.Namespace) 4 | quote }}
+  namespace: {{ $.Release.Namespace | quote }}
   {{- end }}
   labels:
     {{- include "gpupack.labels" . | nindent 4 }}
@@ -167,4 +175,9 @@ spec:
 {{/* kube-scheduler's major and minor version: from its tag if that has one, else the cluster's. */}}
 {{- define "gpupack.schedulerMinor" -}}
 {{ regexFind "^v?1\\.[0-9]+" (toString .Values.scheduler.image.tag) | default (regexFind "[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version) }}
+{{- end }}
+
+{{/* "true" if any node's GPUs are served through DRA. */}}
+{{- define "gpupack.hasDra" -}}
+{{ if or (eq .Values.agent.runtime "dra") .Values.agent.draNodeSelector }}true{{ end }}
 {{- end }}

@@ -12,16 +12,26 @@ metadata:
     {{- include "gpupack.labels" $this | nindent 4 }}
 rules:
   - apiGroups: [""]
-    resources: [nodes, pods]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods]
     verbs: [get, list, watch]
   - apiGroups: [gpupack.io]
     resources: [gpunodes]
     verbs: [get, create]
   - apiGroups: [gpupack.io]
     resources: [gpunodes/status]
-    verbs: [patch, update]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [events]
+    verbs: [create]
+  # To check who reads its /metrics.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
     verbs: [create]
   {{- if .Values.openshift.enabled }}
   - apiGroups: [security.openshift.io]

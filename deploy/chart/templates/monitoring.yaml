@@ -7,9 +7,35 @@
 
 {{- $monitoring := .Values.monitoring }}
 {{- $labels := include "gpupack.labels" (list . "monitoring") | fromYaml }}
+---
+# For whoever scrapes the metrics that name namespaces and pods.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpupack-metrics
+  labels:
+    {{- toYaml $labels | nindent 4 }}
+rules:
+  - nonResourceURLs: [/metrics]
+    verbs: [get]
 {{- if $monitoring.serviceMonitor.enabled }}
+---
+# The certificates of the metrics' ports are self-signed, so Prometheus sends a token that is good for nothing else.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "gpupack.metadata" (list . "metrics") | nindent 2 }}
+---
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+metadata:
+  {{- include "gpupack.metadata" (list . "metrics") | nindent 2 }}
+  annotations: {kubernetes.io/service-account.name: gpupack-metrics}
+---
+{{ include "gpupack.binding" (list . "metrics" "ClusterRole" "gpupack-metrics") }}
 {{- /* The webhook has a Service already. Prometheus names each job after its Service. */}}
-{{- range $component, $port := dict "agent" 9402 "scheduler" 8081 }}
+{{- range $component, $port := dict "agent" 9403 "scheduler" 8444 }}
 ---
 apiVersion: v1
 kind: Service
@@ -20,7 +46,7 @@ spec:
   selector:
     {{- include "gpupack.selectorLabels" (list $ $component) | nindent 4 }}
   ports:
-    - {name: metrics, port: {{ $port }}}
+    - {name: tls-metrics, port: {{ $port }}}
 {{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1
@@ -36,6 +62,12 @@ spec:
   endpoints:
     - port: metrics
       interval: {{ $monitoring.serviceMonitor.interval }}
+    - port: tls-metrics
+      interval: {{ $monitoring.serviceMonitor.interval }}
+      scheme: https
+      tlsConfig: {insecureSkipVerify: true}
+      authorization:
+        credentials: {name: gpupack-metrics, key: token}
       # A series' namespace, pod and container are those that use the GPU, not the agent's.
       honorLabels: true
       relabelings:

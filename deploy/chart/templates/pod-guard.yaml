@@ -1,6 +1,6 @@
 {{- /* The API server evaluates these itself, so they hold while the webhook is down. */}}
 {{- $settings := include "gpupack.settings" . | fromYaml }}
-{{- $guarded := "['admitted', 'cards', 'placement', 'retry', 'kept-room', 'requested-resource', 'memory', 'fraction', 'container']" }}
+{{- $guarded := "['admitted', 'cards', 'placement', 'retry', 'kept-room', 'raised-size', 'container-limit', 'requested-resource', 'memory', 'fraction', 'container', 'borrow']" }}
 {{- $controlled := "object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))" }}
 {{- $orTranslated := include "gpupack.admission.orTranslated" (list . "object") }}
 {{- /*
@@ -56,11 +56,11 @@ spec:
           variables.now[?('gpupack.io/' + name)] != variables.before[?('gpupack.io/' + name)])
     - name: forged
       expression: |-
-        variables.changed.filter(name, name in ['cards', 'placement'] ||
+        variables.changed.filter(name, name in ['cards', 'placement', 'container-limit'] ||
           name == 'requested-resource' && oldObject != null ||
           name == 'admitted' && (oldObject != null || {{ $sentMark }}))
     - name: resized
-      expression: variables.changed.filter(name, oldObject != null && name in ['memory', 'fraction', 'container'])
+      expression: variables.changed.filter(name, oldObject != null && name in ['memory', 'fraction', 'container', 'borrow'])
     - name: sizeAlone
       expression: |-
         ('gpupack.io/memory' in variables.now || 'gpupack.io/fraction' in variables.now) &&
@@ -84,11 +84,11 @@ spec:
         (oldObject == null ? '. Remove it from the manifest' : '. Leave it as it is')
     # An extender that runs under another account can still ask for a retry, and keep room.
     - expression: |-
-        !('retry' in variables.changed || 'kept-room' in variables.changed) ||
+        !variables.changed.exists(name, name in ['retry', 'kept-room', 'raised-size']) ||
         authorizer.group('').resource('pods').subresource('binding').namespace(request.namespace).check('create').allowed()
       reason: Forbidden
       messageExpression: |-
-        'only gpupack may write the annotation gpupack.io/' + ('retry' in variables.changed ? 'retry' : 'kept-room')
+        'only gpupack may write the annotation gpupack.io/' + variables.changed.filter(name, name in ['retry', 'kept-room', 'raised-size'])[0]
     # A template with only a size, or whose limit we set to zero, gets its GPU from the webhook. Without that its pods
     # would start with none, and a rollout would replace working pods with them. Refused, their controller tries again.
     - expression: |-
@@ -113,11 +113,10 @@ spec:
   policyName: gpupack-pods
   validationActions: [{{ eq $settings.mode "audit" | ternary "Warn" "Deny" }}]
 {{- end }}
-{{- if eq ($settings.pinning | default "") "plugin" }}
 {{- $containers := "object.spec.containers + object.spec.?initContainers.orValue([])" }}
 ---
 # The agent gives a pod that requests gpupack.io/gpu the cards in its annotation. So this covers every namespace, and holds
-# in audit mode and with the webhook turned off. It refuses no pod that could run without gpupack.
+# in audit mode and with the webhook or pinning turned off. It refuses no pod that could run without gpupack.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -133,7 +132,7 @@ spec:
   matchConditions:
     - name: creates-or-rebooks-a-pinned-pod
       expression: |-
-        (oldObject == null || ['cards', 'requested-resource', 'memory', 'fraction'].exists(name,
+        (oldObject == null || ['cards', 'requested-resource', 'memory', 'fraction', 'container-limit'].exists(name,
           object.metadata.?annotations[?('gpupack.io/' + name)] != oldObject.metadata.?annotations[?('gpupack.io/' + name)])) &&
         request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:gpupack-scheduler' &&
         ({{ $containers }}).exists(c, c.?resources.?limits[?'gpupack.io/gpu'].orValue('0') != '0')
@@ -156,10 +155,10 @@ spec:
     {{- if eq ($settings.memoryLimit | default "") "auto" }}
     - expression: |-
         !({{ $containers }}).exists(c, c.?env.orValue([]).exists(variable,
-          variable.name in ['NVIDIA_GPU_MEMORY_LIMIT', 'NVIDIA_GPU_MEMORY_REQUEST']))
+          variable.name in ['NVIDIA_GPU_MEMORY_LIMIT', 'NVIDIA_GPU_MEMORY_REQUEST'] &&
+          variable.?valueFrom.?fieldRef.?fieldPath.orValue('') != "metadata.annotations['gpupack.io/container-limit']"))
       reason: Forbidden
       message: gpupack sets NVIDIA_GPU_MEMORY_LIMIT and NVIDIA_GPU_MEMORY_REQUEST from the pod's size. Remove them
     {{- end }}
 ---
 {{ include "gpupack.enforce" (list . "cards") }}
-{{- end }}

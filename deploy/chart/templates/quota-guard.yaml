@@ -34,7 +34,8 @@ spec:
     - {{ include "gpupack.admission.notOpenShift" $ | indent 6 | trim }}
     - name: has-a-budget
       expression: |-
-        ['limits.gpupack.io/memory', 'requests.gpupack.io/memory'].exists(key, params.?spec.?hard[?key].hasValue())
+        params.?spec.?hard.orValue({}).exists(key,
+          key.startsWith('limits.gpupack.io/memory') || key.startsWith('requests.gpupack.io/memory'))
   validations:
     {{- if eq $name "quota" }}
     - expression: |-

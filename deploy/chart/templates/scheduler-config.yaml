@@ -14,9 +14,6 @@ data:
       resourceNamespace: {{ .Release.Namespace | quote }}
       resourceName: {{ $name | quote }}
     clientConnection: {qps: 500, burst: 1000}
-    {{- if semverCompare ">=1.34" (include "gpupack.schedulerMinor" .) }}
-    podMaxBackoffSeconds: 600
-    {{- end }}
     percentageOfNodesToScore: 100
     profiles:
       - schedulerName: {{ $name | quote }}
@@ -27,9 +24,6 @@ data:
               - name: NodeResourcesBalancedAllocation
               - name: ImageLocality
         pluginConfig:
-          - name: NodeResourcesFit
-            args:
-              ignoredResources: [gpupack.io/shared-gpu]
           - name: PodTopologySpread
             args:
               defaultingType: List

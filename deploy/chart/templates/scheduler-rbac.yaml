@@ -1,4 +1,5 @@
 {{- $this := list . "scheduler" }}
+{{- $settings := include "gpupack.settings" . | fromYaml }}
 {{- $name := include "gpupack.schedulerName" . -}}
 # kube-scheduler and the extender share a pod, and so this account. The extender's roles stay when
 # scheduler.enabled is false, for an extender that runs beside your own kube-scheduler.
@@ -19,14 +20,28 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [gpupack.io]
     resources: [gpunodes]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
+  - apiGroups: [gpupack.io]
+    resources: [gpuhistories]
+    verbs: [list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [pods/binding, events]
     verbs: [create]
-  # An annotation has kube-scheduler try a waiting pod again.
+  # To have a waiting pod tried again, or lift its gate. The policy gpupack-scheduler allows nothing more.
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
+  # To stop a borrower, whatever its PodDisruptionBudget says. Some may run on after pinning is turned off.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  # To evict nobody for a pod whose volume is elsewhere.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [get]
   # Budgets of GPU memory, and their use for `kubectl describe quota`.
   - apiGroups: [""]
     resources: [resourcequotas]
@@ -34,8 +49,21 @@ rules:
   - apiGroups: [""]
     resources: [resourcequotas/status]
     verbs: [patch]
-  {{- with (.Values.settings).evictions }}
-  {{- if or .preempt .overSize .idle .defragment }}
+  # To check who reads its /metrics.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  {{- with $settings.evictions }}
+  {{- if .defragment }}
+  # Whether a Job would replace its pod.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if or .preempt .overSize .idle .defragment .unhealthy }}
   # A dry run of an eviction needs the same right as the eviction.
   - apiGroups: [""]
     resources: [pods/eviction]
@@ -57,12 +85,16 @@ rules:
     resources: [leases]
     resourceNames: [{{ quote $name }}]
     verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [gpupack-queue]
+    verbs: [get, patch]
   # Holders and placeholders. Those left from before their setting was turned off must still go.
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
   {{- $placeholders := ((.Values.settings).autoscaler).placeholders | default "none" }}
-  {{- if or (ne ((.Values.settings).pinning | default "none") "none") (ne $placeholders "none") }}
+  {{- if or (eq $settings.pinning "plugin") (ne $placeholders "none") }}
   - apiGroups: [""]
     resources: [pods]
     verbs: [create]
@@ -73,6 +105,52 @@ rules:
   {{- end }}
 ---
 {{ include "gpupack.binding" (list . "scheduler" "Role" "gpupack-extender") }}
+---
+# Whoever may patch pods can change their images, and so be root on any node. RBAC can't keep a patch to a few fields.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpupack-scheduler
+  labels:
+    {{- include "gpupack.labels" $this | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE]}
+  matchConditions:
+    - name: from-the-scheduler
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:gpupack-scheduler'
+  validations:
+    - reason: Forbidden
+      message: gpupack's scheduler may change only a pod's status, its gpupack.io annotations and gpupack's gate
+      expression: >-
+        {{- range list "containers" "initContainers" "tolerations" "nodeSelector" "affinity" "activeDeadlineSeconds" }}
+        object.spec.?{{ . }} == oldObject.spec.?{{ . }} &&
+        {{- end }}
+        {{- range list "labels" "ownerReferences" "finalizers" }}
+        object.metadata.?{{ . }} == oldObject.metadata.?{{ . }} &&
+        {{- end }}
+        oldObject.spec.?schedulingGates.orValue([]).all(gate,
+          gate.name == 'gpupack.io/queue' || gate in object.spec.?schedulingGates.orValue([])) &&
+        (object.metadata.?annotations == oldObject.metadata.?annotations ||
+          [object, oldObject].all(pod, pod.metadata.?annotations.orValue({}).all(key,
+            key.startsWith('gpupack.io/') || object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key])))
+---
+{{ include "gpupack.enforce" $this }}
+---
+# Whoever may see a namespace's pods may see what its workloads have used.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpupack-history-viewer
+  labels:
+    {{- include "gpupack.labels" $this | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [gpupack.io]
+    resources: [gpuhistories]
+    verbs: [get, list, watch]
 {{- if .Values.scheduler.enabled }}
 ---
 # Stands in for system:kube-scheduler, which may write the default scheduler's Lease and so could stop every CPU pod.
@@ -118,13 +196,6 @@ rules:
   - apiGroups: [""]
     resources: [pods/finalizers]
     verbs: [update]
-  # To check who reads its /metrics.
-  - apiGroups: [authentication.k8s.io]
-    resources: [tokenreviews]
-    verbs: [create]
-  - apiGroups: [authorization.k8s.io]
-    resources: [subjectaccessreviews]
-    verbs: [create]
 ---
 {{ include "gpupack.binding" (list . "scheduler" "ClusterRole" "gpupack-scheduler") }}
 ---

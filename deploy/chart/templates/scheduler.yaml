@@ -41,10 +41,12 @@ spec:
             - --port=8888
             - --probe-host=0.0.0.0
             - --probe-port={{ $probePort }}
+            - --metrics-port=8444
             - --lease={{ .Release.Namespace }}/{{ $name }}
             - --release-abandoned-lease
           ports:
             - {name: metrics, containerPort: {{ $probePort }}}
+            - {name: tls-metrics, containerPort: 8444}
           startupProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 2
@@ -73,10 +75,6 @@ spec:
             - --secure-port=10259
             # The look-up would need a role in kube-system, and serves only callers with client certificates.
             - --authentication-skip-lookup=true
-            {{- if semverCompare ">=1.32 <1.34" (include "gpupack.schedulerMinor" .) }}
-            # With them, every new node or pod has the whole queue tried again, ahead of new pods.
-            - --feature-gates=SchedulerQueueingHints=false
-            {{- end }}
             {{- range $scheduler.extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -74,6 +74,18 @@ It is empty if none is listed, and otherwise ends in `||`.
 {{- end }}
 {{- end }}
 
+{{/* CEL, of a new pod. */}}
+{{- define "gpupack.admission.ignored" -}}
+(object.metadata.?annotations[?'gpupack.io/ignore'].orValue('') == 'true')
+{{- end }}
+
+{{- define "gpupack.admission.asksForGpu" -}}
+has(object.metadata.annotations) &&
+  ['gpupack.io/memory', 'gpupack.io/fraction', 'gpupack.io/gpu-limit'].exists(key, key in object.metadata.annotations) ||
+{{- include "gpupack.admission.orTranslated" (list . "object") }}
+{{ include "gpupack.admission.requestsGpu" (list . "object") }}
+{{- end }}
+
 {{/* What all the webhooks have in common, up to their first condition. */}}
 {{- define "gpupack.admission.webhook" -}}
 admissionReviewVersions: [v1]
@@ -105,19 +117,28 @@ metadata:
     service.beta.openshift.io/inject-cabundle: "true"
     {{- end }}
 webhooks:
-  - name: pods.gpupack.io
-    failurePolicy: {{ $failurePolicy }}
-    # A sidecar that another webhook adds to a pinned pod must not see the node's cards.
+  {{- /* A pod that has only a hint of ours is a CPU pod, and one with `ignore` asks for no check: neither may be refused. */}}
+  {{- range $name, $policy := dict "pods" $failurePolicy "unchecked-pods" "Ignore" }}
+  - name: {{ $name }}.gpupack.io
+    failurePolicy: {{ $policy }}
+    # Another webhook may add a GPU container, or Kueue's label.
     reinvocationPolicy: IfNeeded
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
-    {{- include "gpupack.admission.webhook" . | nindent 4 }}
+    {{- include "gpupack.admission.webhook" $ | nindent 4 }}
+      {{- if eq $name "pods" }}
       - name: asks-for-a-gpu
         expression: |-
-          {{- include "gpupack.admission.annotated" "object" | nindent 10 }} ||
-          {{- include "gpupack.admission.orTranslated" (list . "object") | indent 10 }}
-          {{- include "gpupack.admission.requestsGpu" (list . "object") | nindent 10 }}
-
+          !{{ include "gpupack.admission.ignored" $ }} && (
+          {{- include "gpupack.admission.asksForGpu" $ | nindent 10 }})
+      {{- else }}
+      - name: annotated-and-unchecked
+        expression: |-
+          {{- include "gpupack.admission.annotated" "object" | nindent 10 }} && (
+          {{ include "gpupack.admission.ignored" $ }} || !(
+          {{- include "gpupack.admission.asksForGpu" $ | nindent 10 }}))
+      {{- end }}
+  {{- end }}
   {{- range $kinds := list
     (dict "name" "workloads" "spec" "spec" "rules" (dict "apps" (list "deployments" "statefulsets" "daemonsets" "replicasets") "batch" (list "jobs")))
     (dict "name" "cronjobs" "spec" "spec.jobTemplate.spec" "rules" (dict "batch" (list "cronjobs"))) }}
@@ -125,7 +146,8 @@ webhooks:
   {{- $template := printf ".%s.template" $kinds.spec }}
 
   - name: {{ $kinds.name }}.gpupack.io
-    failurePolicy: {{ $failurePolicy }}
+    # Its pods are checked in any case, and the API server itself refuses a fractional limit.
+    failurePolicy: Ignore
     rules:
       {{- range $group, $resources := $kinds.rules }}
       - {apiGroups: [{{ $group }}], apiVersions: [v1], resources: {{ toJson $resources }}, operations: [CREATE, UPDATE], scope: Namespaced}
@@ -168,5 +190,7 @@ webhooks:
     {{- include "gpupack.admission.webhook" . | nindent 4 }}
       - name: spec-of-an-admitted-pod-changed
         expression: |-
-          'gpupack.io/admitted' in oldObject.metadata.?annotations.orValue({}) && object.spec != oldObject.spec
+          'gpupack.io/admitted' in oldObject.metadata.?annotations.orValue({}) &&
+          request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:gpupack-scheduler' &&
+          (object.spec != oldObject.spec || object.metadata.?annotations[?'gpupack.io/memory'].orValue('') == 'auto')
 {{- end }}

@@ -14,11 +14,23 @@ metadata:
     {{- include "gpupack.labels" $this | nindent 4 }}
 rules:
   - apiGroups: [""]
-    resources: [namespaces, nodes]
+    resources: [namespaces]
     verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [nodes, limitranges]
+    verbs: [list, watch]
   - apiGroups: [gpupack.io]
-    resources: [gpunodes]
-    verbs: [get, list, watch]
+    resources: [gpunodes, gpuhistories]
+    verbs: [list, watch]
+  # To hold a pod that goes round the scheduler to a quota that pinned pods count against.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  {{- if .Values.openshift.enabled }}
+  - apiGroups: [quota.openshift.io]
+    resources: [clusterresourcequotas]
+    verbs: [list]
+  {{- end }}
   # To warn of a pod that its namespace's budget could never hold.
   - apiGroups: [""]
     resources: [resourcequotas]
@@ -33,7 +45,7 @@ rules:
   - apiGroups: [""]
     resources: [replicationcontrollers]
     verbs: [get]
-  # Cluster Autoscaler outside kube-system, as on OpenShift or from its own chart.
+  # The sign of Cluster Autoscaler, in whichever namespace.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [cluster-autoscaler-status]
@@ -53,11 +65,11 @@ kind: Role
 metadata:
   {{- include "gpupack.metadata" $this | nindent 2 }}
 rules:
-  # Pods are routed to the scheduler only while its Lease is fresh.
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [{{ include "gpupack.schedulerName" . | quote }}]
-    verbs: [get, list, watch]
+  # New pods are gated while this says that the queue is long.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [gpupack-queue]
+    verbs: [list, watch]
   {{- if $builtin }}
   - apiGroups: [""]
     resources: [secrets]
@@ -70,22 +82,6 @@ rules:
   {{- end }}
 ---
 {{ include "gpupack.binding" (list . "webhook" "Role" "gpupack-webhook") }}
----
-# The sign of Cluster Autoscaler, for which `selector: auto` holds back.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: gpupack-autoscaler-status
-  namespace: kube-system
-  labels:
-    {{- include "gpupack.labels" $this | nindent 4 }}
-rules:
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [cluster-autoscaler-status]
-    verbs: [get, list, watch]
----
-{{ include "gpupack.binding" (list . "webhook" "Role" "gpupack-autoscaler-status" "kube-system") }}
 {{- if $builtin }}
 ---
 # Whoever may rewrite a webhook's rules can have every Secret sent to them. RBAC can't keep a patch to one field.

@@ -28,7 +28,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: extender
-          image: gpupack:0.1.0
+          image: REGISTRY/gpupack:VERSION
           command: [gpupack]
           args:
             - extender
@@ -37,9 +37,11 @@ spec:
             - --port=8888
             - --probe-host=0.0.0.0
             - --probe-port=8081
+            - --metrics-port=8444
             - --lease=kube-system/kube-scheduler
           ports:
             - {name: metrics, containerPort: 8081}
+            - {name: tls-metrics, containerPort: 8444}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             failureThreshold: 60

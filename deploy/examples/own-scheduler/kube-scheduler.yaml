@@ -24,7 +24,4 @@ extenders:
       - name: nvidia.com/gpu.shared
       - name: nvidia.com/mig-1g.5gb
       - name: nvidia.com/mig-2g.10gb
-      - name: gpupack.io/gpu # with pinning: plugin
-      # With pinning: env or cdi, fractions ask for this, and no node offers it.
-      - name: gpupack.io/shared-gpu
-        ignoredByScheduler: true
+      - name: gpupack.io/gpu # what pinned pods request
