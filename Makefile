@@ -9,7 +9,9 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 JOBS ?= 3
 PIP_ZIPAPP ?= https://bootstrap.pypa.io/pip/pip.pyz
 
-.PHONY: help demo test test-node test-stack test-ecosystem test-oldest lint setup
+NO_ROOT := $(BIN)/pytest $(addprefix --ignore=tests/,node stack dra ecosystem) --numprocesses=$(JOBS) --dist=loadfile
+
+.PHONY: help demo test test-all test-dra test-node test-stack test-ecosystem test-oldest lint setup
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 18
@@ -17,14 +19,20 @@ help: ## List these targets
 demo: $(VENV)/.runtime ## Compare plain kube-scheduler with gpupack; ARGS=--keep leaves the cluster up
 	@$(BIN)/gpupack demo $(ARGS)
 
-test: setup ## Run the tests, all but those with a target below; ARGS go to pytest
-	$(BIN)/pytest --ignore=tests/node --ignore=tests/stack --ignore=tests/ecosystem --numprocesses=$(JOBS) --dist=loadfile $(ARGS)
+test: setup ## Run the quick tier: every rule, and the installed main path. ARGS go to pytest
+	$(NO_ROOT) -m "not slow" $(ARGS)
+
+test-all: setup ## Run all the tests that need no root
+	$(NO_ROOT) $(ARGS)
 
 test-node: setup ## Run the tests on a real kubelet and containerd, as root
 	$(BIN)/pytest tests/node $(ARGS)
 
 test-stack: setup ## Test the built image and the chart on NVIDIA's device plugin and toolkit, as root
 	$(BIN)/pytest tests/stack --verbose $(ARGS)
+
+test-dra: setup ## The same on NVIDIA's DRA driver, as root; needs Go
+	$(BIN)/pytest tests/dra --verbose $(ARGS)
 
 test-ecosystem: setup ## Test with real Kueue and Karpenter; needs Go, and minutes to build them
 	$(BIN)/pytest tests/ecosystem --verbose $(ARGS)
@@ -47,7 +55,7 @@ $(VENV)/.development: $(VENV)/.runtime
 	@$(PIP) install --requirement requirements-dev.txt
 	@touch $@
 
-$(VENV)/.runtime: pyproject.toml requirements-dev.txt | $(BIN)/pip
+$(VENV)/.runtime: pyproject.toml requirements-dev.txt deploy/chart/Chart.yaml | $(BIN)/pip
 	@echo "Installing gpupack and its dependencies into $(VENV)"
 	@$(PIP) install --constraint requirements-dev.txt --editable .
 	@touch $@

@@ -37,7 +37,7 @@ def main(
     times, rng = defaultdict[str, list[float]](list), Random(1)
     with (
         ControlPlane() as plane,
-        Install(plane, {"settings": {"pinning": "env"}}) as installed,
+        Install(plane, {"settings": {"pinning": "plugin"}}) as installed,
         installed.fleet() as fleet,
     ):
         nodes = range(-(-cards // 4))

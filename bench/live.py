@@ -22,17 +22,15 @@ import typer
 from numpy.random import Generator
 
 from cluster import names
+from cluster.arrays import Ints
 from cluster.gpunode import Device, GpuNodeStatus, PodUse
 from cluster.hardware import labelled
 from cluster.request import GpuRequest, ResourceCount
 from cluster.settings import Settings
-from extender.ledger.host import Host, Offer
+from extender.ledger.host import Host, NodeResource
 from extender.ledger.ledger import Ledger
 from extender.ledger.pod import PodInfo, PodRequest
-from extender.placement.score.arrays import Ints
-from extender.placement.score.placer import Placer
-from extender.queue.waiters import Waiters
-from extender.server.choice import Attempt, NodeChooser
+from extender.placement.engine import Engine
 
 STEP_SECONDS = 57  # between the trace's samples
 LIFE = 300  # samples
@@ -99,11 +97,10 @@ def draw_strays(rng: Generator) -> Ints:
 
 def by_gpupack(pods: list[Life], strays: Ints) -> list[Life]:
     """Return the pods that gpupack starts, each with its node and time. One that fits nowhere waits."""
-    ledger = Ledger(Settings())
-    placer, hosts = Placer(ledger), [f"{node:03}" for node in range(NODES)]
-    chooser = NodeChooser(ledger, placer, Waiters(ledger, placer.fit_cache))
+    step, hosts = 0, [f"{node:03}" for node in range(NODES)]
+    engine = Engine(ledger := Ledger(Settings(), lambda: _time(step).timestamp()))
     for host in hosts:
-        ledger.put_host(Host(host, {names.GPU: Offer(REPLICAS, REPLICAS, labelled({}, names.GPU))}))
+        ledger.put_host(Host(host, {names.GPU: NodeResource(REPLICAS, REPLICAS, labelled({}, names.GPU))}))
     waiting, started, running = deque(pods), list[Life](), dict[str, Life]()
     for step in range(STEPS):
         for name in [name for name, pod in running.items() if step >= pod.start + LIFE]:
@@ -114,13 +111,11 @@ def by_gpupack(pods: list[Life], strays: Ints) -> list[Life]:
                 here = {name: pod for name, pod in running.items() if pod.node == node}
                 ledger.put_report(host, _report(here, int(strays[node, step]), step))
         while waiting and waiting[0].start <= step:
-            name, now = str(len(started)), _time(step).timestamp()
-            attempt = Attempt(PodInfo("default", name, name, _REQUEST), hosts)
-            if not (passed := chooser.filter(attempt, now)[0]):
+            name = str(len(started))
+            if (found := engine.place(PodInfo("default", name, name, _REQUEST), hosts)) is None:
                 break
-            best = next(placer.rank(_REQUEST, passed), passed[0])  # a last resort has no rank
-            pod = replace(waiting.popleft(), start=step, node=int(best))
-            ledger.put_pod(PodInfo("default", name, name, _REQUEST, best))
+            pod = replace(waiting.popleft(), start=step, node=int(found.node))
+            ledger.put_pod(found.pod)
             started.append(pod)
             running[name] = pod
     return started

@@ -15,12 +15,10 @@ from lab.control_plane import ControlPlane
 from lab.http import probe
 from lab.kube import Kube, Object
 from lab.sandbox import LOOPBACK, Process, Sandbox
-from lab.tools import KUBERNETES_RELEASE
 
 # The nodes of `tests.rigs.static` report once, and must not go stale for it.
 STATIC = {"placement": {"staleAfterSeconds": 24 * 3600}}
 
-SCHEDULER_FLAGS = scheduler_config.scheduler_flags(KUBERNETES_RELEASE)
 
 Running = tuple[str, Process, float]
 
@@ -45,7 +43,7 @@ def extender_for(sandbox: Sandbox, kubeconfig: Path, settings: Object, *flags: s
 
 def scheduler_configuration(url: str) -> Object:
     """Return gpupack's configuration for the lab's kube-scheduler, alone and so with no election."""
-    configuration = scheduler_config.scheduler_configuration(url, Settings(), version=KUBERNETES_RELEASE)
+    configuration = scheduler_config.scheduler_configuration(url, Settings())
     return configuration | {"leaderElection": {"leaderElect": False}}
 
 

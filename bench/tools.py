@@ -22,8 +22,9 @@ from lab.kube import Kube
 from lab.wait import eventually
 
 _GPUPACK = [sys.executable, "-m", "gpupack"]
-_COMMANDS = ("top", "top -A -o json", "top --by workload", "doctor", "explain waiting-0")
+_COMMANDS = ("top", "top -A -o json", "top --by workload", "doctor", "explain waiting-0", "capacity")
 _SETTINGS = "placement: {staleAfterSeconds: 86400}"  # nothing renews the readings
+_OWNER = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "server", "uid": "1", "controller": True}
 _WATCH_SECONDS = 30
 PODS_A_NODE = 10
 
@@ -33,6 +34,8 @@ def populate(kube: Kube, nodes: list[NodeSpec]) -> None:
         rng = Random(node.name)
         kube.create(node.manifest())
         pods = [workload.pod(f"{node.name}-{n}", rng, nodeName=node.name) for n in range(PODS_A_NODE)]
+        for pod in pods:
+            pod["metadata"]["ownerReferences"] = [_OWNER]
         listed = [(meta["name"], meta["uid"]) for meta in (kube.create(pod)["metadata"] for pod in pods)]
         created = kube.create({"kind": "GpuNode", "metadata": {"name": node.name}})
         kube.replace(created | {"status": workload.reading(node, listed, rng)}, subresource="status")
@@ -53,12 +56,12 @@ def cpu_seconds(command: list[str]) -> float:
 def measure_page(plane: ControlPlane, flags: list[str]) -> None:
     """Print what the page's server costs while one tab polls it."""
     process = plane.sandbox.spawn("ui", [*_GPUPACK, "ui", "--port", "0", *flags])
-    url = eventually(lambda: re.search(r"http://\S+", process.logs()))[0]
+    url = eventually(lambda: re.search(r"http://\S+", process.logs()))[0].replace("/?", "/api/overview?")
 
     def poll() -> list[float]:
         times, until = [], time.monotonic() + _WATCH_SECONDS
         while (started := time.monotonic()) < until:
-            with urllib.request.urlopen(f"{url}api/overview") as response:
+            with urllib.request.urlopen(url) as response:
                 response.read()
             times.append(time.monotonic() - started)
             time.sleep(2)

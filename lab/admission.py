@@ -102,20 +102,13 @@ def lasting_containers(pod: Object) -> list[Object]:
     return [*sidecars, *pod["spec"]["containers"]]
 
 
-def named_cards(pod: Object, container: Object) -> list[str]:
-    """Return the UUIDs that a container asks the runtime for directly, without the device plugin.
-
-    A pod that has the marker resource but not the variable, being written by hand rather than by
-    the webhook, is taken to want the card in its annotation.
-    """
-    annotations = pod["metadata"].get("annotations", {})
-    value = annotations.get(names.CARDS, "") if names.MARKER in _requests(container) else ""
-    for variable in container.get("env", []):
-        if variable["name"] == "NVIDIA_VISIBLE_DEVICES":
-            path = variable.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath", "")
-            key = path.removeprefix("metadata.annotations['").removesuffix("']")
-            value = variable.get("value") or annotations.get(key, "")
-    listed = (name.strip().removeprefix(names.CDI_PREFIX) for name in value.split(","))
+def named_cards(container: Object) -> list[str]:
+    """Return the UUIDs that a container asks the runtime for directly, without the device plugin."""
+    values = (
+        each.get("value", "") for each in container.get("env", []) if each["name"] == names.VISIBLE_DEVICES
+    )
+    value = next(values, "")
+    listed = (name.rpartition("=")[2].strip() for name in value.split(","))
     return [name for name in listed if name not in ("", "all", "none", "void")]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from lab import tools
+from lab import project, tools
 from lab.errors import LabError
 from lab.kube import Object
 
@@ -15,9 +15,7 @@ NAMESPACE = "gpupack-system"
 
 
 def chart_dir() -> Path:
-    """Return the copy of the chart that a wheel carries, or else the checkout's own."""
-    packaged = Path(__file__).with_name("chart")
-    return packaged if packaged.is_dir() else Path(__file__).parents[1] / "deploy" / "chart"
+    return project.ROOT / "deploy" / "chart"
 
 
 def crds() -> list[Object]:
@@ -26,12 +24,12 @@ def crds() -> list[Object]:
 
 
 def render(values: Object | None = None, namespace: str = NAMESPACE) -> list[Object]:
-    """Return the objects that `helm template` makes of these values, without the CRD."""
-    command = [str(tools.binary("helm")), "template", RELEASE, str(chart_dir()), "--values=-"]
+    """Return the objects that an install with these values creates, without the CRDs and the hooks."""
+    command = [str(tools.binary("helm")), "template", RELEASE, str(chart_dir()), "--values=-", "--no-hooks"]
     command += [f"--namespace={namespace}", f"--kube-version={tools.KUBERNETES_VERSION}"]
-    done = subprocess.run(
-        command, input=json.dumps(values or {}), capture_output=True, text=True, check=False
-    )
+    values = dict(values or {})
+    values["image"] = {"repository": "gpupack"} | values.get("image", {})  # the lab runs no image
+    done = subprocess.run(command, input=json.dumps(values), capture_output=True, text=True, check=False)
     if done.returncode:
         raise LabError(f"helm template failed: {done.stderr.strip()}")
     return _documents(done.stdout)

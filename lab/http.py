@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from prometheus_client.parser import text_string_to_metric_families
 
 
-def fetch(url: str, timeout: float = 10) -> tuple[int, str]:
+def fetch(url: str, timeout: float = 10, token: str = "") -> tuple[int, str]:
     """Return the status and body of a GET. Like a kubelet's probe, it checks no certificate."""
     parts = urlsplit(url)
     connection = http.client.HTTPConnection(parts.netloc, timeout=timeout)
@@ -18,7 +18,11 @@ def fetch(url: str, timeout: float = 10) -> tuple[int, str]:
         context.verify_mode = ssl.CERT_NONE
         connection = http.client.HTTPSConnection(parts.netloc, timeout=timeout, context=context)
     try:
-        connection.request("GET", f"{parts.path}?{parts.query}".rstrip("?"))
+        connection.request(
+            "GET",
+            f"{parts.path}?{parts.query}".rstrip("?"),
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+        )
         response = connection.getresponse()
         return response.status, response.read().decode(errors="replace")
     finally:

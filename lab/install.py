@@ -4,12 +4,12 @@ import base64
 import copy
 import json
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import yaml
 
@@ -25,10 +25,6 @@ from lab.pki import loopback_key_pair
 from lab.replica import Replica, Volumes
 from lab.service import Balancer
 from lab.wait import eventually
-from tests.rigs.proxy import FaultProxy
-
-if TYPE_CHECKING:
-    from tests.rigs.nvml.machine import Machine
 
 _WEBHOOK, _SCHEDULER, _AGENT = "gpupack-webhook", "gpupack-scheduler", "gpupack-agent"
 _VERBS_PORT = 8888
@@ -38,17 +34,17 @@ class Install:
     """A running install, as a context manager. Closing it ends the processes, and leaves the objects."""
 
     def __init__(
-        self, plane: ControlPlane, values: Object | None = None, *, fault_proxy: bool = False
+        self, plane: ControlPlane, values: Object | None = None, *, extender_server: str | None = None
     ) -> None:
         """Install, and wait until a GPU pod would be mutated and scheduled.
 
-        There is one replica of each Deployment unless `values` ask for more. With `fault_proxy`,
-        the extenders reach the API server through `self.proxy`.
+        There is one replica of each Deployment unless `values` ask for more. The extenders reach the
+        API server at `extender_server`, if that is given.
         """
         values = dict(values or {})
         for part in ("webhook", "scheduler"):
             values[part] = {"replicas": 1, **values.get(part, {})}
-        self.plane = plane
+        self.plane, self._extender_server = plane, extender_server
         self.objects = helm.render(values)
         self.webhooks: list[Replica] = []
         self.schedulers: list[Replica] = []
@@ -56,7 +52,6 @@ class Install:
         self.settings = Settings.model_validate(yaml.safe_load(settings))
         self._secrets: dict[str, Path] = {}  # by name: the folder that stands in for it
         with ExitStack() as stack:
-            self.proxy = stack.enter_context(FaultProxy(plane)) if fault_proxy else None
             self._apply_objects(stack)
             caches.catch_up(plane.kube)
             self._start_replicas(stack)
@@ -116,17 +111,17 @@ class Install:
         return Fleet(self.plane, seed=seed, settings=self.settings, credentials=self._agent_kubeconfig)
 
     @contextmanager
-    def agent(self, machine: "Machine") -> Iterator[Container]:
-        """Run the DaemonSet's pod on a machine that has stand-ins for NVML and the kubelet's socket."""
-        node = self.plane.kube.get("Node", machine.spec.name)
+    def agent(self, name: str, proc_root: Path, env: Mapping[str, str]) -> Iterator[Container]:
+        """Run the DaemonSet's pod, with stand-ins for NVML (`env`), /proc and the kubelet's socket."""
+        node = self.plane.kube.get("Node", name)
         spec = copy.deepcopy(self._rendered("DaemonSet", _AGENT)["spec"]["template"]["spec"])
-        spec["nodeName"] = machine.spec.name
-        spec["containers"][0]["args"].append(f"--proc-root={machine.proc_root}")  # what hostPID would give
-        volumes = {**self._volumes(spec), "pod-resources": machine.proc_root.with_name("pod-resources")}
-        kubeconfig, name = self._agent_kubeconfig(node), f"{_AGENT}-{machine.spec.name}"
-        with closing(
-            Replica(self.plane.sandbox, name, spec, volumes, kubeconfig, env=machine.nvml.env)
-        ) as pod:
+        spec["nodeName"] = name
+        spec["containers"][0]["args"].append(f"--proc-root={proc_root}")  # what hostPID would give
+        volumes = dict(self._volumes(spec)) | {
+            each: proc_root.with_name(each) for each in ("pod-resources", "device-plugins")
+        }
+        kubeconfig, name = self._agent_kubeconfig(node), f"{_AGENT}-{name}"
+        with closing(Replica(self.plane.sandbox, name, spec, volumes, kubeconfig, env=dict(env))) as pod:
             pod.start()
             yield pod["agent"]
 
@@ -185,7 +180,7 @@ class Install:
                 "namespace. Run as root, or allow unprivileged user namespaces."
             )
         token = self.plane.token(spec["serviceAccountName"], helm.NAMESPACE)
-        server = self.proxy.server if self.proxy and name == _SCHEDULER else None
+        server = self._extender_server if name == _SCHEDULER else None
         return Replica(
             self.plane.sandbox,
             f"{name}-{number}",
@@ -209,7 +204,7 @@ class Install:
     def _wait_until_effective(self) -> None:
         try:
             if self.schedulers:
-                eventually(self._led, what="every part to learn that a scheduler has taken the Lease")
+                eventually(self._led, what="a scheduler to take the Lease")
             if self.webhooks:
                 eventually(self._admits, what="the webhook to take effect")
         except TimeoutError as error:
@@ -218,9 +213,7 @@ class Install:
 
     def _led(self) -> bool:
         leader = self.leader()
-        if leader is None or not leader["extender"].metric("gpupack_extender_leader"):
-            return False
-        return all(replica["webhook"].metric("gpupack_webhook_routing") for replica in self.webhooks)
+        return leader is not None and bool(leader["extender"].metric("gpupack_extender_leader"))
 
     def _admits(self) -> bool:
         kube = self.plane.kube
@@ -244,6 +237,7 @@ class Install:
                 each["kind"], each["metadata"]["name"], each["metadata"].get("namespace", "")
             )
             for each in self.objects
+            if each["metadata"]["name"] != names.QUEUE
         ]
         metadata = [each["metadata"] for each in found if each]
         return [(each["uid"], each.get("generation") or each["resourceVersion"]) for each in metadata]

@@ -104,16 +104,19 @@ class Kubelets:
         # The UID keeps either write off a new pod of the same name.
         identity = {"uid": pod.uid}
         try:
+            # As a real kubelet does, it ends a stopped pod's phase first. A Job may wait for that.
+            status = (
+                {"phase": "Failed"} if pod.stopped and pod.phase in ("Pending", "Running") else pod.status()
+            )
+            self._kube.request(
+                "PATCH",
+                self._kube.path("Pod", pod.name, pod.namespace, "status"),
+                {"metadata": identity, "status": status},
+                headers={"Content-Type": "application/strategic-merge-patch+json"},
+            )
             if pod.stopped:
                 options = {"gracePeriodSeconds": 0, "preconditions": identity}
                 self._kube.request("DELETE", self._kube.path("Pod", pod.name, pod.namespace), options)
-            else:
-                self._kube.request(
-                    "PATCH",
-                    self._kube.path("Pod", pod.name, pod.namespace, "status"),
-                    {"metadata": identity, "status": pod.status()},
-                    headers={"Content-Type": "application/strategic-merge-patch+json"},
-                )
         except _API_TROUBLE as error:
             if not isinstance(error, ApiError) or error.status not in (404, 409, 422):
                 return

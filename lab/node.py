@@ -220,7 +220,7 @@ class SimulatedNode:
             pod.pinned = pinning.allocate(pod, pinned, self.spec, self.unhealthy_ids)
         pod.grants = grants
         for container in admission.lasting_containers(pod.manifest):
-            if cards := admission.named_cards(pod.manifest, container):
+            if cards := admission.named_cards(container):
                 pod.pinned[container["name"]] = cards
 
     def _update(self, uid: str, manifest: Object) -> None:

@@ -2,7 +2,14 @@
 
 from collections.abc import Collection, Sequence
 
-from agent.plugin.identify import BoundPod, ContainerKey, ListedPod, Refusal, cards_for, find_candidates
+from agent.plugin.identify import (
+    AllocationError,
+    BoundPod,
+    ContainerKey,
+    ListedPod,
+    cards_for,
+    find_candidates,
+)
 from agent.pods import NodePod
 from lab.admission import check_replica_count, plugin_refusal
 from lab.hardware import NodeSpec
@@ -26,7 +33,7 @@ def allocate(
         candidates = find_candidates(container.cards, [*listed, own], bound.values(), answered)
         try:
             cards = cards_for(candidates)
-        except Refusal as refusal:
+        except AllocationError as refusal:
             raise plugin_refusal(str(refusal), "FailedPrecondition") from None
         if not healthy.keys() >= set(cards):
             raise plugin_refusal(

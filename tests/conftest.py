@@ -1,6 +1,7 @@
 """One real control plane for the whole run, emptied after each test that uses it."""
 
 import signal
+from contextlib import ExitStack
 
 import hypothesis
 import pytest
@@ -11,6 +12,9 @@ from lab.control_plane import ControlPlane
 from lab.fleet import Fleet
 from lab.install import Install
 from lab.wait import eventually
+from tests.rigs.proxy import FaultProxy
+
+pytest_plugins = ["tests.command_line"]
 
 hypothesis.settings.register_profile(
     "steady", derandomize=True, deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
@@ -20,8 +24,19 @@ hypothesis.settings.load_profile("steady")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "chart(**values): the chart's values for the `installed` fixture")
+    config.addinivalue_line(
+        "markers", "slow: left out of `make test`, as is a test that needs a control plane"
+    )
+    config.addinivalue_line("markers", "main_path: in `make test`, although it needs a control plane")
     # A shell starts its background jobs with SIGINT ignored, which the programs under test would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "shared_cluster" in item.fixturenames and not item.get_closest_marker("main_path"):
+            item.add_marker(pytest.mark.slow)
 
 
 class SharedCluster:
@@ -29,29 +44,32 @@ class SharedCluster:
 
     def __init__(self, plane):
         self.plane = plane
-        self._install = self._recipe = None
+        self._install = self._recipe = self.proxy = None
+        self._stack = ExitStack()
         self.bare = self._checkpoint = Checkpoint(plane.kube)
 
     def install(self, values, fault_proxy):
         if self._recipe != (values, fault_proxy):
             self.uninstall()
-            self._install = Install(self.plane, values, fault_proxy=fault_proxy)
+            self.proxy = self._stack.enter_context(FaultProxy(self.plane)) if fault_proxy else None
+            server = self.proxy.server if self.proxy else None
+            self._install = self._stack.enter_context(Install(self.plane, values, extender_server=server))
             self._recipe = values, fault_proxy
             self._checkpoint = Checkpoint(self.plane.kube)
         return self._install
 
     def uninstall(self):
         if self._install:
-            self._install.close()
-            self._install = self._recipe = None
+            self._stack.close()
+            self._install = self._recipe = self.proxy = None
             self._checkpoint = self.bare
             self.bare.restore()
 
     def tidy(self):
         if not self.plane.api_server.running:
             self.plane.restart_api_server()
-        if self._install and self._install.proxy:
-            self._install.proxy.reset()
+        if self.proxy:
+            self.proxy.reset()
         if self._install and not self._install.intact():
             self.uninstall()
         if self._install and self._install.schedulers:
@@ -127,9 +145,9 @@ def installed(shared_cluster, plane, request):
 
 
 @pytest.fixture
-def proxy(installed):
+def proxy(installed, shared_cluster):
     """A fault proxy between the installed extender and the API server."""
-    return installed.proxy
+    return shared_cluster.proxy
 
 
 @pytest.fixture

@@ -1,13 +1,13 @@
 """Measures what `evictions.overSize` does for well-sized pods: `python -m bench.evictions.over_size FOLDER`.
 
 The pods and nodes are those of `bench.live`, without stray processes. Each pod declares the peak of its own
-curve, but one in ten declares only a half to a quarter of that. The ledger, the score and the planners are
+curve, but one in ten declares only a half to a quarter of that. The engine and the queue are
 the extender's own, with its default rate limit and cool-down. An evicted pod is either gone, as a bare
 pod is, or replaced by one that has the same size and carries on along the same curve.
 """
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Literal, get_args
@@ -17,19 +17,18 @@ import typer
 
 from bench.live import CARD_MIB, LIFE, NODES, REPLICAS, STEP_SECONDS, STEPS, Life, draw_pods, read_trace
 from cluster import names
+from cluster.arrays import Ints
 from cluster.gpunode import Device, GpuNodeStatus, PodUse
 from cluster.hardware import labelled
 from cluster.policy import Policy
 from cluster.request import GpuRequest, ResourceCount
 from cluster.settings import Settings
-from extender.ledger.host import Host, Offer
+from extender.ledger.host import Host, NodeResource
 from extender.ledger.ledger import Ledger
 from extender.ledger.pod import PodInfo, PodRequest
 from extender.ledger.traits import PodTraits
-from extender.placement.rules.check import Check
-from extender.placement.score.arrays import Ints
-from extender.placement.score.placer import Placer
-from extender.queue.queue import Line
+from extender.placement.engine import Engine
+from extender.queue.queue import Queue
 from extender.queue.room.plan import finish
 
 LOADS = (2.5, 3.5)  # pods a card
@@ -65,18 +64,22 @@ class Simulation:
 
     def __init__(self, evicted: Evicted, grace: float) -> None:
         settings = {"evictions": {"overSize": evicted != "nobody"}, "placement": {"maxKeptRooms": 0}}
-        self.ledger = Ledger(Settings.model_validate(settings))
-        self.placer = Placer(self.ledger)
-        self.line = Line(self.ledger, self.placer.fit_cache, lambda _: None, self.placer.outgrown)
+        self.now = 0.0
+        self.ledger = Ledger(Settings.model_validate(settings), lambda: self.now)
+        self.engine = Engine(self.ledger)
+        self.queue = Queue(self.engine)
         self.hosts = [f"{node:03}" for node in range(NODES)]
         for host in self.hosts:
-            self.ledger.put_host(Host(host, {names.GPU: Offer(REPLICAS, REPLICAS, labelled({}, names.GPU))}))
+            self.ledger.put_host(
+                Host(host, {names.GPU: NodeResource(REPLICAS, REPLICAS, labelled({}, names.GPU))})
+            )
         self.present: list[Workload] = []
         self.seconds: Counter[str] = Counter()  # of pods that are within their size
         self.evictions = 0
         self._grace, self._replaces = grace, evicted == "replaced"
 
     def step(self, step: int, arriving: list[Workload]) -> None:
+        self.now = now = float(step * STEP_SECONDS)
         for ended in (each for each in self.present if step >= each.life.start + LIFE and each.pod):
             self._stop(ended)
         self.present = [each for each in self.present if step < each.life.start + LIFE] + arriving
@@ -84,10 +87,10 @@ class Simulation:
         self._place(step)
         self._report(step)
 
-        now, evicted = float(step * STEP_SECONDS), set()
-        for due in finish(self.line.review(now)):
-            for victim in plan.victims if (plan := self.line.commit(due, now)) else ():
-                self.line.pace.note_eviction(due, victim, now)
+        evicted = set()
+        for due in finish(self.queue.review()):
+            for victim in plan.victims if (plan := self.queue.commit(due)) else ():
+                self.queue.pace.note_eviction(due, victim, now)
                 evicted.add(victim.uid)
         self._count(step, self._grace)
         gone = set()
@@ -122,16 +125,14 @@ class Simulation:
             self.ledger.put_report(host, GpuNodeStatus.model_validate(status))
 
     def _place(self, step: int) -> None:
-        now = float(step * STEP_SECONDS)
         for each in (each for each in self.present if each.pod is None):
             uid, request = f"{each.name}-{step}", PodRequest(_GPUS, Policy(memory=each.size))
-            pod = PodInfo("default", uid, uid, request, started=now, traits=PodTraits(controller=each.name))
-            self.placer.refresh(now)
-            check = Check(self.ledger, pod, now, cache=self.placer.fit_cache)
-            hosts = self.placer.outgrown.nodes(pod, self.hosts, now)
-            if (best := next(self.placer.rank(request, hosts, check.passing), None)) is not None:
-                each.pod, each.since = replace(pod, node=best), step
-                self.ledger.put_pod(each.pod)
+            pod = PodInfo(
+                "default", uid, uid, request, started=self.now, traits=PodTraits(controller=each.name)
+            )
+            if found := self.engine.place(self.ledger.outgrown.raised(pod), self.hosts):
+                each.pod, each.since = found.pod, step
+                self.ledger.put_pod(found.pod)
 
     def _count(self, step: int, seconds: float) -> None:
         for here in self._by_node().values() if step >= LIFE else ():

@@ -21,13 +21,12 @@ from cluster.hardware import labelled
 from cluster.policy import Policy
 from cluster.request import GpuRequest, ResourceCount
 from cluster.settings import Settings
-from extender.ledger.host import Host, Offer
+from extender.ledger.host import Host, NodeResource
 from extender.ledger.ledger import Ledger
 from extender.ledger.pod import PodInfo, PodRequest
 from extender.ledger.traits import PodTraits
-from extender.placement.rules.cache import FitCache
-from extender.placement.rules.check import Check
-from extender.queue.queue import Line
+from extender.placement.engine import Engine
+from extender.queue.queue import Queue
 from extender.queue.room.goals import EVICTIONS, Goal, Wait
 from extender.queue.room.plan import Plan, Scene, finish
 from extender.queue.room.search import search
@@ -37,14 +36,14 @@ _NOW = datetime(2026, 1, 1, tzinfo=UTC)
 _GOALS: list[type[Goal]] = [Wait, *EVICTIONS.values()]
 _KINDS = {
     "replicas": GpuRequest((ResourceCount(names.GPU, 1, 1),)),
-    "pinned": GpuRequest(pinned=True, agent_cards=1),
+    "pinned": GpuRequest(pinned_cards=1),
 }
 
 
 def full_cluster(nodes: int, cards: int, gpus: GpuRequest) -> Ledger:
     """Return a ledger in which the first pod of each card has a priority that nothing preempts."""
-    rng, ledger = Random(0), Ledger(Settings(pinning="plugin"))
-    offer = Offer(cards * REPLICAS, cards * REPLICAS, labelled({}, names.GPU))
+    rng, ledger = Random(0), Ledger(Settings(pinning="plugin"), _NOW.timestamp)
+    offer = NodeResource(cards * REPLICAS, cards * REPLICAS, labelled({}, names.GPU))
     long_ago = _NOW.replace(year=2025)
     for node in map(str, range(nodes)):
         ledger.put_host(Host(node, {names.GPU: offer}, pins=True))
@@ -56,7 +55,7 @@ def full_cluster(nodes: int, cards: int, gpus: GpuRequest) -> Ledger:
                 uid, timeout = f"{uuid}-{number}", 1800 if rng.random() < 0.25 else None
                 request = PodRequest(gpus, Policy(memory=size, idle_timeout=timeout))
                 pod = PodInfo(
-                    "default", uid, uid, request, node, card=uuid * gpus.pinned, started=rng.random()
+                    "default", uid, uid, request, node, cards=(uuid,) * gpus.pinned, started=rng.random()
                 )
                 priority = rng.randrange(3) if number else 1000
                 ledger.put_pod(replace(pod, priority=priority, traits=PodTraits(controller=uid)))
@@ -66,7 +65,7 @@ def full_cluster(nodes: int, cards: int, gpus: GpuRequest) -> Ledger:
                 Device(uuid=uuid, resource=names.GPU, replicas=REPLICAS, memory_mib=CARD_MIB, pods=uses)
             )
         ledger.put_report(node, GpuNodeStatus(observed_at=_NOW, devices=devices))
-    ledger.refresh(_NOW.timestamp())
+    ledger.refresh()
     return ledger
 
 
@@ -85,8 +84,8 @@ def timed(kind: type[Goal], scene: Scene, pod: PodInfo) -> tuple[float, float, P
 
 def long_queue(ledger: Ledger, gpus: GpuRequest, waiting: int) -> str:
     """Return what kept room costs while many pods of different sizes wait behind a few urgent ones."""
-    now, cache, nodes = _NOW.timestamp(), FitCache(ledger), list(ledger.states)
-    line = Line(ledger, cache, lambda _: None)
+    now, engine, nodes = _NOW.timestamp(), Engine(ledger), list(ledger.states)
+    queue = Queue(engine)
     for number in range(waiting):
         request, name = PodRequest(gpus, Policy(memory=8000 + number)), f"waiting-{number}"
         pod = PodInfo("default", name, name, request, started=now, priority=10 * (number < 8))
@@ -99,16 +98,16 @@ def long_queue(ledger: Ledger, gpus: GpuRequest, waiting: int) -> str:
         return (time.thread_time() - started) * 1000 / 20
 
     def check() -> None:
-        Check(ledger, small, now, cache=cache).refusals(nodes)
+        engine.reasons(small, nodes, passed=True)
 
     small = replace(pod, request=PodRequest(gpus, Policy(memory=1000)))
     check()
     before = milliseconds(check)
-    milliseconds(lambda: finish(line.review(now)))
+    milliseconds(lambda: finish(queue.review()))
     return (
         f"{waiting} waiting, {len(ledger.kept.rooms)} with room kept: a check of all nodes takes "
         f"{milliseconds(check):.2f} ms ({before:.2f} with none kept), "
-        f"and a review {milliseconds(lambda: finish(line.review(now))):.2f} ms"
+        f"and a review {milliseconds(lambda: finish(queue.review())):.2f} ms"
     )
 
 
@@ -116,11 +115,11 @@ def main(nodes: int = 1000, cards: int = 4, runs: int = 5, waiting: int = 2000) 
     """Print the median of each planner's CPU time, for a pod that it can help and for one that it can't."""
     for name, gpus in _KINDS.items():
         ledger = full_cluster(nodes, cards, gpus)
-        scene = Scene(ledger, _NOW.timestamp(), FitCache(ledger))
+        scene = Scene(Engine(ledger))
         gc.freeze()  # as the extender puts off full collections
         for size in (8000, CARD_MIB):
             pod = PodInfo("default", "waiting", "waiting", PodRequest(gpus, Policy(memory=size)), priority=10)
-            Check(ledger, pod, scene.now, cache=scene.cache).refusals(list(ledger.states))  # as filter has
+            scene.engine.reasons(pod, list(ledger.states), passed=True)  # as filter has
             for kind in _GOALS:
                 totals, longest, plans = zip(*(timed(kind, scene, pod) for _ in range(runs)), strict=True)
                 found = f"{len(plans[0].victims)} to leave" if plans[0] else "no plan"

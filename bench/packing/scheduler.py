@@ -33,7 +33,7 @@ def compare(nodes: Sequence[TraceNode], pods: Sequence[TracePod], seed: int) -> 
 
     with (
         ControlPlane() as plane,
-        Install(plane, {"settings": {"pinning": "env"}}) as installed,
+        Install(plane, {"settings": {"pinning": "plugin"}}) as installed,
         installed.fleet(seed) as fleet,
     ):
         fleet.add_all(map(_node, nodes))

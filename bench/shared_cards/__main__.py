@@ -14,18 +14,24 @@ from bench.shared_cards.churn import churn
 from bench.shared_cards.fill import fill
 from bench.shared_cards.scenario import MODES, installed_with
 from cluster import names
+from cluster.settings import Settings
 from lab import manifests
 from lab.helm import NAMESPACE
 
 app = typer.Typer(help=__doc__)
 Modes = Annotated[list[str] | None, typer.Option(help="A mode to run; may be repeated. Default: both.")]
 
+Unpinned = Annotated[float, typer.Option(min=0, max=1, help="The part of the pods that can't be pinned.")]
+
 
 @app.command("fill")
-def _fill(seeds: int = 20) -> None:
+def _fill(seeds: int = 20, unpinned: Unpinned = 0, allocation_policy: str = "any") -> None:
     """Print how full the cards are at the first refusal and in the end: the mean, and the worst seed."""
     for mode in MODES:
-        first, end = zip(*(fill(mode, seed) for seed in range(seeds)), strict=True)
+        settings = Settings.model_validate(
+            {"pinning": mode, "placement": {"allocationPolicy": allocation_policy}}
+        )
+        first, end = zip(*(fill(settings, seed, unpinned) for seed in range(seeds)), strict=True)
         print(
             f"pinning: {mode:7} first refusal at {statistics.mean(first):.1f}% (worst {min(first):.1f}%), "
             f"in the end {statistics.mean(end):.1f}% (worst {min(end):.1f}%)"
@@ -33,10 +39,10 @@ def _fill(seeds: int = 20) -> None:
 
 
 @app.command("churn")
-def _churn(admissions: int = 2000, pinning: Modes = None) -> None:
+def _churn(admissions: int = 2000, pinning: Modes = None, unpinned: Unpinned = 0) -> None:
     """Print how many admissions overbook a card, through the real scheduler."""
     for mode in pinning or MODES:
-        result = churn(mode, admissions)
+        result = churn(mode, admissions, unpinned)
         print(
             f"pinning: {mode:7} {result.admitted} admitted, {result.pinned} pinned, "
             f"{result.rejected} rejected, {result.overbooking} overbooked a card "

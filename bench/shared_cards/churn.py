@@ -11,6 +11,7 @@ from cluster.policy import Policy
 from lab import manifests
 from lab.hardware import L4
 from lab.pod import SimulatedPod
+from webhook.kueue import QUEUE_LABEL
 
 _LIFE_SECONDS = 3, 15
 _UNFINISHED = int(1.1 * CAPACITY_MIB * len(SIZES_MIB) / sum(SIZES_MIB))  # pods: somewhat more than fit
@@ -23,7 +24,7 @@ class Churn(NamedTuple):
     rejected: int  # by the kubelet
 
 
-def churn(pinning: str, admissions: int) -> Churn:
+def churn(pinning: str, admissions: int, unpinned: float = 0) -> Churn:
     """Keep a backlog of short pods until this many have reached a node. The nodes' own records are judged."""
     rng, created = Random(1), 0
     with installed_with(pinning) as (kube, fleet):
@@ -31,8 +32,12 @@ def churn(pinning: str, admissions: int) -> Churn:
             finished = sum(not pod.active for pod in pods)
             for _ in range(min(_UNFINISHED - (created - finished), 10)):
                 policy, life = {"memory": f"{rng.choice(SIZES_MIB)}Mi"}, rng.uniform(*_LIFE_SECONDS)
+                labels = (
+                    {QUEUE_LABEL: "queue"} if rng.random() < unpinned else {}
+                )  # Kueue's pods aren't pinned
+                name = f"job-{created}"
                 kube.create(
-                    manifests.pod(f"job-{created}", policy=policy, runs_for=life, restartPolicy="Never")
+                    manifests.pod(name, policy=policy, labels=labels, runs_for=life, restartPolicy="Never")
                 )
                 created += 1
             time.sleep(0.1)

@@ -1,4 +1,4 @@
-"""How full the cards get. The real ledger, check and score, with no control plane and punctual reports."""
+"""How full the cards get. The real engine, with no control plane and punctual reports."""
 
 from collections import Counter
 from datetime import UTC, datetime
@@ -13,9 +13,7 @@ from cluster.settings import Settings
 from extender.ledger.host import Host
 from extender.ledger.ledger import Ledger
 from extender.ledger.pod import PodInfo
-from extender.placement.rules.check import Check
-from extender.placement.score.placer import Placer
-from extender.server.booking import Booking, book
+from extender.placement.engine import Engine
 from lab import manifests, plugin
 from lab.hardware import NodeSpec
 
@@ -30,14 +28,18 @@ class Fill(NamedTuple):
     in_the_end: float
 
 
-def fill(pinning: str, seed: int) -> Fill:
-    """Offer pods of random sizes one at a time. None leaves, and one that is refused is not tried again."""
-    cluster, sizes = _Cluster(pinning, Random(f"{seed} ties")), Random(seed)
+def fill(settings: Settings, seed: int, unpinned: float = 0) -> Fill:
+    """Offer pods of random sizes one at a time. None leaves, and one that is refused is not tried again.
+
+    `unpinned` is the part of the pods that can't be pinned, although pinning is on.
+    """
+    cluster, sizes, kinds = _Cluster(settings, Random(f"{seed} ties")), Random(seed), Random(f"{seed} kinds")
     asked = placed = 0
     refusals = []
     while asked < _LOAD * CAPACITY_MIB:
         asked += (mib := sizes.choice(SIZES_MIB))
-        if cluster.place(f"pod-{asked}", mib):
+        pinned = settings.pinning == "plugin" and kinds.random() >= unpinned
+        if cluster.place(f"pod-{asked}", mib, pinned=pinned):
             placed += mib
         else:
             refusals.append(placed)
@@ -45,39 +47,30 @@ def fill(pinning: str, seed: int) -> Fill:
 
 
 class _Cluster:
-    def __init__(self, pinning: str, ties: Random) -> None:
-        self._settings, self._ties = Settings.model_validate({"pinning": pinning}), ties
-        self._resource = names.PLUGIN_GPU if pinning == "plugin" else names.GPU
-        self._ledger = Ledger(self._settings)
-        self._placer = Placer(self._ledger)
+    def __init__(self, settings: Settings, ties: Random) -> None:
+        self._settings, self._ties = settings, ties
+        self._ledger = Ledger(self._settings, _NOW.timestamp)
+        self._engine = Engine(self._ledger)
         self._specs = {spec.name: spec for spec in NODES}
         self._pods: dict[str, list[PodUse]] = {d.uuid: [] for spec in NODES for d in spec.devices()}
         for spec in NODES:
             node = spec.manifest()
-            node["status"]["allocatable"][names.PLUGIN_GPU] = "512" if pinning == "plugin" else "0"
+            node["status"]["allocatable"][names.PLUGIN_GPU] = "512" if settings.pinning == "plugin" else "0"
             self._ledger.put_host(Host.of(Node.model_validate(node), self._settings))
             self._report(spec)
 
-    def place(self, name: str, mib: int) -> bool:
+    def place(self, name: str, mib: int, *, pinned: bool) -> bool:
         """Filter, rank and book a pod as the extender does. Return whether it was placed."""
-        manifest = manifests.pod(name, resource=self._resource, policy={"memory": f"{mib}Mi"})
+        resource = names.PLUGIN_GPU if pinned else names.GPU
+        manifest = manifests.pod(name, resource=resource, policy={"memory": f"{mib}Mi"})
         manifest["metadata"]["uid"] = name
-        pod, placer, now = (
-            PodInfo.of(Pod.model_validate(manifest), self._settings),
-            self._placer,
-            _NOW.timestamp(),
-        )
-        placer.refresh(now)
-        placer.demand.record(pod)
-        if learn := placer.learning_job():
-            placer.weights = learn()
-        node = next(placer.rank(pod.request, self._specs, Check(self._ledger, pod, now).passing), None)
-        booking = node and book(self._ledger, placer, pod, node, now)
-        if not isinstance(booking, Booking):
+        pod = PodInfo.of(Pod.model_validate(manifest), self._settings)
+        if (found := self._engine.place(pod, list(self._specs))) is None:
             return False
-        spec = self._specs[booking.pod.node]
-        card = booking.pod.card or self._plugins_choice(spec)
-        self._pods[card].append(PodUse(uid=name, replicas=int(not booking.pod.card), used_mib=0))
+        self._engine.reserve(found)
+        spec = self._specs[found.node]
+        card = found.pod.cards[0] if pinned else self._plugins_choice(spec)
+        self._pods[card].append(PodUse(uid=name, replicas=int(not pinned), used_mib=0))
         self._report(spec)
         return True
 

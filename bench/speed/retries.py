@@ -19,7 +19,7 @@ from extender.ledger.host import Host
 from extender.ledger.kept import KeptRoom
 from extender.ledger.ledger import Ledger
 from extender.ledger.pod import PodInfo
-from extender.placement.rules.cache import FitCache
+from extender.placement.engine import Engine
 from extender.queue.waiters import Waiters
 from lab import manifests
 from tests.rigs.static import idle_status
@@ -35,8 +35,8 @@ class Case(StrEnum):
 
 def measure(waiting: int, case: Case) -> None:
     settings, rng, now = Settings.model_validate(workload.SETTINGS), Random(0), time.time()
-    ledger, nodes = Ledger(settings), workload.nodes(NODES)
-    waiters, names = Waiters(ledger, FitCache(ledger)), [node.name for node in nodes]
+    ledger, nodes = Ledger(settings, lambda: now), workload.nodes(NODES)
+    waiters, names = Waiters(Engine(ledger)), [node.name for node in nodes]
     budget = workload.budget("1Gi") if case is Case.OVER_BUDGET else workload.BUDGET
     ledger.budgets.put(ResourceQuota.model_validate(budget))
 
@@ -46,19 +46,19 @@ def measure(waiting: int, case: Case) -> None:
             free = 1000 if case is Case.FULL else 20_000
             device["usedMiB"] = device["memoryMiB"] - free - rng.randrange(500)
         ledger.put_report(names[index], GpuNodeStatus.model_validate(status))
-        ledger.refresh(now)
+        ledger.refresh()
 
     def enqueue(name: str, mib: int, priority: int = 0) -> PodInfo:
         manifest = manifests.pod(name, policy={"memory": f"{mib}Mi"}, priority=priority)
         manifest["metadata"]["uid"] = name
         ledger.put_pod(pod := PodInfo.of(Pod.model_validate(manifest), settings))
-        waiters.add(pod, names, now)
+        waiters.add(pod, names)
         return pod
 
     def round_ms(before: Callable[[], object]) -> float:
         before()
         started = time.thread_time()
-        assert not any(chosen for _, chosen in waiters.round(now))
+        assert not any(chosen for _, chosen in waiters.round())
         return 1000 * (time.thread_time() - started)
 
     for index, node in enumerate(nodes):

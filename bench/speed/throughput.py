@@ -92,7 +92,7 @@ def compare(plane: ControlPlane, count: int, pinning: str) -> None:
     ours, nothing = list[Run](), list[Run]()
     for _ in range(ROUNDS):
         nothing.append(with_do_nothing(plane, pods))
-        with rig.extender(plane, workload.SETTINGS | {"pinning": pinning}) as (url, process, _seconds):
+        with rig.extender(plane, rig.STATIC | {"pinning": pinning}) as (url, process, _seconds):
             ours.append(bind_all(plane, pods, rig.scheduler_configuration(url), process))
 
     print(f"pinning: {pinning}")

@@ -51,10 +51,10 @@ class Rig:
         self.case = case
         self.rng, self.settings = Random(count), Settings.model_validate(STATIC)
         self.service = Extender(cast(Api, None), self.settings)
-        self.app, self.ledger, self.placer = (
+        self.app, self.ledger, self.ranker = (
             self.service.application(),
             self.service.ledger,
-            self.service.placer,
+            self.service.engine.ranker,
         )
         self.nodes = {node.name: node for node in workload.nodes(count)}
         self.names = list(self.nodes)
@@ -65,8 +65,8 @@ class Rig:
             for _ in range(self.rng.randint(0, 2 * PODS_A_NODE - 1)):
                 self.bind(self.new_pod(), node.name)
             self.report(node.name)
-        self.placer.refresh(time.time())
-        self.placer.seed_demand()
+        self.ranker.sync_table()
+        self.ranker.seed_demand()
         self.service.mirror.synced.set()
 
     def new_pod(self) -> Object:
@@ -88,8 +88,8 @@ class Rig:
 
     async def schedule(self) -> tuple[float, float]:
         """Schedule a pod. Return the milliseconds spent in the two verbs, and on the changes before them."""
-        if learn := self.placer.learning_job():
-            self.placer.weights = learn()
+        if learn := self.ranker.learning_job():
+            self.ranker.weights = learn()
         if self.case is not Case.REFUSED and self.pods[node := self.rng.choice(self.names)]:
             self.ledger.drop_pod(self.pods[node].pop())
         for node in self.rng.sample(self.names, max(round(READINGS * len(self.names)), 1)):
@@ -98,7 +98,7 @@ class Rig:
         body = orjson.dumps({"Pod": pod, "Nodes": None, "NodeNames": self.names})
 
         started = time.perf_counter()
-        self.placer.refresh(time.time())
+        self.ranker.sync_table()
         caught_up = time.perf_counter()
         filtered = await _call(self.app, "/filter", body)
         scores = b"" if self.case is Case.REFUSED else await _call(self.app, "/prioritize", body)

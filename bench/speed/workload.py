@@ -13,7 +13,7 @@ from tests.rigs.static import idle_status
 
 CARDS, REPLICAS = 4, 4
 
-# Everything that costs the extender time is on, but for pinning.
+# Everything that costs the extender time is on.
 SETTINGS: Object = STATIC | {
     "evictions": {"preempt": True, "overSize": True, "idle": True, "defragment": True},
     "autoscaler": {"placeholders": "cluster-autoscaler"},

@@ -12,7 +12,7 @@ DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 @pytest.mark.parametrize(
     ("pinning", "replicas", "gpus", "resource"),
-    [("none", 4, 1, names.GPU), ("plugin", 4, 1, names.PLUGIN_GPU), ("env", 1, 0, names.MARKER)],
+    [("none", 4, 1, names.GPU), ("plugin", 4, 1, names.PLUGIN_GPU), ("plugin", 1, 0, names.PLUGIN_GPU)],
 )
 def test_a_pod_that_waits_for_memory_brings_exactly_one_node(
     own_plane, install, pinning, replicas, gpus, resource

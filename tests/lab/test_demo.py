@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
@@ -14,17 +13,16 @@ from gpupack.demo.survey import changes
 from lab import tools
 from lab.wait import eventually
 from tests.lab.processes import descendants, leftovers, started
+from tests.rigs.stack.wheel import CHECKOUT, build_wheel
 
-REPOSITORY = Path(__file__).parents[2]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
 def unpacked_wheel(tmp_path_factory):
     """A folder that holds only what the wheel does. On PYTHONPATH, it hides the checkout."""
     folder = tmp_path_factory.mktemp("wheel")
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", f"--outdir={folder}", REPOSITORY]
-    subprocess.run(build, check=True, capture_output=True)
-    [wheel] = folder.glob("*.whl")
+    wheel = build_wheel(folder)
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(folder)
     return folder
@@ -32,8 +30,7 @@ def unpacked_wheel(tmp_path_factory):
 
 def test_the_wheel_has_every_file_of_the_web_page(unpacked_wheel):
     packed, source = (
-        sorted(file.name for file in root.glob("gpupack/ui/static/*"))
-        for root in (unpacked_wheel, REPOSITORY)
+        sorted(file.name for file in root.glob("gpupack/ui/static/*")) for root in (unpacked_wheel, CHECKOUT)
     )
     assert packed == source != []
 
@@ -54,12 +51,16 @@ def test_the_demo_runs_from_a_wheel_and_its_figures_are_the_clusters(unpacked_wh
         assert "+ schedulerName: gpupack-scheduler" in output
         assert "too little free GPU memory" in output
         assert "must be an integer" in output
-        dealt, _, chosen = output.partition("5. Choosing the card")[2].partition("With pinning: plugin")
+        dealt, _, chosen = output.partition("5. Choosing the card")[2].partition("gpupack chooses each card")
         assert (dealt.count(" 24 / 22 "), chosen.count(" 19 / 22 ")) == (3, 3)
         assert "20 / 22 ocr-1 ocr-2 ocr-3 ocr-4" in chosen
         evicted = " ".join(output.partition("6. A pod that outgrows")[2].split())
         assert "Evicted from notebooks (evictions.overSize)" in evicted
         assert "api is still Running" in evicted
+        assert (
+            "It gave way to default/notebook" in evicted.partition("7. Reserved memory")[2]
+            or "gave way to notebook" in evicted
+        )
 
         kubeconfig = re.search(r"export KUBECONFIG=(\S+)", output)[1]
         columns = r"custom-columns=:.metadata.name,:.spec.nodeName,:.metadata.annotations.gpupack\.io/cards"

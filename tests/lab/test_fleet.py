@@ -2,7 +2,6 @@
 
 import pytest
 
-from cluster import names
 from cluster.settings import Settings
 from lab.fleet import Fleet
 from lab.hardware import A100, NodeSpec
@@ -98,15 +97,6 @@ def test_an_init_containers_card_is_reused_and_a_sidecars_is_not(kube, fleet):
     assert len(run(kube, fleet, "init", initContainers=[container("fetch")]).devices) == 1
     sidecar = container("side", restartPolicy="Always")
     assert len(run(kube, fleet, "sidecar", initContainers=[sidecar]).devices) == 2
-
-
-@pytest.mark.parametrize("prefix", ["", names.CDI_PREFIX])
-def test_a_pinned_pod_uses_the_card_that_it_names(kube, fleet, prefix):
-    node = fleet.add(NodeSpec("gpu1", cards=2))
-    card = {names.CARDS: prefix + node.device(1).uuid}
-    run(kube, fleet, "p", resource=names.MARKER, annotations=card, uses_mib=3000)
-    assert [node.wanted_mib(0), node.wanted_mib(1)] == [0, 3000]
-    eventually(lambda: fleet.reported("gpu1")[1]["pods"][0]["replicas"] == 0)
 
 
 def test_a_terminating_pod_keeps_its_card_while_deletions_are_held(kube, fleet):

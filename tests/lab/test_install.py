@@ -58,7 +58,7 @@ def test_a_reading_travels_from_the_library_to_the_choice_of_node(installed, pla
             machine.nvml.install()
             machine.kubelet.start()
             machine.run(None, machine.nvml.cards[0], 20000)
-            stack.enter_context(installed.agent(machine))
+            stack.enter_context(installed.agent(machine.spec.name, machine.proc_root, machine.nvml.env))
         eventually(lambda: all(installed.cards(name)[0]["strayMiB"] for name in ("a", "b")))
         kube.create(pod("p", policy={"memory": "8Gi"}))
         eventually(lambda: kube.get("Pod", "p")["status"]["conditions"][0]["reason"] == "Unschedulable")
@@ -84,7 +84,7 @@ def test_a_container_that_dies_is_restarted_and_one_that_is_stopped_is_not(insta
 
     webhook.stop()
     consistently(lambda: not webhook.process.running, 0.5)
-    assert "annotations" not in kube.create(pod("missed"))["metadata"]
+    assert "failed calling webhook" in kube.refusal(pod("refused"))
 
     webhook.start()
     assert names.ADMITTED in kube.create(pod("admitted"))["metadata"]["annotations"]

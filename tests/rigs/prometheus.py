@@ -24,6 +24,7 @@ class Prometheus:
         jobs: Mapping[str, Sequence[str]],
         rules: Sequence[Path] = (),
         data: Path | None = None,
+        token: str = "",
     ) -> None:
         """Scrape each job's URLs every second, as the ServiceMonitor would. `data` holds past samples."""
         port = sandbox.free_port()
@@ -32,7 +33,13 @@ class Prometheus:
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": [str(path) for path in rules],
             "scrape_configs": [
-                {"job_name": job, "honor_labels": True, "static_configs": list(map(_target, urls))}
+                {
+                    "job_name": job,
+                    "honor_labels": True,
+                    "tls_config": {"insecure_skip_verify": True},
+                    "bearer_token": token * urls[0].startswith("https"),
+                    "static_configs": list(map(_target, urls)),
+                }
                 for job, urls in jobs.items()
             ],
         }
@@ -67,6 +74,7 @@ def _target(url: str) -> Object:
     parts = urlsplit(url)
     # The last two stand for the scraped pod's own, which a GPU pod's series must not take on.
     labels = {
+        "__scheme__": parts.scheme,
         "__metrics_path__": parts.path,
         "instance": url,
         "namespace": "gpupack-system",

@@ -4,17 +4,21 @@ import datetime
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
+from cluster.names import PLUGIN_GPU
 from lab.hardware import NodeSpec
 from lab.kube import Kube, Object
 
 
 def add_static_nodes(
-    kube: Kube, specs: Iterable[NodeSpec], observed_at: datetime.datetime | None = None
+    kube: Kube, specs: Iterable[NodeSpec], observed_at: datetime.datetime | None = None, *, pins: bool = False
 ) -> None:
     """Create a Node and a GpuNode for each spec. Nothing renews `observed_at` (default: now)."""
 
     def add(spec: NodeSpec) -> None:
-        kube.create(spec.manifest())
+        node = spec.manifest()
+        for section in ("capacity", "allocatable") if pins and spec.cards else ():
+            node["status"][section][PLUGIN_GPU] = "512"
+        kube.create(node)
         if spec.cards:
             created = kube.create({"kind": "GpuNode", "metadata": {"name": spec.name}})
             kube.replace(created | {"status": idle_status(spec, observed_at)}, subresource="status")

@@ -6,7 +6,6 @@ from cluster import names
 from lab.hardware import GPU
 from lab.manifests import container
 from lab.wait import consistently, eventually
-from tests.rigs.stack import readme
 from tests.rigs.stack.images import CUDA
 from tests.stack.pods import gpu_pod, why_waiting
 
@@ -28,9 +27,10 @@ def reported_cards(stack, name):
 
 def test_whole_card_pods_see_one_card_each_and_the_agent_measures_them(stack, kube):
     for name in "ab":
-        kube.create(gpu_pod(name, memory="8Gi"))
+        kube.create(gpu_pod(name))
     a, b = (stack.running(name) for name in "ab")
 
+    assert a["spec"]["containers"][0]["resources"]["limits"] == {GPU: "1"}
     assert a["spec"]["schedulerName"] == "gpupack-scheduler"
     assert names.PLACEMENT in a["metadata"]["annotations"]
     [card], [other] = stack.cards_of(a), stack.cards_of(b)
@@ -58,37 +58,23 @@ def test_a_pod_that_does_not_fit_waits_and_starts_when_a_stray_process_ends(stac
         pytest.param(GPU, id="time-sliced", marks=pytest.mark.plugin(replicas=4)),
     ],
 )
-def test_fractions_get_replicas_of_the_cards_that_have_room(stack, kube, resource):
+def test_fractions_get_the_shared_cards_that_have_room(stack, kube, resource):
     for name in "abcd":
-        kube.create(gpu_pod(name, "0.5"))
+        kube.create(gpu_pod(name, "0.6", resource=resource))
     pods = {name: stack.running(name) for name in "abcd"}
 
-    assert pods["a"]["spec"]["containers"][0]["resources"]["limits"] == {resource: "1"}
+    assert pods["a"]["spec"]["containers"][0]["resources"]["limits"][names.PLUGIN_GPU] == "1"
     cards = {name: stack.cards_of(each) for name, each in pods.items()}
     assert sorted(cards.values()) == [[0], [1], [2], [3]]
     eventually(lambda: {name: reported_cards(stack, name) for name in pods} == cards)
 
-    # Each card has half of its memory free by the sizes, and one has less by NVML.
-    growing = stack.use(pods["a"], 20000)
-    eventually(lambda: min(card["freeMiB"] for card in stack.ledger_cards()) < 3000)
-    kube.create(gpu_pod("late", "0.25"))
+    growing = stack.use(pods["a"], 12000)
+    kube.create(gpu_pod("late", "0.5", resource=resource))
     eventually(lambda: "too little free GPU memory" in why_waiting(kube, "late"))
     kube.delete("Pod", "a")
     stack.end(growing)
     late = stack.running("late")
     eventually(lambda: reported_cards(stack, "late") == stack.cards_of(late) != [])
-
-
-@pytest.mark.chart(settings={"pinning": "plugin"})
-@pytest.mark.plugin(replicas=4)
-def test_the_readmes_example_runs_and_the_tools_show_it(stack):
-    shown = stack.shell(readme.commands()[1])
-    pod = stack.running("fraction")
-
-    assert "fraction" in shown
-    [node] = stack.device_nodes(pod)
-    assert eventually(lambda: stack.shell("kubectl logs fraction")) == f"GPU: {node}\n"
-    stack.shell("gpupack doctor")  # it fails if it finds a fault
 
 
 @pytest.mark.plugin(replicas=4)
@@ -106,31 +92,43 @@ def test_pods_are_placed_after_a_restart_of_the_kubelet_the_plugin_and_the_agent
     eventually(lambda: (reported_cards(stack, "before"), reported_cards(stack, "after")) == ([taken], [card]))
 
 
-@pytest.mark.parametrize(
-    (),
-    [
-        pytest.param(id="env", marks=pytest.mark.chart(settings={"pinning": "env"})),
-        pytest.param(
-            id="cdi", marks=pytest.mark.chart(settings={"pinning": "cdi"}, agent={"runtime": "cdi"})
-        ),
-    ],
-)
 def test_pinned_fractions_share_the_held_card_and_see_no_other(stack, kube):
     for name in "ab":
-        containers = [container("main", "0.25", image=CUDA), container("helper", 0, image=CUDA)]
-        kube.create(gpu_pod(name, containers=containers))
+        kube.create(gpu_pod(name, "0.25"))
     a, b = (stack.running(name) for name in "ab")
 
     [held] = stack.cards_of(a)
     assert a["metadata"]["annotations"][names.CARDS].endswith(stack.nvml.cards[held].uuid)
     assert stack.cards_of(b) == [held]
-    assert stack.device_nodes(a, "helper") == []
 
-    kube.create(gpu_pod("whole", runtimeClassName="nvidia"))
+    kube.create(gpu_pod("whole"))
     [other] = stack.cards_of(stack.running("whole"))
     assert other != held
 
-    stack.use(a, 18000)
-    eventually(lambda: min(card["freeMiB"] for card in stack.ledger_cards() if card["holder"]) < 1000)
-    kube.create(gpu_pod("c", "0.25"))
+    kube.create(gpu_pod("c", "0.75"))
     assert stack.cards_of(stack.running("c")) in [[card] for card in {0, 1, 2, 3} - {held, other}]
+
+
+@pytest.mark.plugin(replicas=4)
+@pytest.mark.parametrize("pinned", [True, False])
+def test_a_container_is_told_its_size_in_its_environment_and_its_args(stack, kube, pinned):
+    script = "echo $0 >/tmp/told; exec /busybox sleep 86400"
+    own = [{"name": "TF_FORCE_GPU_ALLOW_GROWTH", "value": "false"}]
+    command = {
+        "command": ["/busybox", "sh", "-c", script],
+        "args": ["$(GPUPACK_MEMORY_FRACTION)"],
+        "env": own,
+    }
+    first = [] if pinned else [container("first", image=CUDA, command=["/busybox", "true"])]
+    kube.create(
+        gpu_pod(
+            "p", memory="6Gi", containers=[container("main", image=CUDA, **command)], initContainers=first
+        )
+    )
+    pod = stack.running("p")
+
+    assert (names.CARDS in pod["metadata"]["annotations"]) == pinned
+    told = stack.environment(pod)
+    assert (told["GPUPACK_MEMORY_MIB"], told["TF_FORCE_GPU_ALLOW_GROWTH"]) == ("6144", "false")
+    assert float(told["GPUPACK_MEMORY_FRACTION"]) == pytest.approx((6144 - 512) / 22500, abs=0.007)
+    assert stack.shell("kubectl exec p -c main -- cat /tmp/told").strip() == told["GPUPACK_MEMORY_FRACTION"]

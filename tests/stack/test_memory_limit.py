@@ -42,4 +42,4 @@ def test_the_hook_sets_the_pods_size_as_its_limit_on_each_card(plugin_node, tmp_
         check=True,
     )
 
-    assert [limit[:3] for limit in node.nvml.limits()] == [(card, 6144 * MIB, 6144 * MIB) for card in cards]
+    assert [limit[:3] for limit in node.nvml.limits()] == [(card, 0, 6144 * MIB) for card in cards]

@@ -7,6 +7,8 @@ from lab.wait import consistently, eventually
 from tests.rigs.stack.plugin import Plugin
 from tests.stack.pods import gpu_pod, why_waiting
 
+pytestmark = pytest.mark.chart(settings={"pinning": "none", "placement": {"allocationPolicy": "distributed"}})
+
 SHARED = f"{GPU}.shared"
 
 

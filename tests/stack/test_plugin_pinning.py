@@ -16,7 +16,7 @@ from tests.rigs.stack.plugin import Plugin
 from tests.rigs.stack.stack import HARDWARE
 from tests.stack.pods import gpu_pod
 
-SETTINGS = {"pinning": "plugin", "memoryLimit": "auto"}
+SETTINGS = {"memoryLimit": "auto"}
 pytestmark = [pytest.mark.chart(settings=SETTINGS), pytest.mark.plugin(replicas=16)]
 
 PODS = 40
@@ -36,16 +36,20 @@ SHAPES = [
     {"memory": "2Gi"},
     {"gpus": "0.05"},
     {"memory": "1Gi", "containers": [sleeper("main"), sleeper("second")]},
-    {"memory": "1Gi", "initContainers": [teller("init")]},
+    {
+        "memory": "1Gi",
+        "containers": [sleeper("main", 0)],
+        "initContainers": [sleeper("init", 0, command=["true"])],
+    },
     {"memory": "1Gi", "containers": [teller("main")], "restartPolicy": "Never"},
-    {},
+    {"memory": "500Mi"},
     {"memory": "1Gi", "initContainers": [sleeper("sidecar", restartPolicy="Always")]},
     {"memory": "1Gi", "gpus": 2},
 ]
 
 
-def mixed_pod(number, **spec):
-    manifest = gpu_pod(f"p{number}", **SHAPES[number % len(SHAPES)] | spec)
+def mixed_pod(number):
+    manifest = gpu_pod(f"p{number}", **SHAPES[number % len(SHAPES)])
     # So that neighbours in the kubelet's queue have different cards.
     manifest["metadata"].setdefault("annotations", {})["gpupack.io/strategy"] = "spread"
     return manifest
@@ -72,6 +76,7 @@ def assert_on_booked_cards(stack, pod):
     """Check each container's device nodes, and return how many containers there are."""
     expected = sorted(f"/dev/nvidia{HARDWARE.cards - 1 - card}" for card in booked(stack, pod))
     statuses = [*pod["status"].get("initContainerStatuses", []), *pod["status"]["containerStatuses"]]
+    statuses = [each for each in statuses if each["name"] != "init"]  # it has no GPU
     for each in statuses:
         ended = each["state"].get("terminated")
         seen = ended["message"].split() if ended else stack.device_nodes(pod, each["name"])
@@ -108,7 +113,7 @@ def crowds():
                 pytest.mark.chart(settings=SETTINGS, **chart),
                 pytest.mark.plugin(replicas=16, id_strategy=ids),
             ]
-            yield pytest.param(runtime, arrival, id="-".join(case), marks=marks)
+            yield pytest.param(arrival, id="-".join(case), marks=marks)
 
 
 def test_a_tenant_gets_no_card_by_naming_our_resource_or_by_writing_the_annotation(stack, kube):
@@ -165,26 +170,13 @@ def ready_to_allocate(stack):
     return f'gpupack_agent_device_plugin_up{{node="{HARDWARE.name}"}} 1.0' in metrics
 
 
-@pytest.mark.plugin(replicas=1)
-def test_fractions_share_a_held_card_that_is_not_shared_otherwise(stack, kube):
-    for name in "ab":
-        kube.create(gpu_pod(name, "0.25"))
-    a, b = (started(kube, name) for name in "ab")
-    kube.create(gpu_pod("whole"))
-
-    assert booked(stack, a) == booked(stack, b) != stack.cards_of(started(kube, "whole"))
-    for each in (a, b):
-        assert_on_booked_cards(stack, each)
-
-
-@pytest.mark.parametrize(("runtime", "arrival"), list(crowds()))
-def test_every_container_of_a_crowd_has_exactly_the_booked_device_nodes(stack, kube, runtime, arrival):
-    spec = {"runtimeClassName": "nvidia"} if runtime == "cdi" else {}  # this containerd has no CDI of its own
-    manifests = [mixed_pod(number, **spec) for number in range(PODS + 2)]
+@pytest.mark.parametrize("arrival", list(crowds()))
+def test_every_container_of_a_crowd_has_exactly_the_booked_device_nodes(stack, kube, arrival):
+    manifests = [mixed_pod(number) for number in range(PODS + 2)]
     doomed = [manifests.pop(index)["metadata"]["name"] for index in (25, 9)]
 
     def submit(number):
-        kube.create(mixed_pod(number, **spec))
+        kube.create(mixed_pod(number))
         if (name := f"p{number}") in doomed:
             eventually(lambda: kube.get("Pod", name)["spec"].get("nodeName"))
             kube.delete("Pod", name, grace=0)
@@ -194,7 +186,7 @@ def test_every_container_of_a_crowd_has_exactly_the_booked_device_nodes(stack, k
         eventually(lambda: all(each["spec"].get("nodeName") for each in kube.list("Pod", "default")))
     pods = [started(kube, each["metadata"]["name"]) for each in manifests]
 
-    assert sum(assert_on_booked_cards(stack, each) for each in pods) == 55
+    assert sum(assert_on_booked_cards(stack, each) for each in pods) == 50
     assert {card for each in pods for card in booked(stack, each)} == set(range(HARDWARE.cards))
     assert not kube.list("Pod", "gpupack-system", labels=names.HOLDER_LABEL)
     running = [each for each in pods if each["status"]["phase"] == "Running"]

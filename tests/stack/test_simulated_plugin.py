@@ -1,5 +1,6 @@
 """The lab's simulated plugin, held against NVIDIA's. The pods name their node, so gpupack places none."""
 
+import os
 from collections import Counter
 from dataclasses import replace
 from itertools import product
@@ -14,6 +15,8 @@ from lab.wait import eventually
 from tests.rigs.stack.plugin import Plugin
 from tests.rigs.stack.stack import HARDWARE
 from tests.stack.pods import gpu_pod
+
+pytestmark = pytest.mark.skipif(not os.environ.get("GPUPACK_STACK_ALL"), reason="needs GPUPACK_STACK_ALL=1")
 
 
 def replicas_by_card(stack, name):

@@ -65,7 +65,7 @@ class StockPlugin:
         reply = {
             "envs": [{"key": "NVIDIA_VISIBLE_DEVICES", "value": ",".join(cards)}],
             "mounts": [{"key": "/mps/pipe", "value": "/run/nvidia/mps/pipe"}],
-            "cdi_devices": [{"key": names.CDI_PREFIX + card} for card in cards],
+            "cdi_devices": [{"key": "k8s.device-plugin.nvidia.com/gpu=" + card} for card in cards],
         }
         return bytes(WIRE["Reply"](containers=[reply]).SerializeToString())
 
@@ -106,7 +106,11 @@ class Kubelet:
         slots = [f"slot-{number}" for number in range(count)]
         request = MESSAGES["AllocateRequest"](container_requests=[{"devices_ids": slots}]).SerializeToString()
         assert self._channel is not None
-        answer = _call(self._channel, "Allocate", request)
+        try:
+            answer = _call(self._channel, "Allocate", request)
+        except grpc.RpcError:
+            self.machine.plane.kube.patch("Pod", name, {"status": {"phase": "Failed"}}, subresource="status")
+            raise
         if not init:
             server.allocations += [Allocation("default", name, container, names.PLUGIN_GPU, s) for s in slots]
         [reply] = WIRE["Reply"].FromString(answer).containers

@@ -368,6 +368,22 @@ nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned *minor) {
   return figure(minor, cards_in(d + 1, state.devices + state.device_count));
 }
 
+/* NVIDIA's DRA driver calls these four. */
+nvmlReturn_t nvmlDeviceGetBrand(nvmlDevice_t device, nvmlBrandType_t *brand) {
+  ON_DEVICE;
+  *brand = NVML_BRAND_NVIDIA;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetGpuInstanceProfileInfo(nvmlDevice_t device, unsigned profile,
+                                                 nvmlGpuInstanceProfileInfo_t *info) {
+  return NVML_ERROR_NOT_SUPPORTED;
+}
+
+nvmlReturn_t nvmlDeviceGetNumaNodeId(nvmlDevice_t device, unsigned *node) { return NVML_ERROR_NOT_SUPPORTED; }
+
+nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version) { return nvmlSystemGetCudaDriverVersion(version); }
+
 nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
   ON_DEVICE;
   *pci = (nvmlPciInfo_t){.domain = 0xfff0, .bus = cards_in(state.devices, d)};

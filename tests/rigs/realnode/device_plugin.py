@@ -10,7 +10,7 @@ import grpc
 from agent.plugin.protocol import MESSAGES
 from lab.hardware import GPU
 
-_ENDPOINT = "stand-in.sock"
+_ENDPOINT = "nvidia-gpu.sock"
 
 
 class DevicePlugin:

@@ -47,7 +47,6 @@ KUBELET_CONFIG = {
     "localStorageCapacityIsolation": False,
     "evictionHard": {"memory.available": "0%"},
     "imageGCHighThresholdPercent": 100,
-    "nodeStatusUpdateFrequency": "1s",
     "oomScoreAdj": 0,
     "volumePluginDir": "/run/volume-plugins",  # the default is a folder of the host's
     "resolvConf": "",

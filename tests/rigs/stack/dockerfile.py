@@ -8,8 +8,8 @@ from pathlib import Path, PurePath
 
 from tests.rigs.stack.archive import Image, write_archive, write_layer
 from tests.rigs.stack.cache import cached, run
+from tests.rigs.stack.wheel import CHECKOUT, write_bundle
 
-CHECKOUT = Path(__file__).parents[3]
 DOCKERFILE = "deploy/Dockerfile"
 PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
 
@@ -41,6 +41,18 @@ def base_image() -> Image:
 
     folder = cached("base", (_SUITE, _PACKAGES, _CONFIGURE), "Making a base image with Python", build)
     return Image([folder / "layer.tar"], {"Env": [PATH]})
+
+
+def containerd() -> Path:
+    """Return the folder with Debian 13's containerd, the first of Debian's that resolves CDI names itself."""
+
+    def build(folder: Path) -> None:
+        run("mmdebstrap", "--variant=extract", "--include=containerd", _SUITE, folder / "root")
+        for program in ("containerd", "containerd-shim-runc-v2"):
+            shutil.move(folder / "root/usr/bin" / program, folder)
+        shutil.rmtree(folder / "root")
+
+    return cached("containerd", _SUITE, "Fetching containerd", build)
 
 
 def gpupack_image(scratch: Path, *, exact: bool = False) -> Image:
@@ -77,13 +89,13 @@ def gpupack_image(scratch: Path, *, exact: bool = False) -> Image:
 def _recipe() -> object:
     """Return everything but the source that decides what the image holds."""
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
-    patterns = (f"{DOCKERFILE}*", "deploy/_*", "requirements-dev.txt")
+    patterns = (f"{DOCKERFILE}*", "deploy/check_image.py", "requirements-dev.txt")
     files = sorted(file for pattern in patterns for file in CHECKOUT.glob(pattern) if file.is_file())
     return project["project"], project["tool"]["hatch"], [file.read_text() for file in files]
 
 
 def _build(base: Image, folder: Path) -> None:
-    """Build the Dockerfile, and leave the image's archive unpacked in `folder`."""
+    """Build the Dockerfile from the wheel's bundle, and leave the image's archive unpacked in `folder`."""
     work = folder / "work"
     work.mkdir()
     (work / "containers.conf").write_text(f'[network]\nnetwork_config_dir = "{work}"\n')
@@ -99,9 +111,7 @@ def _build(base: Image, folder: Path) -> None:
     write_archive(work / "base.tar", {_BASE: base})
     arguments = [
         *(f"--volume={file}:{file}:ro" for file in _PIP_FILES if Path(file).exists()),
-        f"--file={CHECKOUT / DOCKERFILE}",
-        f"--ignorefile={CHECKOUT / DOCKERFILE}.dockerignore",
-        str(CHECKOUT),
+        str(write_bundle(work) / "image"),
     ]
     env = {"CONTAINERS_CONF": str(work / "containers.conf"), "TMPDIR": str(work)}
     run("unshare", "--mount", f"--wd={work}", "sh", "-ec", script, "sh", *arguments, env=env, what="buildah")

@@ -1,6 +1,7 @@
 """The stack's node: containerd with pod networking, the kubelet and kube-proxy."""
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,20 +10,25 @@ from lab.kube import Object
 from tests.rigs.realnode.containerd import base_config
 from tests.rigs.realnode.node import KUBELET_CONFIG
 from tests.rigs.stack.archive import Image, write_archive
+from tests.rigs.stack.dockerfile import containerd
 from tests.rigs.stack.images import PAUSE
 from tests.rigs.stack.nvidia import DEFAULT_RUNTIME, NVIDIA_RUNTIME
 from tests.rigs.stack.plane import NODE_ADDRESS, POD_GATEWAY, POD_RANGE, NodePlane, NodeSandbox
 
 CNI_PLUGINS = Path("/usr/lib/cni")
 
-_CONTAINERD = base_config(PAUSE, CNI_PLUGINS) + "".join(
-    f"""
+_CONTAINERD = (
+    base_config(PAUSE, CNI_PLUGINS)
+    + "enable_cdi = true\n"
+    + "".join(
+        f"""
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.{handler}]
 runtime_type = "io.containerd.runc.v2"
 container_annotations = ["nvidia.cdi.k8s.io/*"]
 options.BinaryName = "{program}"
 """
-    for handler, program in {"runc": DEFAULT_RUNTIME, "nvidia": NVIDIA_RUNTIME}.items()
+        for handler, program in {"runc": DEFAULT_RUNTIME, "nvidia": NVIDIA_RUNTIME}.items()
+    )
 )
 
 _POD_NETWORK = {
@@ -65,7 +71,10 @@ class Node:
         self.name, self._sandbox, self._kube = name, sandbox, plane.kube
         sandbox.path("/run/cni/conf/lab.conf").write_text(json.dumps(_POD_NETWORK))
         config = sandbox.write("containerd.toml", _CONTAINERD)
-        self.containerd = sandbox.spawn("containerd", ["containerd", f"--config={config}"])
+        self.containerd = sandbox.spawn(
+            "containerd",
+            ["env", f"PATH={containerd()}:{os.environ['PATH']}", "containerd", f"--config={config}"],
+        )
         self.containerd.wait_until(sandbox.path("/run/containerd/containerd.sock").exists)
         archive = write_archive(sandbox.path("/run/images.tar"), images)
         self._ctr("images", "import", "/run/images.tar")

@@ -33,6 +33,7 @@ _SMI = '#!/bin/sh\nfor node in /dev/nvidia[0-9]*; do test -c "$node" && echo "GP
 
 _GO = ("go-nocgo ==1.26.3",)  # without conda-forge's C compiler; cgo uses the host's
 _PLUGIN = ["github.com/NVIDIA/k8s-device-plugin/cmd/nvidia-device-plugin@v0.20.2"]
+_DRA_DRIVER = ["sigs.k8s.io/dra-driver-nvidia-gpu/cmd/gpu-kubelet-plugin@v0.4.1"]
 _TOOLKIT = [
     f"github.com/NVIDIA/nvidia-container-toolkit/cmd/nvidia-{name}@v1.20.2"
     for name in ("container-runtime", "container-runtime-hook", "ctk", "cdi-hook")
@@ -40,17 +41,27 @@ _TOOLKIT = [
 
 
 def programs() -> Path:
-    """Return the folder with NVIDIA's device plugin and toolkit, which `go install` builds once."""
+    """Return the folder with NVIDIA's device plugin and toolkit."""
+    return _installed("nvidia", "Building NVIDIA's device plugin and toolkit", _PLUGIN, _TOOLKIT)
+
+
+def dra_driver() -> Path:
+    """Return the folder with the kubelet plugin of NVIDIA's DRA driver."""
+    return _installed("nvidia-dra", "Building NVIDIA's DRA driver", _DRA_DRIVER)
+
+
+def _installed(name: str, what: str, *modules: list[str]) -> Path:
+    """Return a folder with the programs of these modules, which `go install` builds once."""
 
     def build(folder: Path) -> None:
         work = folder / "work"
-        caches = {name: str(work / name) for name in ("GOCACHE", "GOMODCACHE", "GOPATH")}
+        caches = {each: str(work / each) for each in ("GOCACHE", "GOMODCACHE", "GOPATH")}
         env = caches | {"GOBIN": str(folder), "GOROOT": "", "CGO_ENABLED": "1", "CC": "gcc", "CXX": "g++"}
-        for packages in (_PLUGIN, _TOOLKIT):
+        for packages in modules:
             run(tools.binary("go", _GO), "install", *packages, env=env)
         shutil.rmtree(work)
 
-    return cached("nvidia", (_GO, _PLUGIN, _TOOLKIT), "Building NVIDIA's device plugin and toolkit", build)
+    return cached(name, (_GO, *modules), what, build)
 
 
 def install_driver(sandbox: NodeSandbox, spec: NodeSpec) -> StandIn:

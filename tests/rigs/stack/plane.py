@@ -16,9 +16,11 @@ POD_RANGE, POD_GATEWAY = "10.244.0.0/24", "10.244.0.1"
 _SERVICE_RANGE, _API_SERVICE = "10.96.0.0/16", "10.96.0.1"
 
 # The default route leads to the pods' bridge, so Service addresses resolve and nothing leaves the node.
+# A bridge with no MAC address takes its lowest port's, so one pod's end could leave the others' ARP stale.
 _NETWORK = f"""
 busybox ip address add {NODE_ADDRESS}/32 dev lo
 busybox ip link add cni0 type bridge
+busybox ip link set cni0 address 02:00:0a:f4:00:01
 busybox ip address add {POD_GATEWAY}/24 dev cni0
 busybox ip link set cni0 up
 busybox ip route add default dev cni0 src {NODE_ADDRESS}
@@ -79,7 +81,7 @@ class NodePlane(ControlPlane):
             )
         )
         flags = [
-            f"--controllers={CONTROLLERS},endpointslice,root-ca-cert-publisher",
+            f"--controllers={CONTROLLERS},endpointslice,root-ca-cert-publisher,resource-claim-controller",
             f"--root-ca-file={for_pods.certificate}",
         ]
         self._start_component("kube-controller-manager", flags)

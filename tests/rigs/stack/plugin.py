@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal
 
 from lab.hardware import GPU, NodeSpec
@@ -29,16 +30,28 @@ class Plugin:
 
     def objects(self, runtime: nvidia.Runtime) -> list[Object]:
         """Return its ConfigMap and DaemonSet. A running pod isn't replaced until it is deleted."""
-        metadata = {"name": NAME, "namespace": NAMESPACE}
-        daemons = {
-            "selector": {"matchLabels": {"app": NAME}},
-            "updateStrategy": {"type": "OnDelete"},
-            "template": {"metadata": {"labels": {"app": NAME}}, "spec": self._pod(runtime)},
+        usual = "cdi-annotations,cdi-cri" if runtime == "cdi" else "envvar"
+        env = {
+            "CONFIG_FILE": "/config/default",
+            "DEVICE_DISCOVERY_STRATEGY": "nvml",
+            "DEVICE_ID_STRATEGY": self.id_strategy,
+            "DEVICE_LIST_STRATEGY": self.list_strategy or usual,
+            "CDI_ANNOTATION_PREFIX": nvidia.CDI_ANNOTATION_PREFIX,
+            "NVIDIA_CDI_HOOK_PATH": f"{nvidia.programs()}/nvidia-cdi-hook",
+            **self.env,
         }
-        return [
-            {"kind": "ConfigMap", "metadata": metadata, "data": {"default": json.dumps(self._config())}},
-            {"kind": "DaemonSet", "metadata": metadata, "spec": daemons},
-        ]
+        daemons = daemon_set(
+            NAME, nvidia.programs() / NAME, env, {"sockets": ("/var/lib/kubelet/device-plugins",) * 2}
+        )
+        pod = daemons["spec"]["template"]["spec"]
+        pod["volumes"].append({"name": "config", "configMap": {"name": NAME}})
+        pod["containers"][0]["volumeMounts"].append({"name": "config", "mountPath": "/config"})
+        config = {
+            "kind": "ConfigMap",
+            "metadata": daemons["metadata"],
+            "data": {"default": json.dumps(self._config())},
+        }
+        return [config, daemons]
 
     def _config(self) -> Object:
         slicing = {
@@ -48,43 +61,41 @@ class Plugin:
         }
         return {"version": "v1"} | ({"sharing": {"timeSlicing": slicing}} if self.replicas > 1 else {})
 
-    def _pod(self, runtime: nvidia.Runtime) -> Object:
-        programs = str(nvidia.programs())
-        usual = "cdi-annotations,cdi-cri" if runtime == "cdi" else "envvar"
-        env = {
-            "CONFIG_FILE": "/config/default",
-            "DEVICE_DISCOVERY_STRATEGY": "nvml",
-            "DEVICE_ID_STRATEGY": self.id_strategy,
-            "DEVICE_LIST_STRATEGY": self.list_strategy or usual,
-            "CDI_ANNOTATION_PREFIX": nvidia.CDI_ANNOTATION_PREFIX,
-            "NVIDIA_CDI_HOOK_PATH": f"{programs}/nvidia-cdi-hook",
-            "NVIDIA_DRIVER_ROOT": nvidia.DRIVER_ROOT,
-            "NVIDIA_VISIBLE_DEVICES": "void",  # it loads NVML from /driver-root
-            **self.env,
-        }
-        folders = {  # the container's path and the node's, by volume
-            "programs": ("/programs", programs),
-            "driver": ("/driver-root", nvidia.DRIVER_ROOT),
-            "sockets": ("/var/lib/kubelet/device-plugins",) * 2,
-            "nvml": (nvidia.STATE_FOLDER,) * 2,
-            "cdi": ("/var/run/cdi", "/run/cdi"),
-        }
-        container = {
-            "name": NAME,
-            "image": CUDA,
-            "command": [f"/programs/{NAME}"],
-            "env": [{"name": name, "value": value} for name, value in env.items()],
-            "securityContext": {"privileged": True},
-            "volumeMounts": [
-                {"name": "config", "mountPath": "/config"},
-                *({"name": name, "mountPath": inside} for name, (inside, _) in folders.items()),
-            ],
-        }
-        volumes = [
-            {"name": name, "hostPath": {"path": outside, "type": "DirectoryOrCreate"}}
-            for name, (_, outside) in folders.items()
-        ]
-        return {
-            "containers": [container],
-            "volumes": [{"name": "config", "configMap": {"name": NAME}}, *volumes],
-        }
+
+def daemon_set(
+    name: str, program: Path, env: Mapping[str, str], folders: Mapping[str, tuple[str, ...]]
+) -> Object:
+    """Return a DaemonSet that runs one of NVIDIA's programs over the node's driver.
+
+    `folders` has more mounts: the container's path and the node's, by volume.
+    """
+    # It loads NVML from /driver-root.
+    env = {"NVIDIA_DRIVER_ROOT": nvidia.DRIVER_ROOT, "NVIDIA_VISIBLE_DEVICES": "void", **env}
+    folders = {
+        "programs": ("/programs", str(program.parent)),
+        "driver": ("/driver-root", nvidia.DRIVER_ROOT),
+        "nvml": (nvidia.STATE_FOLDER,) * 2,
+        "cdi": ("/var/run/cdi", "/run/cdi"),
+        **folders,
+    }
+    container = {
+        "name": name,
+        "image": CUDA,
+        "command": [f"/programs/{program.name}"],
+        "env": [{"name": key, "value": value} for key, value in env.items()],
+        "securityContext": {"privileged": True},
+        "volumeMounts": [{"name": volume, "mountPath": inside} for volume, (inside, _) in folders.items()],
+    }
+    volumes = [
+        {"name": volume, "hostPath": {"path": outside, "type": "DirectoryOrCreate"}}
+        for volume, (_, outside) in folders.items()
+    ]
+    spec = {
+        "selector": {"matchLabels": {"app": name}},
+        "updateStrategy": {"type": "OnDelete"},
+        "template": {
+            "metadata": {"labels": {"app": name}},
+            "spec": {"containers": [container], "volumes": volumes},
+        },
+    }
+    return {"kind": "DaemonSet", "metadata": {"name": name, "namespace": NAMESPACE}, "spec": spec}

@@ -1,4 +1,4 @@
-"""Runs the commands of the README's Install section on the stack's node."""
+"""Runs the README's install commands on the stack's node, in a folder that has only the wheel."""
 
 import re
 import shlex
@@ -7,37 +7,35 @@ from pathlib import Path
 
 from lab import tools
 from lab.errors import LabError
-from tests.rigs.stack.dockerfile import CHECKOUT, DOCKERFILE
 from tests.rigs.stack.images import BUILT
 from tests.rigs.stack.plane import NodePlane, NodeSandbox
+from tests.rigs.stack.wheel import CHECKOUT
 
-# The node has no network, so what these two commands would make is there already.
+FOLDER = "first-hour"  # in the sandbox
+
+# The node has no network. So the wheel borrows our dependencies, and its bundle's image was built before.
 _STAND_INS = f"""
-pipx() {{ test "$*" = "install ."; }}
+pipx() {{ test "$1" = install && python -m pip install -q --no-deps --no-index --target ~/site "$2"; }}
+gpupack() {{ PYTHONPATH=~/site python -P -m gpupack "$@"; }}
 docker() {{
-  case "$*" in
-    "build -f {DOCKERFILE} -t $5 .") ctr --namespace=k8s.io images tag --force {BUILT} "$5" ;;
-    "push $2") test -n "$(ctr --namespace=k8s.io images list --quiet "name==$2")" ;;
-    *) echo "The lab has no stand-in for: docker $*" >&2; exit 1 ;;
-  esac
+  test "$1 $2 $3" = "build --push -t" && test -f "$5/Dockerfile" &&
+    ctr --namespace=k8s.io images tag --force {BUILT} "$4"
 }}
 """
 
 
-def commands() -> tuple[str, str]:
-    """Return the README's script in two parts: the install, and the paragraphs after its `helm install`."""
+def commands() -> list[str]:
     text = (CHECKOUT / "README.md").read_text()
-    block = re.search(r"^## Install$.*?^```sh\n(.*?^helm install .*?\n\n)(.*?)^```$", text, re.M | re.S)
-    if not block:
-        raise LabError("README.md's Install section has no sh block with `helm install` and then an example.")
-    return block[1], block[2]
+    if not (block := re.search(r"^## Install$.*?^```sh\n(.*?)^```$", text, re.M | re.S)):
+        raise LabError("README.md's Install section has no sh block.")
+    return block[1].splitlines()
 
 
 def shell(sandbox: NodeSandbox, plane: NodePlane, script: str) -> str:
-    """Run a script in the checkout as the cluster's administrator, and return its standard output."""
+    """Run a script as the cluster's administrator, and return its standard output."""
     folders = [Path(sys.executable).parent, tools.binary("helm").parent]
     prelude = f"""
-        cd {shlex.quote(str(CHECKOUT))}
+        cd {shlex.quote(str(sandbox.folder / FOLDER))}
         export PATH={shlex.quote(":".join(map(str, folders)))}:$PATH
         export KUBECONFIG={plane.kubeconfig} HOME={sandbox.folder} COLUMNS=200
     """

@@ -3,6 +3,7 @@
 import json
 import platform
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -17,13 +18,14 @@ from lab.kube import Object
 from lab.wait import eventually
 from tests.rigs.nvml.state import Process
 from tests.rigs.realnode import namespaces
-from tests.rigs.stack import nvidia, plugin, readme
+from tests.rigs.stack import dra_driver, nvidia, plugin, readme
 from tests.rigs.stack.cache import step
 from tests.rigs.stack.images import images
 from tests.rigs.stack.node import CNI_PLUGINS, Node
 from tests.rigs.stack.plane import NodePlane, NodeSandbox
 from tests.rigs.stack.plugin import Plugin
 from tests.rigs.stack.status import is_observed, is_ready, is_rolled_out
+from tests.rigs.stack.wheel import build_wheel
 
 HARDWARE = NodeSpec("gpu-1", cards=4)
 
@@ -55,10 +57,11 @@ class Stack:
     Cards are given by their index in NVML, which differs from the N of /dev/nvidiaN.
     """
 
-    def __init__(self, *, exact_image: bool = False) -> None:
+    def __init__(self, *, exact_image: bool = False, dra: bool = False) -> None:
+        """Start it. With `dra`, NVIDIA's DRA driver takes the place of its device plugin and runtime."""
         tools.environment(tools.CONTROL_PLANE)
         nvidia.programs()
-        self._runtime: nvidia.Runtime = "legacy"
+        self._runtime: nvidia.Runtime = "cdi" if dra else "legacy"
         self._plugin: tuple[Plugin, nvidia.Runtime] | None = None
         self._values: Object | None = None
         with ExitStack() as stack:
@@ -71,11 +74,12 @@ class Stack:
                 self.nvml = nvidia.install_driver(self.sandbox, HARDWARE)
                 nvidia.configure_toolkit(self.sandbox, self._runtime)
                 self.node = Node(HARDWARE.name, self.sandbox, self.plane, loaded)
-            with step("Starting NVIDIA's device plugin"):
-                self.kube.apply({"kind": "RuntimeClass", "metadata": {"name": "nvidia"}, "handler": "nvidia"})
-                self.set_plugin(Plugin())
+                build_wheel(self.sandbox.folder / readme.FOLDER)
+            with step("Starting NVIDIA's programs"), self._explaining_failure():
+                self._start_dra_driver() if dra else self._start_plugin()
             with step("Running the README's install commands"), self._explaining_failure():
-                self.shell(readme.commands()[0])
+                *install, _example = readme.commands()
+                self.shell("\n".join(install) + " --set agent.runtime=dra" * dra)
                 self._first_values = json.loads(
                     self.shell(f"helm get values {RELEASE} -n {NAMESPACE} -o json")
                 )
@@ -128,10 +132,14 @@ class Stack:
         first = self.sandbox.write("first-values.json", json.dumps(self._first_values))
         given = self.sandbox.write("values.json", json.dumps(values))
         self._values = None  # unknown, should the upgrade fail
-        self.shell(f"helm upgrade {RELEASE} deploy/chart -n {NAMESPACE} -f {first} -f {given}")
+        self.shell(f"helm upgrade {RELEASE} gpupack/chart -n {NAMESPACE} -f {first} -f {given}")
         self.wait_for_gpupack()
         caches.catch_up(self.kube)
         self._values = values
+
+    def forget_values(self) -> None:
+        """Make the next `upgrade` run, as the release has been changed in another way."""
+        self._values = None
 
     # Disturbances.
 
@@ -156,6 +164,17 @@ class Stack:
             socket.unlink()
         self.node.kubelet.start()
         self.node.kubelet.wait_until(lambda: any(folder.glob("nvidia-*.sock")))
+
+    def reboot(self, driver_seconds: float) -> None:
+        """End every container and start the kubelet again, with a driver that takes this long to load."""
+        self.node.kubelet.kill()
+        self.sandbox.run(
+            "sh", "-c", "ctr -n k8s.io tasks list -q | xargs -n1 ctr -n k8s.io tasks kill -s KILL -a || true"
+        )
+        self.break_nvml(pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+        self.node.kubelet.start()
+        time.sleep(driver_seconds)
+        self.repair_nvml()
 
     def break_nvml(self, error: int = pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH) -> None:
         """Make every NVML call on the node fail: the agent's, the plugin's and the toolkit's."""
@@ -188,8 +207,8 @@ class Stack:
 
     def pods(self, component: str) -> list[Object]:
         """Return the pods of `plugin`, `agent`, `webhook` or `scheduler`."""
-        if component == "plugin":
-            return self.kube.list("Pod", plugin.NAMESPACE, labels=f"app={plugin.NAME}")
+        if app := {"plugin": plugin.NAME, "driver": dra_driver.NAME}.get(component):
+            return self.kube.list("Pod", plugin.NAMESPACE, labels=f"app={app}")
         return self.kube.list("Pod", NAMESPACE, labels=f"app.kubernetes.io/component={component}")
 
     def running(self, name: str, namespace: str = "default") -> Object:
@@ -250,6 +269,20 @@ class Stack:
         for log in sorted(self.sandbox.path("/var/log/pods").glob("*/*/*.log")):
             parts.append(f"--- {Path(*log.parts[-3:])}\n{log.read_text(errors='replace')[-1500:]}")
         return "\n".join([*parts, f"--- kubelet\n{self.node.kubelet.logs()[-3000:]}"])
+
+    def _start_plugin(self) -> None:
+        self.kube.apply({"kind": "RuntimeClass", "metadata": {"name": "nvidia"}, "handler": "nvidia"})
+        self.set_plugin(Plugin())
+
+    def _start_dra_driver(self) -> None:
+        self.kube.patch("Node", HARDWARE.name, {"metadata": {"labels": {"nvidia.com/gpu.present": "true"}}})
+        labels = {"resource.kubernetes.io/admin-access": "true"}
+        self.kube.create({"kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": labels}})
+        for each in dra_driver.objects(HARDWARE.name):
+            self.kube.apply(each)
+        eventually(
+            lambda: "gpu-0" in self.shell("kubectl get resourceslices -o json"), what="the driver's slices"
+        )
 
     def _leader(self) -> str:
         holder = self.kube.get("Lease", "gpupack-scheduler", NAMESPACE)["spec"]["holderIdentity"]
