@@ -57,6 +57,10 @@ def broken_promises(fleet):
     """From the simulated nodes' own truth, not from anything that gpupack believes."""
     for node in fleet:
         with node.lock:
+            # Not by the phase: a kubelet also marks a deleted pod Failed, just before it removes it.
+            for pod in node.pods(ended=True):
+                if pod.refusal and pod.namespace != NAMESPACE:
+                    yield f"{node.name} rejected {pod.name}: {pod.refusal}"
             for device in node.devices:
                 pods = [pod for pod in node.pods_on(device.uuid) if pod.namespace != NAMESPACE]
                 policies = (Policy.parse(pod.manifest["metadata"]["annotations"]) for pod in pods)
@@ -176,9 +180,8 @@ def test_churn_through_crashes_ends_with_a_true_ledger(cluster, installed, plane
 
     phases = Counter(pod["status"]["phase"] for pod in kube.list("Pod", "default"))
     print(f"{churn.created} pods, of which {len(churn.ran)} ran; at the end: {dict(phases)}")
-    assert not churn.broken
+    assert not churn.broken.union(broken_promises(cluster.fleet))
     assert phases["Running"]
-    assert not phases["Failed"]
 
     for pod in kube.list("Pod", "default"):
         kube.delete("Pod", pod["metadata"]["name"], grace=0)
