@@ -18,10 +18,11 @@ class Advice(NamedTuple):
 def next_step(advice: Sequence[Advice]) -> str:
     """Return what to do about one node's obstacles. A start is promised only if each lifts by itself."""
     remedies = dict.fromkeys(each.remedy for each in advice if each.remedy)
-    if advice and all(each.until for each in advice):
-        clauses = ", and ".join(dict.fromkeys(each.until for each in advice))
+    if not (clauses := ", and ".join(dict.fromkeys(each.until for each in advice if each.until))):
+        return " ".join(remedies)
+    if all(each.until for each in advice):
         return " ".join((f"It starts by itself once {clauses}.", *remedies))
-    return " ".join(remedies)
+    return " ".join((*remedies, f"It also has to wait until {clauses}."))
 
 
 ADVICE: dict[Reason, Advice] = {

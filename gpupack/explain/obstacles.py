@@ -40,7 +40,7 @@ class Obstacle(NamedTuple):
 
 
 def in_words(refusal: Refusal, pod: Pod, survey: Survey) -> list[Obstacle]:
-    """Return the obstacles that a refusal stands for. Only kube-scheduler's can be several."""
+    """Return the obstacles that a refusal stands for."""
     reason, node, advice = refusal.reason, survey.nodes[refusal.node], ADVICE[refusal.reason]
     match reason:
         case Reason.NO_CPU_OR_RAM:
@@ -55,6 +55,11 @@ def in_words(refusal: Refusal, pod: Pod, survey: Survey) -> list[Obstacle]:
             detail = kept_for(refusal, PodInfo.of(pod, survey.settings), survey)
         case Reason.OVER_QUOTA if refusal.shortfall:
             return [over_budget(refusal.shortfall)]
+        case Reason.NO_REPLICA if closed := _closed_cards(refusal):
+            [first], (detail, advice) = in_words(closed, pod, survey), _about_gpus(refusal, survey)
+            if all(each.card.shared for each in refusal.cards):
+                return [first, Obstacle(detail, advice, reason)]
+            detail, advice = f"{first.detail}; {detail}", first.advice  # closed, it counts as taken
         case _:
             detail, advice = _about_gpus(refusal, survey)
     return [Obstacle(detail, advice, reason)]
@@ -110,8 +115,6 @@ def _about_gpus(refusal: Refusal, survey: Survey) -> tuple[str, Advice]:
     reason, state, advice = refusal.reason, refusal.state, ADVICE[refusal.reason]
     detail, readings = figures.in_figures(refusal, survey), figures.staleness(refusal.node, survey)
     match reason:
-        case Reason.NO_REPLICA if closed := _closed_cards(refusal):
-            return f"{figures.in_figures(closed, survey)}; {detail}", ADVICE[closed.reason]
         case Reason.NO_REPLICA:
             return detail, _without_a_replica(refusal, survey)
         case Reason.NO_AGENT_PLUGIN:

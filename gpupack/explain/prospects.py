@@ -53,9 +53,9 @@ def _prospect(pod: Pod, info: PodInfo, node: str, survey: Survey, with_cards: bo
         and all(survey.dra.serves(node, name) for name in figures.wanted(info.request))
     )
     refusals = engine.obstacles(info, node, through_dra=through_dra)
-    found = [each for refusal in refusals for each in in_words(refusal, pod, survey)]
+    said = dict.fromkeys(each for refusal in refusals for each in in_words(refusal, pod, survey))
     # The one that is hardest to lift decides: there is no use in tolerating the taint of too small a card.
-    found = sorted([*found, *other_shortages(pod, node, survey)], key=lambda each: -each.hardness)
+    found = sorted([*said, *other_shortages(pod, node, survey)], key=lambda each: -each.hardness)
     hardest, *others = found or [Obstacle(_room(info, node, survey), Advice("fits", ""))]
     reason = next((each.reason for each in found if each.reason), None)
     cards = card_figures(engine.request_of(info), state) if with_cards else ()

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from cluster import names
+from cluster.hardware import UPGRADE_STATE
 from cluster.quota import ResourceQuota
 from extender.placement.reasons import Reason
 from gpupack.doctor.evidence import Evidence
@@ -196,3 +197,19 @@ def test_a_pod_is_told_to_wait_for_its_budget_only_if_that_could_ever_hold_it(si
     found = explanation(survey.pods[-1], survey, [])
 
     assert (found.cause, "budget" in found.summary, detail in found.nodes[0].detail) == (cause, True, True)
+
+
+@pytest.mark.parametrize(
+    ("size", "causes"),
+    [("1Gi", []), ("14Gi", ["needs 14336Mi; card 0 has"]), ("30Gi", ["needs 30720Mi; its largest GPU"])],
+)
+def test_a_driver_upgrade_and_a_wrong_model_hide_no_other_obstacle(size, causes):
+    upgrading = NodeSpec("n1", replicas=4, labels={UPGRADE_STATE: "drain-required"})
+    picky = gpu_pod("p", size)
+    picky["metadata"]["annotations"]["gpupack.io/models"] = "h100"
+
+    [node] = explained(upgrading, gpu_pod("first", "14Gi", nodeName="n1"), picky).nodes
+
+    expected = ["a driver upgrade", "has NVIDIA", *causes]
+    said = sorted([node.detail, *node.also])
+    assert [text[: len(start)] for text, start in zip(said, expected, strict=True)] == expected

@@ -108,7 +108,7 @@ class Scene:
         return said
 
 
-def test_following_the_advice_starts_the_pod_and_a_promised_start_needs_no_other_step():
+def test_following_the_advice_starts_the_pod_with_no_other_step():
     seen = Counter()
     for seed in range(400):
         scene = Scene(Random(seed))
@@ -123,6 +123,7 @@ def test_following_the_advice_starts_the_pod_and_a_promised_start_needs_no_other
             seen.update(said)
             if "starts by itself" in answer.next_step:
                 seen["promised"] += 1
+            if "Ask for less, or add a node" not in said:  # what a smaller size meets depends on that size
                 assert scene.fits(), (seed, answer.next_step)
         assert scene.fits(), seed
     assert len(seen) == 14, seen

@@ -14,5 +14,6 @@ They are decided in this order, and the first refusal is the one that filter giv
     kept              room that is kept for a pod that is ahead in line
     stock_scheduler   kube-scheduler's own filters, unless it has run them
 
+`further` finds a node's other refusals, for `explain`.
 A pinned pod is checked once more when its new holder has got a card: see `Engine.confirm`.
 """

@@ -12,6 +12,7 @@ from extender.ledger.pod import is_checked
 from extender.placement.reasons import Reason
 from extender.placement.rules.cache import FitCache
 from extender.placement.rules.dra import dra_verdict
+from extender.placement.rules.further import further_reasons
 from extender.placement.rules.kept import leaves_kept_room, outside_kept_room
 from extender.placement.rules.limits import Verdict
 from extender.placement.rules.nominees import leaves_room_for_nominees
@@ -55,12 +56,14 @@ class Check:
 
     def every_reason(self, node: str) -> list[Reason]:
         """Return the reason of each rule that refuses a node, where `verdict` stops at the first."""
-        first = self._by_node_rules(node)
-        found = [first if isinstance(first, Reason) else None]
-        if first is not Reason.UNKNOWN_NODE:
-            found += [test(node) for test in self._tests]
-            objections = scheduler_objections(self.question.pod, self.question.state(node))
-            found += [each for each in objections if not (self._passed and each is Reason.NO_GPU)]
+        if (first := self._by_node_rules(node)) is Reason.UNKNOWN_NODE:
+            return [Reason.UNKNOWN_NODE]
+        state, found = self.question.state(node), list[Reason | None]()
+        if isinstance(first, Reason):
+            found += [first, *further_reasons(first, self.request, state, self.question.ledger.settings)]
+        found += [test(node) for test in self._tests]
+        objections = scheduler_objections(self.question.pod, state)
+        found += [each for each in objections if not (self._passed and each is Reason.NO_GPU)]
         return list(dict.fromkeys(filter(None, found)))
 
     def passing(self, nodes: Iterable[str]) -> Iterator[str]:
