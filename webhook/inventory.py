@@ -21,6 +21,9 @@ WELL_KNOWN_LABELS = {
     "feature.node.kubernetes.io/pci-0300_10de.present": "true",
     "kubernetes.azure.com/accelerator": "nvidia",
 }
+# The signs of an autoscaler: its API, its ConfigMap, and what it puts on nodes.
+KARPENTER_API = "/apis/karpenter.sh"
+AUTOSCALER_STATUS = "cluster-autoscaler-status"
 _AUTOSCALER_KEYS = (
     "karpenter.sh/",
     "cluster-autoscaler.kubernetes.io/",

@@ -1,10 +1,13 @@
 """Objects that govern GPU requests by the stock resource name, and so would miss a pinned pod's."""
 
+from collections.abc import Iterable
+
 from pydantic import AliasPath, Field
 
 from cluster.objects import Json, Model, Object, Quantities
 from cluster.request import is_gpu_resource
 from cluster.settings import Settings
+from cluster.unpinned import Unpinned
 
 
 class _LimitRangeSpec(Model):
@@ -36,3 +39,12 @@ class ClusterResourceQuota(Object):
             is_gpu_resource(key.removeprefix("requests."), settings.resource_names) for key in self.hard
         )
         return [each["namespace"] for each in self.namespaces or ()] if counts else []
+
+
+def by_namespace(
+    ranges: Iterable[LimitRange], quotas: Iterable[ClusterResourceQuota], settings: Settings
+) -> dict[str, Unpinned]:
+    """Return, for each namespace that such an object governs, why its pods stay unpinned."""
+    return {name: Unpinned.CLUSTER_QUOTA for each in quotas for name in each.limits_gpus_in(settings)} | {
+        each.metadata.namespace: Unpinned.LIMIT_RANGE for each in ranges if each.names_a_gpu(settings)
+    }

@@ -21,8 +21,8 @@ from cluster.unpinned import Unpinned
 from cluster.watch import Ref, Store, Watch
 from webhook import steering
 from webhook.context import Context, Layer
-from webhook.inventory import Inventory, NodeOffers, Offer, measured_offers
-from webhook.name_readers import ClusterResourceQuota, LimitRange
+from webhook.inventory import AUTOSCALER_STATUS, KARPENTER_API, Inventory, NodeOffers, Offer, measured_offers
+from webhook.name_readers import ClusterResourceQuota, LimitRange, by_namespace
 from webhook.owners import Owners
 from webhook.precedence import ours
 from webhook.shapes import Template, read
@@ -30,7 +30,6 @@ from webhook.shapes import Template, read
 V = TypeVar("V")
 
 _POLL_SECONDS = 30
-_AUTOSCALER_STATUS = "metadata.name=cluster-autoscaler-status"
 
 
 class ClusterView:
@@ -69,12 +68,12 @@ class ClusterView:
             Store(api, LimitRange, changed=self._limits_changed),
             Store(api, GpuHistory),
         )
-        self._autoscaler_status = Store(api, ConfigMap, fields=_AUTOSCALER_STATUS)
+        self._autoscaler_status = Store(api, ConfigMap, fields=f"metadata.name={AUTOSCALER_STATUS}")
         self._queue = Store(
             api, ConfigMap, namespace=settings.namespace, fields=f"metadata.name={names.QUEUE}"
         )
-        self._under_limit_range: set[str] | None = None  # namespaces; None after a change
-        self._under_cluster_quota: set[str] = set()  # namespaces
+        self._cluster_quotas: list[ClusterResourceQuota] = []
+        self._name_readers: dict[str, Unpinned] | None = None  # by namespace; None after a change
         self._budgets = Budgets(settings.resource_names)
         self._unread_keys: dict[str, dict[str, list[str]]] = {}  # warnings, by namespace and quota
         self._quota_watch = Watch(api, ResourceQuota, put=self._put_quota, drop=self._drop_quota)
@@ -152,15 +151,13 @@ class ClusterView:
             del self._unread_keys[ref.namespace]
 
     def _limits_changed(self) -> None:
-        self._under_limit_range = None
+        self._name_readers = None
 
     def _reads_stock_name(self, namespace: str) -> Unpinned | None:
-        if self._under_limit_range is None:
-            ranges = (each for each in self._limit_ranges.items.values() if each.names_a_gpu(self._settings))
-            self._under_limit_range = {each.metadata.namespace for each in ranges}
-        if namespace in self._under_limit_range:
-            return Unpinned.LIMIT_RANGE
-        return Unpinned.CLUSTER_QUOTA if namespace in self._under_cluster_quota else None
+        if self._name_readers is None:
+            ranges = self._limit_ranges.items.values()
+            self._name_readers = by_namespace(ranges, self._cluster_quotas, self._settings)
+        return self._name_readers.get(namespace)
 
     def _snapshot(self) -> Inventory:
         if not self._node_watch.synced.is_set():  # a label that half of the nodes have proves nothing
@@ -187,12 +184,10 @@ class ClusterView:
         """Poll for the APIs that few clusters have. Karpenter's exists even while it has no nodes."""
         while True:
             with contextlib.suppress(ApiError):
-                quotas = await self._api.list(ClusterResourceQuota)
-                self._under_cluster_quota = {
-                    name for each in quotas for name in each.limits_gpus_in(self._settings)
-                }
+                self._cluster_quotas = await self._api.list(ClusterResourceQuota)
+                self._limits_changed()
             try:
-                await self._api.read("/apis/karpenter.sh")
+                await self._api.read(KARPENTER_API)
                 self._karpenter = True
             except ApiError as error:
                 if error.refused:

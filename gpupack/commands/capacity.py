@@ -6,9 +6,9 @@ from typer import Option
 
 from gpupack import manifests
 from gpupack.commands.options import Kubeconfig
+from gpupack.fleet.admit import pod_to_fit
 from gpupack.fleet.capacity import Capacity, capacity_of, render
 from gpupack.fleet.cards import require_gpu_nodes
-from gpupack.fleet.fit import pod_to_fit
 from gpupack.fleet.read import read_fleet
 from gpupack.fleet.rightsize import sizings
 from gpupack.survey import session

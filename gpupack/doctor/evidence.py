@@ -14,6 +14,7 @@ from gpupack.survey.install import COMPONENT_LABEL, NAME_LABEL
 from gpupack.survey.objects import Pod
 from gpupack.survey.read import take_survey
 from gpupack.survey.survey import NODES, Survey
+from webhook.inventory import AUTOSCALER_STATUS
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ async def gather(client: Client, config: Path | None, namespace: str) -> Evidenc
         gaps.read("the API groups", client.read("/apis")),
         gaps.read(
             "Cluster Autoscaler's status",
-            client.get(ConfigMap, "cluster-autoscaler-status", namespace="kube-system"),
+            client.get(ConfigMap, AUTOSCALER_STATUS, namespace="kube-system"),
         ),
     )
     daemon_sets = daemon_sets or []

@@ -93,6 +93,54 @@ def test_as_many_pods_fit_as_it_says_and_not_one_more(half_empty, kube, gpupack,
     consistently(lambda: len(nodes_of(half_empty, "more")) == fit, 3)
 
 
+@pytest.mark.parametrize(
+    "unpins",
+    [
+        {
+            "kind": "LimitRange",
+            "metadata": {"name": "gpus"},
+            "spec": {"limits": [{"type": "Container", "max": {names.GPU: "2"}}]},
+        },
+        {"kind": "ConfigMap", "metadata": {"name": "cluster-autoscaler-status"}},
+    ],
+    ids=["limit-range", "autoscaler"],
+)
+def test_a_pod_that_the_webhook_leaves_unpinned_is_counted_so(cluster, kube, gpupack, tmp_path, unpins):
+    cluster.add(NodeSpec("gpu", cards=2, replicas=8))
+    template = pod("more", policy={"memory": "6Gi"})
+    (file := tmp_path / "more.yaml").write_text(yaml.safe_dump(deployment(template)))
+    pinned = gpupack("capacity", "--fit", file, "-o", "json").json["fit"]
+    kube.create(unpins)
+    eventually(lambda: names.UNPINNED in kube.create(template, dry_run=True)["metadata"]["annotations"])
+
+    fit = gpupack("capacity", "--fit", file, "-o", "json").json["fit"]
+
+    assert 0 < fit < pinned
+    kube.create(deployment(template, fit))
+    eventually(lambda: len(nodes_of(cluster, "more")) == fit)
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "cause"),
+    [
+        ("LimitRange", {"limits": [{"type": "Container", "max": {"cpu": "1"}}]}, "maximum cpu usage"),
+        ("ResourceQuota", {"hard": {"requests.memory": "1Ti"}}, "must specify requests.memory"),
+    ],
+)
+def test_fit_says_why_the_api_server_would_refuse_the_pod(
+    cluster, kube, gpupack, tmp_path, kind, spec, cause
+):
+    cluster.add(NodeSpec("gpu", replicas=8))
+    template = pod("more", policy={"memory": "6Gi"})
+    template["spec"]["containers"][0]["resources"]["limits"]["cpu"] = "2"
+    (file := tmp_path / "more.yaml").write_text(yaml.safe_dump(deployment(template)))
+    kube.create({"kind": kind, "metadata": {"name": "rules"}, "spec": spec})
+
+    refused = eventually(lambda: (done := gpupack("capacity", "--fit", file)).code == 1 and done)
+
+    assert cause in refused.err
+
+
 def test_sixteen_small_pods_make_way_for_a_job_of_four_cards(cluster):
     cluster.add(*(NodeSpec(f"h100-{n}", H100, cards=4, replicas=1) for n in range(4)))
     for node in range(4):  # large pods keep them apart, one to a card
