@@ -186,10 +186,11 @@ class Agent:
         self._liveness.update(sample, time.time())
         report = self._observer.observe(sample, resources, owners, node, time.time())
         self.report = report = replace(report, paused=bool(work))
+        has_library = self._has_library()
         if self._plugin:
             cards_listed = bool(report.devices or self._status.devices)
-            self._plugin.update(report, resources, cards_listed=cards_listed, has_library=self._has_library())
-        self._status = self._status_of(report, sample, node, resources)
+            self._plugin.update(report, resources, cards_listed=cards_listed, has_library=has_library)
+        self._status = self._status_of(report, sample, node, resources, has_library=has_library)
         self._notices.tell(report, self._status)
         if current or not node.metadata.uid:  # a deleted Node's GpuNode goes with it, and must stay gone
             quiet = not report.hardware and not self._status.devices
@@ -208,7 +209,7 @@ class Agent:
             return True
 
     def _status_of(
-        self, report: Report, sample: Sample, node: Node, resources: PodResources
+        self, report: Report, sample: Sample, node: Node, resources: PodResources, *, has_library: bool
     ) -> GpuNodeStatus:
         unmatched = any(
             device.unmatched and not device.gpu.fault and device.gpu.memory_bytes for device in report.devices
@@ -221,7 +222,7 @@ class Agent:
             if (problem := resources.dra and resources.dra.problem)
             else "",
             f"The node has no file {self._library}, so no pod gets that limiter"
-            if self._library and not self._has_library()
+            if self._library and not has_library
             else "",
             "" if node.metadata.uid else f"The cluster has no Node named {self._name}: check --node",
         ]
@@ -238,7 +239,7 @@ class Agent:
             plugin=last.plugin if report.error and last_known else report.plugin,
             system_uuid=system_uuid,
             offering=self._offering(resources),
-            has_limiter=self._has_library() or None,
+            has_limiter=has_library or None,
             static_cpus=last.static_cpus if resources.offered is None else resources.static_cpus,
         )
 

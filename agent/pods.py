@@ -18,7 +18,6 @@ from cluster.settings import Settings
 from cluster.watch import Ref
 
 HANDOVER = 5.0  # seconds that the kubelet may go on listing a pod that was deleted by force
-_MIRROR = "kubernetes.io/config.mirror"  # a static pod's UID on the node, which its cgroup has
 
 
 class ClaimReference(Model):
@@ -111,7 +110,7 @@ class LocalPod:
             meta.namespace,
             meta.name,
             meta.uid,
-            node_uid=meta.annotations.get(_MIRROR, meta.uid),
+            node_uid=meta.annotations.get(names.MIRROR, meta.uid),
             policy=Policy.parse(meta.annotations, lenient=True),
             requested=sum(each.count for each in request.resources) or len(pod.claim_names),
             pinned_to=booked_cards(meta.annotations) if request.pinned or served else (),

@@ -42,9 +42,8 @@ class Gpu:
     limits: tuple[tuple[int, int], ...] | None = None
     exclusive: bool | None = None  # its compute mode admits one process, such as an MPS server
     total_bytes: int | None = None  # with the driver's reservation
-    nvlink_group: int | None = (
-        None  # the lowest index among the cards that it has NVLink with, itself included
-    )
+    # The lowest index among the cards that it has NVLink with, itself included.
+    nvlink_group: int | None = None
     numa_node: int | None = None
 
     def unread(self, fault: str) -> "Gpu":

@@ -19,15 +19,20 @@ from starlette.routing import Route
 from certs.issue import new_authority, new_leaf
 from certs.serving import ServingCertificate
 from cluster.api import Api, ApiError
-from cluster.serve import Exposition, serve
+from cluster.serve import Exposition, is_loopback, serve
 
 _LIFETIME = timedelta(days=3650)
 _TRUST_SECONDS = 60  # for which an accepted token isn't reviewed again
 _NAMES_A_TENANT = re.compile(rb'^\w+\{(.*,)?(namespace|pod)=".*\n', re.MULTILINE)
 
 
-def public(exposition: Exposition) -> Exposition:
-    """Return the same metrics without the series that name a namespace or a pod."""
+def on_plain_port(exposition: Exposition, host: str, private_port: int | None) -> Exposition:
+    """Return the metrics for a port that asks for no token.
+
+    Those that name a namespace or a pod are left out, unless it is on loopback with no private port.
+    """
+    if is_loopback(host) and private_port is None:
+        return exposition
 
     async def without_tenants() -> bytes:
         return _NAMES_A_TENANT.sub(b"", await exposition())

@@ -89,9 +89,8 @@ class Device(Model):
     exclusive: bool | None = None  # its compute mode allows one process, and that is not MPS's server
     can_limit: bool | None = None  # its driver can hold a container to a memory limit
     total_mib: int | None = Field(default=None, alias="totalMiB")  # with the driver's reservation
-    nvlink_group: int | None = (
-        None  # the lowest index among the cards that it has NVLink with, itself included
-    )
+    # The lowest index among the cards that it has NVLink with, itself included.
+    nvlink_group: int | None = None
     numa_node: int | None = None
     pods: list[PodUse] = Field(default_factory=list)
 

@@ -6,7 +6,7 @@ The schema is also in deploy/chart/crds/. A stored object must stay readable, so
 import hashlib
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, date, datetime
 
 from pydantic import Field
@@ -39,6 +39,12 @@ class GpuHistory(Object):
 
     def recent(self, now: float) -> list[Peak]:
         return [peak for peak in self.peaks if 0 <= (day_of(now) - peak.day).days + 1 <= DAYS]
+
+
+def recent_peaks(stored: Mapping[str, GpuHistory], namespace: str, workload: str, now: float) -> list[Peak]:
+    """Return a workload's recent peaks. `stored` has the histories by `namespace/name`."""
+    history = stored.get(f"{namespace}/{history_name(workload)}")
+    return history.recent(now) if history else []
 
 
 def day_of(seconds: float) -> date:

@@ -22,12 +22,13 @@ FROM_THE_EXTENDER = (CARDS, PLACEMENT, RETRY, KEPT_ROOM, RAISED_SIZE, TOLD_LIMIT
 OWN_ANNOTATIONS = (*FROM_ADMISSION, *FROM_THE_EXTENDER)
 
 DEFAULT_SCHEDULER = "default-scheduler"
+MIRROR = "kubernetes.io/config.mirror"  # on the kubelet's copy of a static pod: the UID that its cgroup has
 OBJECT_NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"  # a pattern for what Kubernetes accepts
 LONGEST_KEY = 317  # characters in an annotation's key or a resource's name
 
 HOLDER_LABEL = PREFIX + "holder"  # counts only in gpupack's own namespace
-HOLDS = PREFIX + "holds"  # an annotation on a holder that claims its card through DRA: `NODE/UUID`
 PLACEHOLDER_LABEL = PREFIX + "placeholder"  # likewise
+HOLDS = PREFIX + "holds"  # an annotation on a holder that claims its card through DRA: `NODE/UUID`
 TRIED_LABEL = PREFIX + "tried"  # on a Node, for Karpenter: placeholders keep off it
 NEEDED = PREFIX + "needed"  # an annotation on a Node: it is gpupack that has turned its scale-down off
 ALLOCATION_POLICY_LABEL = PREFIX + "allocation-policy"  # on a Node: overrides placement.allocationPolicy

@@ -76,6 +76,10 @@ class SchedulingSpec(objects.PodSpec, Constraints):
         return [kind for kind, found in has.items() if found]
 
     @property
+    def gates(self) -> list[str]:
+        return [gate.name for gate in self.scheduling_gates]
+
+    @property
     def repels(self) -> list[PodTerm]:
         """Return the terms of its required anti-affinity, which keep other pods away too."""
         terms = (self.affinity or _NO_AFFINITY).pod_anti_affinity

@@ -18,7 +18,6 @@ from webhook.patch import Path
 from webhook.pinning import has_own_device, why_unpinned
 from webhook.shapes import ContainerWithEnv, Spec, Template
 
-_MIRROR = "kubernetes.io/config.mirror"  # the kubelet's copy of a static pod, which nothing can move
 # The API server's limit, less what we add. A pod that is over it could never be updated again.
 _MOST_ANNOTATION_BYTES = 256 * 1024 - 4096
 
@@ -59,7 +58,7 @@ def decide(pod: Template, policy: Policy, demand: Demand | None, context: Contex
     settings, node = context.settings, ""
     _refuse_mistakes(pod, policy, context)
     demand = demand or read_demand(pod, policy, settings, warn)
-    if pod.spec.node_name and (policy.sized or policy.auto) and _MIRROR not in pod.metadata.annotations:
+    if pod.spec.node_name and (policy.sized or policy.auto) and names.MIRROR not in pod.metadata.annotations:
         node, pod = pod.spec.node_name, pod.model_copy(update={"spec": _by_affinity(pod.spec)})
     *_, selected = fraction.node_filters(pod.spec, settings)
     offers = [each.offer for each in context.inventory.supplies(policy, selected)]
@@ -182,7 +181,7 @@ def _refuse_unchecked(
         why
         and policy.sized
         and _asks_for_its_size(pod, policy, context)
-        and _MIRROR not in annotations
+        and names.MIRROR not in annotations
         and not (demand and has_own_device(demand, policy))
     ):
         raise Denial(

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from cluster import names
 from cluster.api import Api, ApiError
 from cluster.gpunode import GpuNode
-from cluster.history import GpuHistory, Peak, history_name
+from cluster.history import GpuHistory, Peak, recent_peaks
 from cluster.objects import ConfigMap, Json, Metadata, Namespace, Node, Pod
 from cluster.quota import Budgets, ResourceQuota, unread_keys
 from cluster.serve import together
@@ -136,8 +136,7 @@ class ClusterView:
         return ignored or bool(steering.bypass(read(Template, raw).spec, self._settings))
 
     def _history_of(self, namespace: str, workload: str) -> list[Peak]:
-        history = self._histories.items.get(f"{namespace}/{history_name(workload)}")
-        return history.recent(time.time()) if history else []
+        return recent_peaks(self._histories.items, namespace, workload, time.time())
 
     def _put_quota(self, quota: ResourceQuota) -> None:
         self._budgets.put(quota)

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _SLICE_SECONDS = 0.001  # of planning, before the scheduler's calls get a turn
-_REST_PER_SECOND = 9  # of planning, so that a controller takes at most a tenth of a core
+REST_PER_SECOND = 9  # of planning, so that a controller takes at most a tenth of a core
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class Controller:
             except Exception as error:
                 log.warning("%s: %s", type(self).__name__, error, exc_info=not isinstance(error, ApiError))
                 await asyncio.sleep(self.seconds_after_error)
-            await asyncio.sleep(rest := _REST_PER_SECOND * self._planning_seconds)
+            await asyncio.sleep(rest := REST_PER_SECOND * self._planning_seconds)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(max(self.seconds - rest, 0)):
                     await self.wake.wait()

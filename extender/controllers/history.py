@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 from cluster.api import APPLY_PATCH, ApiError
 from cluster.gpunode import API_VERSION
-from cluster.history import GpuHistory, Peak, day_of, history_name
+from cluster.history import GpuHistory, Peak, day_of, history_name, recent_peaks
 from cluster.serve import together
 from cluster.watch import Store
 from extender import metrics
@@ -50,8 +50,7 @@ class HistoryWriter(Controller):
                 self._expired_on = today
 
     def _recent(self, key: tuple[str, str]) -> list[Peak]:
-        history = self._stored.items.get(f"{key[0]}/{history_name(key[1])}")
-        return history.recent(self.ledger.now()) if history else []
+        return recent_peaks(self._stored.items, *key, self.ledger.now())
 
     async def _write(self, key: tuple[str, str], peaks: list[Peak]) -> None:
         namespace, workload = key

@@ -19,9 +19,8 @@ _REPEAT_EVENT_SECONDS = 1800  # Events are kept for an hour
 
 
 class QuotaReports(Controller):
-    seconds = (
-        2  # the API server writes the same status as it admits each pod, and gives up after three conflicts
-    )
+    # The API server writes the same status as it admits each pod, and gives up after three conflicts.
+    seconds = 2
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -27,9 +27,8 @@ from extender.ledger.state import Basis, Card, Charge, Free, NodeState, Pool, St
 RequestOf = Callable[[PodInfo], PodRequest]  # `Ledger.request_of`
 
 _NO_CARDS = frozenset[str]()
-_START_SECONDS = (
-    120  # for which a pod that isn't ready holds up one that starts alone, unless it names a time
-)
+# Seconds for which a pod that isn't ready holds up one that starts alone, unless it names a time.
+_START_SECONDS = 120
 
 
 class _Unreported(NamedTuple):

@@ -59,9 +59,8 @@ class PodInfo:
     started: float | None = None  # when the kubelet accepted it or, before that, when it was created
     priority: int = 0
     nominated_node: str = ""  # where it has preempted pods, while it has no node
-    unschedulable: bool = (
-        False  # gpupack's scheduler has tried it and found no node, or it waits behind our gate
-    )
+    # gpupack's scheduler has tried it and found no node, or it waits behind our gate.
+    unschedulable: bool = False
     gated: bool = False  # it has our scheduling gate
     admitted: bool = False  # the kubelet has accepted it
     ready: bool | None = None  # None until the kubelet has said
@@ -106,9 +105,7 @@ class PodInfo:
         is_ours_to_place = (
             not (pod.spec.node_name or placeholder) and pod.spec.scheduler_name == settings.scheduler_name
         )
-        gates = (
-            [gate.name for gate in pod.spec.scheduling_gates] if isinstance(pod.spec, SchedulingSpec) else []
-        )
+        gates = pod.spec.gates if isinstance(pod.spec, SchedulingSpec) else []
         info = cls(
             namespace=sys.intern(meta.namespace),
             name=meta.name,

@@ -212,6 +212,10 @@ class NodeState:
         lacks_replicas = any(pool and pool.vacant < count for pool, count in pools)
         return lacks_replicas or self.free_pod_slots < 1 or not self.has_cpu_and_ram(request)
 
+    def charges_of(self, uid: str) -> list[tuple[Card, Charge]]:
+        """Return one pod's charges, each with its card."""
+        return [(card, charge) for card in self.cards for charge in card.charges if charge.pod.uid == uid]
+
     def is_contested(self, card: Card) -> bool:
         """Return whether a card with pinned pods has lost its holder, and been given to another pod."""
         taken = (charge.replicas and not charge.pod.is_holder for charge in card.charges)

@@ -1,5 +1,6 @@
 """The engine's answers: where a pod goes, or why it doesn't."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -35,6 +36,10 @@ class Assignment:
     def pods(self) -> tuple[PodInfo, ...]:
         """Return all that it adds to the node, for `WhatIf.with_pods`."""
         return *self.new_holders, self.pod
+
+    def cards_among(self, uuids: Sequence[str]) -> Sequence[Card]:
+        """Return its cards that have these UUIDs or, if none has, all of them."""
+        return [card for card in self.cards if card.uuid in uuids] or self.cards
 
 
 class Choice(NamedTuple):

@@ -23,7 +23,7 @@ def describe(cards: Sequence[Card], joiner: str) -> str:
 def rationale(assignment: Assignment, uuids: Sequence[str] = ()) -> str:
     """Return why a pod went where it did. `uuids` are a pinned pod's cards."""
     node, request = assignment.before, assignment.request
-    cards = [card for card in assignment.cards if card.uuid in uuids] or assignment.cards
+    cards = assignment.cards_among(uuids)
     if not cards and is_checked(request):
         return f"Placed on {node.name} without a check, as the node serves its GPUs through DRA."
     if not cards:

@@ -12,7 +12,7 @@ from extender.placement.answers import Assignment
 def told_size(assignment: Assignment, uuids: Sequence[str], settings: Settings) -> dict[str, str]:
     """Return figures that are safe on each card that the pod may get. `uuids` are a pinned pod's cards."""
     request, policy = assignment.request, assignment.pod.declared
-    cards = [card for card in assignment.cards if card.uuid in uuids] or assignment.cards
+    cards = assignment.cards_among(uuids)
     if not (policy.sized or policy.auto) or not cards or not all(card.memory for card in cards):
         return {}
 

@@ -123,10 +123,8 @@ class Queue:
 
     def _peak_mib(self, pod: PodInfo) -> int:
         """Return the most that a pod has used of any of its cards."""
-        charges = (
-            c for card in self._ledger.states[pod.node].cards for c in card.charges if c.pod.uid == pod.uid
-        )
-        return max((max(each.peak_mib or 0, each.used_mib or 0) for each in charges), default=0)
+        charges = self._ledger.states[pod.node].charges_of(pod.uid)
+        return max((max(each.peak_mib or 0, each.used_mib or 0) for _, each in charges), default=0)
 
     def shun(self, pod: PodInfo, node: str) -> None:
         """Make no room for a pod on a node that kube-scheduler would refuse it."""

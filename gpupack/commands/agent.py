@@ -13,10 +13,10 @@ from agent.core import Agent
 from agent.kubelet import Kubelet
 from agent.nvml.source import Nvml
 from agent.watchdog import watch_the_loop
-from certs.private_metrics import public, serve_private
+from certs.private_metrics import on_plain_port, serve_private
 from cluster.api import Api
 from cluster.errors import GpupackError
-from cluster.serve import application, is_loopback, run, serve, together
+from cluster.serve import application, run, serve, together
 from cluster.settings import Settings
 from gpupack.commands.options import LOOPBACK, Config, Host, Kubeconfig, MetricsPort, Port
 
@@ -73,7 +73,7 @@ def agent(
                 cdi_root=cdi_root,
             )
             private = [] if metrics_port is None else [serve_private(api, _metrics, host, metrics_port)]
-            shown = _metrics if is_loopback(host) and not private else public(_metrics)
+            shown = on_plain_port(_metrics, host, metrics_port)
             probes = application(unready=core.unready, unhealthy=core.unhealthy, exposition=shown)
             await together(serve(probes, host, port), *private, core.run(), watch_the_loop())
 

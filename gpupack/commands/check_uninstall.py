@@ -44,5 +44,4 @@ def obstacles(pods: list[SchedulingPod], nodes: list[Node]) -> list[str]:
 
 
 def _needs_gpupack(pod: SchedulingPod) -> bool:
-    is_gated = any(gate.name == names.GATE for gate in pod.spec.scheduling_gates)
-    return not pod.finished and (is_gated or gpu_request(pod.spec, ()).pinned)
+    return not pod.finished and (names.GATE in pod.spec.gates or gpu_request(pod.spec, ()).pinned)

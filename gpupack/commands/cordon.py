@@ -2,10 +2,8 @@
 
 from cluster.text import plain
 from gpupack.commands.options import CardName, CordonReason, GpuNodeName, Kubeconfig
-from gpupack.fleet.cards import find_card, mark
+from gpupack.fleet.cards import find_and_mark
 from gpupack.survey import session
-from gpupack.survey.client import Client
-from gpupack.survey.read import take_survey
 
 
 def cordon(
@@ -17,10 +15,5 @@ def cordon(
     context: session.Context = None,
 ) -> None:
     """Keep new pods off one card, while its node's others work on. Its pods stay: drain evicts them."""
-
-    async def run(client: Client) -> None:
-        found = find_card(await take_survey(client, config, client.credentials.namespace), node, card)
-        await mark(client, found, reason)
-        print(plain(f"Cordoned {found}."))
-
-    session.run(run, kubeconfig, context)
+    found = session.run(lambda client: find_and_mark(client, config, node, card, reason), kubeconfig, context)
+    print(plain(f"Cordoned {found}."))

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from certs.files import CertificateFiles
-from certs.private_metrics import public, serve_private
+from certs.private_metrics import on_plain_port, serve_private
 from certs.serving import ServingCertificate
 from cluster import serve
 from cluster.api import Api
@@ -69,8 +69,7 @@ def extender(
             if files:
                 jobs.append(files.run())
             if probe_port is not None:
-                is_private = serve.is_loopback(probe_host) and metrics_port is None
-                shown = service.metrics if is_private else public(service.metrics)
+                shown = on_plain_port(service.metrics, probe_host, metrics_port)
                 probes = serve.application(unready=service.mirror.unready, exposition=shown)
                 jobs.append(serve.serve(probes, probe_host, probe_port))
             if metrics_port is not None:

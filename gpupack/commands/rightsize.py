@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from cluster.errors import GpupackError
+from cluster.objects import Json
 from gpupack import manifests
 from gpupack.commands.options import Kubeconfig, say
 from gpupack.fleet.rightsize import Sizings, render, sizings
@@ -45,17 +46,18 @@ def rightsize(
         print("---\n".join(map(manifests.to_yaml, written)), end="")
     else:
         show(found, render, output)
-    for patch in written if patches else ():
-        assert patches
-        kind, meta = patch["kind"].lower(), patch["metadata"]
-        file = patches / f"{meta['namespace']}.{kind}.{meta['name']}.yaml"
-        try:
-            patches.mkdir(parents=True, exist_ok=True)
-            file.write_text(manifests.to_yaml(patch))
-        except OSError as error:
-            raise GpupackError(f"can't write {file}: {error.strerror}") from None
-        say(
-            kubectl(
-                "patch", kind, "-n", meta["namespace"], meta["name"], "--type=merge", f"--patch-file={file}"
-            )
-        )
+    if patches:
+        for patch in written:
+            _write(patch, patches)
+
+
+def _write(patch: Json, folder: Path) -> None:
+    """Write a patch to its file, and print the command that applies it."""
+    kind, meta = patch["kind"].lower(), patch["metadata"]
+    file = folder / f"{meta['namespace']}.{kind}.{meta['name']}.yaml"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        file.write_text(manifests.to_yaml(patch))
+    except OSError as error:
+        raise GpupackError(f"can't write {file}: {error.strerror}") from None
+    say(kubectl("patch", kind, "-n", meta["namespace"], meta["name"], "--type=merge", f"--patch-file={file}"))

@@ -65,7 +65,7 @@ def why_waiting(pod: Pod, survey: Survey, nodes: list[Prospect] | None = None) -
         answer.details.append(f"It must also pass kube-scheduler's checks of its {some(unchecked)}.")
     if answer.cause == "unknown":
         answer = _from_last_attempt(pod) or answer
-    if any(gate.name == names.GATE for gate in pod.spec.scheduling_gates):
+    if names.GATE in pod.spec.gates:
         answer.details.append(
             f"The queue is long, so it waits behind the gate {names.GATE}, which gpupack lifts when it fits."
         )
@@ -94,7 +94,7 @@ def recreate(pod: Pod) -> tuple[str, str]:
 
 
 def _gated(pod: Pod) -> Answer | None:
-    if not (gates := [gate.name for gate in pod.spec.scheduling_gates if gate.name != names.GATE]):
+    if not (gates := [gate for gate in pod.spec.gates if gate != names.GATE]):
         return None
     meta, patch = pod.metadata, json.dumps({"spec": {"schedulingGates": None}})
     return Answer(

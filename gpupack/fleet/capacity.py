@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from pydantic import Field
 
 from cluster.objects import Model
-from extender.ledger.pod import PodInfo
 from gpupack.fleet.fit import count_fitting
 from gpupack.fleet.needed import cards_needed
 from gpupack.fleet.read import Fleet
@@ -54,26 +53,12 @@ def capacity_of(
 ) -> Capacity:
     """Return the capacity with these sizes in MiB and without these nodes, and the room for `pod`."""
     survey = fleet.survey
-
-    def prepared() -> tuple[Trial, dict[str, str], Counter[str], Placed, list[PodInfo]]:
-        trial = Trial(fleet)
-        trial.resize(sizes)
-        stuck = {
-            each: why for node in without for each in trial.guests(node) if (why := trial.why_it_stays(each))
-        }
-        stuck |= {
-            each: "it borrows" for node in without for each in trial.ledger.pods(node) if each.request.borrows
-        }
-        return (
-            trial,
-            {key_of(each): why for each, why in stuck.items()},
-            cards_needed(trial),
-            *evacuate(trial, without),
-        )
-
-    trial, stuck, needed, moved, waiting = prepared()
+    trial = Trial(fleet)
+    trial.resize(sizes)
+    stuck, needed = _stuck_on(trial, without), cards_needed(trial)
+    moved, waiting = evacuate(trial, without)
     repacking = repack(trial, {place.node for _, place in moved}) if not waiting else Repacking()
-    fit, limits = count_fitting(prepared()[0], pod) if pod else (None, {})
+    fit, limits = _room_for(pod, fleet, without, sizes) if pod else (None, {})
     return Capacity(
         models=_by_model(survey, without, needed, repacking),
         spare_nodes=sorted(repacking.emptied),
@@ -86,6 +71,25 @@ def capacity_of(
         notes=list(_notes(survey, pod)),
         unchecked=survey.gaps.all(),
     )
+
+
+def _stuck_on(trial: Trial, nodes: list[str]) -> dict[str, str]:
+    """Return the pods of these nodes that can't be moved, by `namespace/name`, with why."""
+    stuck = {
+        key_of(pod): why for node in nodes for pod in trial.guests(node) if (why := trial.why_it_stays(pod))
+    }
+    borrowers = (pod for node in nodes for pod in trial.ledger.pods(node) if pod.request.borrows)
+    return stuck | dict.fromkeys(map(key_of, borrowers), "it borrows")
+
+
+def _room_for(
+    pod: Pod, fleet: Fleet, without: list[str], sizes: Mapping[tuple[str, str], int]
+) -> tuple[int, dict[str, int]]:
+    """Return `count_fitting`'s answer on a trial of its own, from which no spare node has been emptied."""
+    trial = Trial(fleet)
+    trial.resize(sizes)
+    evacuate(trial, without)
+    return count_fitting(trial, pod)
 
 
 def moves_of(placed: Placed) -> list[Move]:

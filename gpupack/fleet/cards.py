@@ -1,6 +1,7 @@
 """Finds one card by the names that an operator gives, and marks it on its Node."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from cluster import names
 from cluster.errors import GpupackError
@@ -8,6 +9,7 @@ from cluster.hardware import cordoned_cards
 from cluster.objects import Node
 from extender.ledger.pod import PodInfo
 from gpupack.survey.client import Client
+from gpupack.survey.read import take_survey
 from gpupack.survey.survey import NODES, REPORTS, Survey
 from gpupack.survey.words import some
 
@@ -57,6 +59,15 @@ async def mark(client: Client, card: NamedCard, reason: str | None) -> None:
     await client.patch(
         Node.path(card.node), {"metadata": {"annotations": {names.CORDON_PREFIX + card.uuid: reason}}}
     )
+
+
+async def find_and_mark(
+    client: Client, config: Path | None, node: str, card: str, reason: str | None
+) -> NamedCard:
+    """Read the cluster, `mark` the card with this UUID or index, and return it."""
+    found = find_card(await take_survey(client, config, client.credentials.namespace), node, card)
+    await mark(client, found, reason)
+    return found
 
 
 def pods_on(survey: Survey, card: NamedCard) -> list[PodInfo]:

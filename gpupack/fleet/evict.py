@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 from cluster.api import ApiError
 from cluster.errors import GpupackError
-from cluster.objects import Pod
+from cluster.eviction import eviction
 from extender.ledger.pod import PodInfo
 from gpupack.survey.client import Client
 from gpupack.survey.survey import key_of
@@ -16,16 +16,11 @@ _RETRY_SECONDS = 2
 
 async def evict(client: Client, pod: PodInfo, timeout: float) -> None:
     """Evict a pod, waiting up to `timeout` seconds for its PodDisruptionBudget. Raises GpupackError."""
-    eviction = {
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"name": pod.name},
-        "deleteOptions": {"preconditions": {"uid": pod.uid}},
-    }
+    path, body = eviction(pod.namespace, pod.name, pod.uid)
     deadline = time.monotonic() + timeout
     while True:
         try:
-            await client.create(f"{Pod.path(pod.name, namespace=pod.namespace)}/eviction", eviction)
+            await client.create(path, body)
             return
         except ApiError as error:
             if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):  # it has gone

@@ -70,11 +70,8 @@ def _sizing(usage: GroupUsage, survey: Survey) -> Sizing:
 def _patch(namespace: str, workload: str, mib: int) -> Json | None:
     """Return a merge patch that gives a workload's pods this size. A Job's template can't be changed."""
     title, _, name = workload.partition("/")
-    if (
-        (kind := kind_named(title)) in (None, Job, ReplicaSet)
-        or kind is None
-        or not re.fullmatch(names.OBJECT_NAME, name)
-    ):
+    kind = kind_named(title)
+    if kind is None or kind in (Job, ReplicaSet) or not re.fullmatch(names.OBJECT_NAME, name):
         return None
     annotations = {MEMORY: format_mib(mib), FRACTION: None, GPU_LIMIT: None}
     spec: Json = {"template": {"metadata": {"annotations": annotations}}}

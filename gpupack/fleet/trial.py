@@ -94,21 +94,13 @@ class Trial:
 
     def _outgrows_its_successor(self, pod: PodInfo) -> bool:
         """Return whether a pod's peak is above its size or, with none, its share. A new pod has no peak."""
-        return any(
-            (charge.peak_mib or 0)
-            > (
-                pod.request.policy.size_on(card.memory)
-                or card.memory * max(charge.replicas, 1) // card.replicas
-            )
-            for card in (
-                self.ledger.states[pod.node].cards
-                if pod.request.gpus and pod.node in self.ledger.states
-                else ()
-            )
-            if card.memory
-            for charge in card.charges
-            if charge.pod.uid == pod.uid
-        )
+        state = self.ledger.states.get(pod.node) if pod.request.gpus else None
+        for card, charge in state.charges_of(pod.uid) if state else ():
+            if card.memory:
+                share = card.memory * max(charge.replicas, 1) // card.replicas
+                if (charge.peak_mib or 0) > (pod.request.policy.size_on(card.memory) or share):
+                    return True
+        return False
 
     def remove(self, pods: Iterable[PodInfo]) -> None:
         for pod in pods:

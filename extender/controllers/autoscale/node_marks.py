@@ -10,11 +10,10 @@ from cluster.objects import Json, Node
 from cluster.serve import together
 from cluster.watch import Store
 from extender.controllers.autoscale.scale_down import is_needed
-from extender.controllers.base import Context, Controller
+from extender.controllers.base import REST_PER_SECOND, Context, Controller
 from extender.ledger.expected import Why
 
-_REST = 9  # seconds of rest for each second of planning, so that it takes at most a tenth of a core
-_REST_WHILE_BINDING = 99  # a hundredth
+_REST_WHILE_BINDING = 99  # seconds for each second of planning, so that it takes a hundredth of a core
 _NO_SCALE_DOWN = {
     "cluster-autoscaler": "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "karpenter": names.DO_NOT_DISRUPT,
@@ -53,7 +52,7 @@ class NodeMarks(Controller):
         if annotations.get(key) != value or is_ours != bool(value):
             await patch_node(self.context, name, {"annotations": {key: value, names.NEEDED: value}})
         is_binding = self.ledger.expected.of(Why.CHOSEN) or any(self.ledger.reservations())
-        await asyncio.sleep((_REST_WHILE_BINDING if is_binding else _REST) * spent)
+        await asyncio.sleep((_REST_WHILE_BINDING if is_binding else REST_PER_SECOND) * spent)
 
 
 async def patch_node(context: Context, name: str, metadata: Json) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 
 from cluster import names
 from cluster.api import TIMEOUT, ApiError
+from cluster.eviction import eviction
 from cluster.jobs import Job
-from cluster.objects import Pod
 from cluster.quantity import format_mib
 from cluster.serve import together
 from cluster.watch import Watch
@@ -170,19 +170,13 @@ class Evictor(Controller):
         self, plan: Plan, pod: PodInfo, timeout: float = TIMEOUT, *, dry_run: bool = False
     ) -> bool:
         # Webhooks on evictions see only the query's dry run, and the API server acts on the body's.
-        options, params = ({"dryRun": ["All"]}, {"dryRun": "All"}) if dry_run else ({}, {})
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": pod.name, "namespace": pod.namespace},
-            "deleteOptions": {"preconditions": {"uid": pod.uid}, **options},
-        }
-        path = f"{Pod.path(pod.name, namespace=pod.namespace)}/eviction"
+        path, body = eviction(pod.namespace, pod.name, pod.uid, dry_run=dry_run)
+        params = {"dryRun": "All"} if dry_run else {}
         try:
             if pod.request.borrows:
                 await stop_borrower(self.context, pod)
             else:
-                await self.context.write("POST", path, eviction, timeout=timeout, params=params)
+                await self.context.write("POST", path, body, timeout=timeout, params=params)
         except ApiError as error:
             log.warning("can't evict %s/%s: %s", pod.namespace, pod.name, error)
             self._queue.pace.spared[pod.uid] = self.ledger.now()

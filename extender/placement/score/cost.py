@@ -70,9 +70,8 @@ NO_ROOM_PENALTY = 1e6  # the pod may fit now, but not once the assumed pods have
 _SAME_CARD_PENALTY = 1e5  # a container that requests 2 replicas expects 2 cards
 _WRONG_SHARING_PENALTY = 1e4  # sized pods go to shared cards first, and unsized pods to unshared ones
 
-_MIXING_PENALTY = (
-    100  # the plugin takes pinned cards for empty, so one full one closes a node to replica pods
-)
+# The plugin takes pinned cards for empty, so one full one closes a node to replica pods.
+_MIXING_PENALTY = 100
 _USED_MEMORY_PENALTY = 10  # a pod with an unshared card expects all of its memory
 _UNSIZED_ROOM_BONUS = 4  # for an unsized pod, a card's free memory counts twice as much as its overload
 _OVERLOAD_PENALTY = 2  # two busy pods take a card each rather than pack

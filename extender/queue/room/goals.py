@@ -180,7 +180,7 @@ def idle_seconds(scene: Scene, pod: PodInfo) -> float:
     state = scene.ledger.states.get(pod.node)
     if state is None or state.stale:
         return 0
-    readings = [c.reading for card in state.cards for c in card.charges if c.pod.uid == pod.uid]
+    readings = [charge.reading for _, charge in state.charges_of(pod.uid)]
     now = scene.ledger.time_on(pod.node)
     return max(
         now - max((r.idle_since.timestamp() if r and r.idle_since else now for r in readings), default=now), 0
