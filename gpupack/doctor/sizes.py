@@ -6,13 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from cluster.quota import unread_keys
+from cluster.settings import Settings
 from cluster.unpinned import Unpinned
 from extender.ledger.state import Card, NodeState
 from gpupack.doctor.result import Finding, note, warning
 from gpupack.survey.survey import Survey
 from gpupack.survey.words import count, some
-
-_DRIVER = "by the driver"
 
 
 def check_enforcement(survey: Survey) -> Iterator[Finding]:
@@ -20,7 +19,7 @@ def check_enforcement(survey: Survey) -> Iterator[Finding]:
     settings, nodes = survey.settings, defaultdict[str, list[str]](list)
     states = [state for _, state in sorted(survey.ledger.states.items()) if state.pools and not state.stale]
     for state in states:
-        for how in dict.fromkeys(_enforcer(card, state, survey) for card in state.cards):
+        for how in dict.fromkeys(_enforcer(card, state, settings) for card in state.cards):
             nodes[how].append(state.name)
     if nodes:
         said = (
@@ -46,16 +45,13 @@ def _can_limit(state: NodeState) -> bool:
     return not state.host.dra and any(card.device.can_limit for card in state.cards)
 
 
-def _enforcer(card: Card, state: NodeState, survey: Survey) -> str:
-    settings, report = survey.settings, survey.reports[state.name]
+def _enforcer(card: Card, state: NodeState, settings: Settings) -> str:
+    """Return what holds a pod to its size on this card, such as "by MIG", or "" if nothing does."""
     if card.sharing in ("mig", "mps"):
         return f"by {card.sharing.upper()}"
     if settings.memory_limit == "auto" and _can_limit(state):
-        return _DRIVER
-    library = settings.limiter_library
-    return (
-        "by the limiter library" if library and not any(library in each for each in report.warnings) else ""
-    )
+        return "by the driver"
+    return "by the limiter library" if state.has_limiter else ""
 
 
 def check_unpinned(survey: Survey, namespace: str | None) -> Iterator[Finding]:

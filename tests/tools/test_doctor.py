@@ -204,6 +204,22 @@ def test_settings_are_found_in_any_namespace_and_a_file_overrides_them(
     assert "selector" not in doctor("--config", tmp_path / "settings.yaml")
 
 
+def test_a_size_is_enforced_only_where_the_agent_reports_a_limit(plane, kube, doctor):
+    report(kube, add_node(kube, "driver"), {"canLimit": True})
+    report(kube, add_node(kube, "library"), hasLimiter=True)
+    add_node(kube, "old-agent")  # reports neither, and doesn't warn of the missing library
+    add_node(kube, "split", model=A100, mig=["2g.10gb"])
+    add_settings(plane, "{memoryLimit: auto, limiterLibrary: /opt/limiter.so}")
+
+    found = doctor()
+
+    assert found["enforcement"]["message"] == (
+        "A size is enforced by the driver on driver; enforced by the limiter library on library; "
+        "only a reservation on old-agent; enforced by MIG on split."
+    )
+    assert found["memory-limit"]["message"] == "`memoryLimit: auto` does nothing on library, old-agent."
+
+
 @pytest.mark.parametrize("text", ["newKey: 1", "{", "- a list"])
 def test_installed_settings_that_cant_be_read_are_reported(plane, gpupack, text):
     add_settings(plane, text)
