@@ -110,6 +110,11 @@ class Card:
         return self.free + max(self.lent - self.borrowed, 0)
 
     @property
+    def free_without_borrowers(self) -> int:
+        """Return the MiB that an ordinary pod could have, once the borrowers had given way to it."""
+        return self.free + max(self.borrowed - self.lent, 0)
+
+    @property
     def shared(self) -> bool:
         """Return whether it is a time-sliced or MPS card."""
         return self.sharing not in ("none", "mig")

@@ -42,6 +42,11 @@ class Engine:
         """Return the pod's place on a node, or why it has none there."""
         return self._assign(self._check(pod, what_if, passed=passed), node)
 
+    def assign_over_borrowers(self, pod: PodInfo, node: str, what_if: WhatIf) -> Assignment | Refusal:
+        """Return an ordinary pod's place on a node whose borrowers have given way, or why it has none."""
+        borrowers = (each.key for each in self.ledger.pods(node) if each.request.borrows)
+        return self.assign(pod, node, what_if.without(borrowers))
+
     def fits(self, pod: PodInfo, node: str, what_if: WhatIf = NO_CHANGE, *, passed: bool = False) -> bool:
         return not self.reasons(pod, [node], what_if, passed=passed)
 

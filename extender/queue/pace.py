@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from cluster.objects import CLOCK_SKEW_SECONDS, Json
 from cluster.settings import Settings
 from extender.ledger.pod import PodInfo
-from extender.queue.room.plan import Plan
+from extender.queue.room.plan import Plan, ordinary
 
 _WINDOW_SECONDS = 60
 _WATCH_SECONDS = 60  # how far the watch may be behind an eviction
@@ -36,7 +36,7 @@ class Pace:
                 del entries[uid]
 
     def allows(self, victims: Iterable[PodInfo]) -> bool:
-        counted = sum(not pod.request.borrows for pod in victims)
+        counted = len(ordinary(victims))
         return not counted or len(self._times) + counted <= self._rules.max_per_minute
 
     @property

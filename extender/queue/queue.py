@@ -121,6 +121,12 @@ class Queue:
             self._rooms.keep_for_eviction(pod, proved)
         return proved
 
+    def reclaim_for(self, scene: Scene, pod: PodInfo) -> Steps[Plan | None]:
+        """Return the plan by which borrowers alone make room for a pod, or None if they can't."""
+        if BORROWERS_PRIORITY not in self._lowest.values():
+            return None
+        return (yield from search(Reclaim(scene, pod), self._rooms.shunned(pod)))
+
     def _peak_mib(self, pod: PodInfo) -> int:
         """Return the most that a pod has used of any of its cards."""
         charges = self._ledger.states[pod.node].charges_of(pod.uid)
@@ -186,8 +192,12 @@ class Queue:
                 yield
             pod = heapq.heappop(due)[-1]
             self._searched[pod.uid] = now
+            room = ledger.kept.rooms.get(pod.uid)
+            if not self._rooms.waits(pod) or (room and room.eviction):
+                continue
             waits, evictions = self._goals(scene, pod, lowest)
-            if not (waits or evictions) or (kind := self._kind(pod, [*waits, *evictions])) in failed:
+            has_a_way = waits or evictions or lowest == BORROWERS_PRIORITY
+            if not has_a_way or (kind := self._kind(pod, [*waits, *evictions])) in failed:
                 continue
             searches += 1
             if plan := (yield from self._search(scene, pod, waits, evictions)):
@@ -197,17 +207,13 @@ class Queue:
         return None
 
     def _goals(self, scene: Scene, pod: PodInfo, lowest: float) -> tuple[list[Goal], list[Goal]]:
-        """Return the ways in which a pod may now get room by waiting, and those by evicting."""
-        room, pace = self._ledger.kept.rooms.get(pod.uid), self.pace
-        if not self._rooms.waits(pod) or (room and room.eviction):
-            return [], []
-        outranks_some = pod.priority > lowest
+        """Return the ways in which a pod may now get room by waiting, and those by evicting ordinary pods."""
+        pace, outranks_some = self.pace, pod.priority > lowest
         waits = [goal for goal in self._rooms.goals(scene, pod) if outranks_some or type(goal) is not Wait]
-        reclaim: list[Goal] = [Reclaim(scene, pod)] if lowest == BORROWERS_PRIORITY else []
         if not pod.traits.may_preempt or pace.was_served(pod) or pace.is_exhausted:
-            return waits, reclaim
+            return waits, []
         # An evicted pod's replacement may still preempt: priorities only fall along such a chain, so it ends.
-        return waits, reclaim + [
+        return waits, [
             goal(scene, pod)
             for goal in self._evictions.values()
             if goal is not Reclaim and (outranks_some if goal is Preempt else not pace.is_cooling_down(pod))
@@ -227,6 +233,8 @@ class Queue:
         shunned = self._rooms.shunned(pod)
         if (yield from fits_now(scene, pod, shunned)):
             return None
+        if reclaim := (yield from self.reclaim_for(scene, pod)):
+            return reclaim if reclaim.victims else None
         yield from self._rooms.keep_best(waits)
         if not evictions or (yield from search(Goal(scene, pod), shunned)):  # terminating pods leave enough
             return None

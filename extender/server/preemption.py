@@ -60,6 +60,9 @@ class Preemption:
             self._context.mirror.unready() or pod.request.borrows or (room and room.eviction)
         ):  # pods are leaving for it
             return {}
+        queue = self._context.queue
+        if await self._evictor.in_slices(queue.reclaim_for(queue.scene(), pod)):
+            return {}  # the scheduler doesn't know that borrowers go first, and the queue will stop them
         just_nominated = await self._read_last_preemptor()
 
         def worthwhile(chosen: Victims) -> dict[str, list[str]]:

@@ -5,7 +5,7 @@ from extender.ledger.pod import PodInfo
 from extender.ledger.state import Charge
 from extender.placement.answers import Refusal
 from extender.placement.reasons import Reason
-from extender.queue.room.goals import EVICTIONS, Goal, evictions_on, idle_seconds
+from extender.queue.room.goals import EVICTIONS, Goal, Reclaim, evictions_on, idle_seconds
 from extender.queue.room.over_size import excess_mib, overrun_on
 from extender.queue.room.plan import Plan, Purpose, Scene, finish
 from extender.queue.room.search import search
@@ -82,6 +82,8 @@ def _remedies(pod: PodInfo, survey: Survey) -> list[str]:
     ledger = survey.ledger
     # What kube-scheduler offered is not stored, so every node that selectors and taints allow counts.
     scene = Scene(survey.engine, offered=lambda _: ledger.states)
+    if (plan := finish(search(Reclaim(scene, pod)))) and plan.victims:
+        return [f"{_describe(plan, scene, survey)} They are borrowers, and give way to it."]
     if plan := finish(search(Goal(scene, pod))):
         ending = (key_of(each) for each in ledger.pods(plan.node) if each.leaving)
         return [
@@ -100,6 +102,8 @@ def _remedies(pod: PodInfo, survey: Survey) -> list[str]:
 
 def _describe(plan: Plan, scene: Scene, survey: Survey) -> str:
     def name(pod: PodInfo) -> str:
+        if pod.request.borrows:
+            return f"{key_of(pod)} (a borrower)"
         if plan.purpose is Purpose.DEFRAGMENT:
             return f"{key_of(pod)} to {plan.destinations[plan.victims.index(pod)]}"
         if plan.purpose is Purpose.IDLE:
@@ -115,8 +119,6 @@ def _describe(plan: Plan, scene: Scene, survey: Survey) -> str:
 def _who_evicts(plan: Plan, pod: PodInfo, settings: Settings) -> str:
     if plan.purpose is Purpose.WAIT:
         return ""
-    if plan.purpose is Purpose.RECLAIM:
-        return "They are borrowers, and give way to it."
     if not pod.traits.may_preempt:
         return "Its preemptionPolicy is Never, so gpupack evicts no pod for it."
     if plan.purpose not in evictions_on(settings):

@@ -7,10 +7,13 @@ from random import Random
 import pytest
 
 from cluster.quota import ResourceQuota
+from extender.controllers.autoscale.scale_down import is_needed
+from extender.controllers.eviction import messages
 from extender.placement.reasons import Reason
 from extender.queue import reclaim
 from extender.queue.room.plan import Purpose
 from lab.hardware import NodeSpec
+from lab.manifests import container
 from lab.program import USES_MIB
 from lab.wait import eventually
 from tests.eviction.builders import Site
@@ -80,6 +83,103 @@ def test_borrowers_give_way_to_any_ordinary_pod_with_every_eviction_off():
     site.start("batch", 16, **BORROWS)
     site.wait("ordinary", 8, priority=-1000)
     assert site.evict() == ["batch"]
+
+
+def test_a_borrower_that_is_later_marked_ignored_still_gives_way():
+    site = Lending()
+    site.start("batch", 16, ignore="true", **BORROWS)
+    site.wait("ordinary", 8)
+    assert site.evict() == ["batch"]
+
+
+def test_of_equal_borrowers_the_youngest_go_for_a_waiting_pod():
+    site = Lending()
+    for age in (400, 300, 200, 100):
+        site.start(f"age-{age}", 5, age=age, **BORROWS)
+    site.wait("ordinary", 9)
+    assert site.evict() == ["age-100", "age-200"]
+
+
+def test_a_pod_takes_a_borrowers_card_rather_than_wait_for_a_terminating_pod():
+    site = Lending("AB")
+    site.start("batch", 16, **BORROWS)
+    site.start("slow", 16, on="B")
+    terminate(site, "slow")
+    site.wait("ordinary", 8)
+    assert (site.evict(), site.rooms()) == (["batch"], {"ordinary": ("n", "A")})
+
+
+def test_no_ordinary_pod_is_evicted_where_a_terminating_pod_and_a_borrower_leave_enough():
+    site = Lending("AB", preempt=True)
+    site.start("batch", 10, **BORROWS)
+    site.start("slow", 10)
+    site.start("low", 20, on="B")
+    terminate(site, "slow")
+    site.wait("urgent", 16, priority=10)
+    assert site.evict() == []
+    site.end("slow")
+    assert site.evict() == ["batch"]
+
+
+def test_a_borrower_goes_together_with_its_idle_lender():
+    site = Lending(idle=True)
+    site.start("notebook", 18, lend="true", idle_timeout="1h")
+    site.uses("notebook", 2, age=9000, idle_since=at(site.now - 8000))
+    site.start("batch", 12, used=11, **BORROWS)
+    site.wait("next", 10)
+    assert site.evict() == ["batch", "notebook"]
+
+
+def test_borrowers_on_either_card_keep_no_pod_from_being_moved_and_count_as_no_move():
+    site = Lending(defragment=True, max_moves=1).add("m", cards="B", replicas=16)
+    site.start("web", 8, traits={"controller": "web"})
+    site.start("here", 12, **BORROWS)
+    site.start("other", 12, on="B")
+    site.start("there", 8, on="B", **BORROWS)
+    site.wait("large", 16)
+
+    [plan] = site.review()
+
+    told = [messages.to_victim(plan, victim, None, dry_run=False) for victim in plan.victims]
+    assert told == [
+        "Evicted from n (evictions.defragment) to make room for large. Its replacement fits on m.",
+        "Stopped on n, as a borrower gives way to any other pod. It gave way to large.",
+    ]
+    assert site.queue.commit(plan) == plan
+
+
+def test_room_is_kept_behind_a_job_beside_a_borrower_that_never_ends():
+    site = Lending()
+    site.start("job", 8, traits={"finite": True})
+    site.start("service", 10, **BORROWS)
+    site.wait("urgent", 16, priority=10)
+    assert (site.evict(), site.rooms()) == ([], {"urgent": ("n", "A")})
+
+
+@pytest.mark.parametrize(("kind", "needed"), [(BORROWS, False), ({}, True)])
+def test_a_borrower_on_another_node_keeps_no_node_from_scale_down(kind, needed):
+    site = Lending().add("m", cards="B", replicas=16)
+    site.start("web", 4)
+    site.start("batch", 18, on="B", **kind)
+    assert is_needed(site.engine, "n") is needed
+
+
+@pytest.mark.chart(**PINNING)
+def test_kube_scheduler_preempts_no_pod_where_a_borrower_can_give_way(cluster, kube):
+    def run(name, policy=None, **more):
+        main = container("main")
+        main["resources"].setdefault("requests", {})["cpu"] = f"{cores * 400}m"
+        cluster.run(name, policy={"memory": "4Gi", **(policy or {})}, containers=[main], **more)
+
+    cluster.add(NodeSpec("gpu", replicas=4))
+    cores = int(kube.get("Node", "gpu")["status"]["allocatable"]["cpu"])
+    kube.create({"kind": "PriorityClass", "metadata": {"name": "low"}, "value": -10})
+    run("batch", {"borrow": "true"})
+    run("ordinary", priorityClassName="low")
+
+    run("next")
+
+    assert cluster.running() == {"ordinary", "next"}
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from extender.ledger.pod import PodInfo
 from extender.queue.room.disruption_budgets import DisruptionBudget
 from extender.queue.room.goals import Preempt
 from extender.queue.room.over_size import Overrun, overrun_on
-from extender.queue.room.plan import Plan, Purpose
+from extender.queue.room.plan import Plan, Purpose, ordinary
 from extender.queue.room.search import add_victims
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ class Evictor(Controller):
 
     async def _remember(self, plan: Plan) -> None:
         """Store the evictions that are about to be made, so that their limits outlast a failover."""
-        if victims := [pod for pod in plan.victims if not pod.request.borrows]:
+        if victims := ordinary(plan.victims):
             memory = self._queue.pace.memory(victims, self.ledger.now())
             await self.context.store(_MEMORY, memory | {"outgrown": self.ledger.outgrown.peaks})
 
@@ -161,9 +161,7 @@ class Evictor(Controller):
 
     async def _try(self, plan: Plan, timeout: float = TIMEOUT) -> bool:
         """Return whether the API server would evict each of a plan's victims."""
-        tries = (
-            self._evict(plan, pod, timeout, dry_run=True) for pod in plan.victims if not pod.request.borrows
-        )
+        tries = (self._evict(plan, pod, timeout, dry_run=True) for pod in ordinary(plan.victims))
         return all(await asyncio.gather(*tries))
 
     async def _evict(
@@ -223,8 +221,9 @@ class Evictor(Controller):
         for victim in evicted:
             message = messages.to_victim(plan, victim, overrun, dry_run=dry_run)
             log.info("%s/%s: %s", victim.namespace, victim.name, message)
-            metrics.EVICTIONS.labels(plan.purpose.value, "dry_run" if dry_run else "evicted").inc()
-            reason = "GpuReclaimed" if plan.purpose is Purpose.RECLAIM else "GpuEvicted"
+            purpose = plan.purpose_for(victim)
+            metrics.EVICTIONS.labels(purpose.value, "dry_run" if dry_run else "evicted").inc()
+            reason = "GpuReclaimed" if purpose is Purpose.RECLAIM else "GpuEvicted"
             self.context.tell(victim, "GpuWouldEvict" if dry_run else reason, message, warning=True)
         for pod in [charge.pod for charge in overrun.hurt] if overrun else filter(None, [plan.pod]):
             message = messages.to_beneficiary(plan, pod, evicted, dry_run=dry_run)

@@ -24,7 +24,7 @@ def to_victim(plan: Plan, victim: PodInfo, overrun: Overrun | None, *, dry_run: 
     if overrun:
         return f"{done}. {to_offender(overrun, victim)}"
     waiting = pods_seen_by(victim, [plan.pod] if plan.pod else [])
-    if plan.purpose is Purpose.RECLAIM:
+    if plan.purpose_for(victim) is Purpose.RECLAIM:
         return f"Stopped on {plan.node}, as a borrower gives way to any other pod. It gave way to {waiting}."
     if plan.purpose is Purpose.UNHEALTHY:
         return f"{done}: its card {plan.cards[0]} has failed."

@@ -1,4 +1,7 @@
-"""Which pods may go to make room for a waiting one, and which go first: one class for each purpose."""
+"""Which pods may go to make room for a waiting one, and which go first: one class for each purpose.
+
+Under every goal, borrowers may go and go first. A goal's own rules are for the other pods.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,18 +10,18 @@ from functools import cached_property
 from typing import ClassVar
 
 from cluster.settings import Settings
-from extender.ledger.pod import PodInfo
+from extender.ledger.pod import BORROWERS_PRIORITY, PodInfo
 from extender.ledger.state import Card, Charge
 from extender.ledger.what_if import WhatIf
 from extender.placement.rules.quota import QuotaCheck, promised_places
 from extender.queue.room.moves import Vacancies
-from extender.queue.room.plan import Plan, Purpose, Scene
+from extender.queue.room.plan import Plan, Purpose, Scene, ordinary
 
 Cost = tuple[float, ...]
 
 
 class Goal:
-    """Room for one pod from the pods that are terminating already. Subclasses let others go too."""
+    """Room for one pod from borrowers and terminating pods. Subclasses let others go too."""
 
     purpose: ClassVar = Purpose.WAIT
     most_victims: float = math.inf
@@ -31,6 +34,16 @@ class Goal:
         """Return the check of the pod's quotas, less what pods that have evicted others will take."""
         ledger = self.scene.ledger
         return QuotaCheck(ledger, self.pod, promised=promised_places(ledger, self.pod))
+
+    def waits_for(self, pod: PodInfo) -> bool:
+        """Return whether a pod is terminating, and the plan counts on its going."""
+        return self.scene.is_going(pod)
+
+    def rank(self, pod: PodInfo) -> float | None:
+        """Return the level of a running pod that may go, by all the tests, else None."""
+        if pod.request.borrows:
+            return BORROWERS_PRIORITY if not self.pod.request.borrows and self.scene.may_evict(pod) else None
+        return level if (level := self.level(pod)) is not None and self.may_go(pod) else None
 
     def level(self, pod: PodInfo) -> float | None:
         """Return None if a running pod must stay. Else pods of a lower level go first."""
@@ -55,7 +68,7 @@ class Goal:
     def allows(self, victims: Sequence[PodInfo], besides: Sequence[PodInfo] = ()) -> bool:
         """Return whether these pods may all go, `besides` those that kube-scheduler is about to delete."""
         within_budgets = self.purpose is Purpose.WAIT or self.scene.disruption_budgets.allow(victims, besides)
-        return within_budgets and len(victims) <= self.most_victims
+        return within_budgets and len(ordinary(victims)) <= self.most_victims
 
     def cost(self, victims: Sequence[PodInfo]) -> Cost:
         """Return a key that is least for the best victims.
@@ -80,7 +93,7 @@ class Wait(Goal):
         return 0 if pod.traits.finite and pod.priority < self.pod.priority else None
 
     def cost(self, victims: Sequence[PodInfo]) -> Cost:
-        return (len(victims),)
+        return len(ordinary(victims)), len(victims)
 
 
 class WaitAmongEquals(Wait):
@@ -98,12 +111,12 @@ class WaitAmongEquals(Wait):
 
 
 class Reclaim(Goal):
-    """Has borrowers give way, the youngest first."""
+    """Has borrowers give way, the youngest first, rather than wait out another pod's grace period."""
 
     purpose = Purpose.RECLAIM
 
-    def level(self, pod: PodInfo) -> float | None:
-        return 0 if pod.request.borrows and not self.pod.request.borrows else None
+    def waits_for(self, pod: PodInfo) -> bool:
+        return pod.request.borrows and self.scene.is_going(pod)
 
 
 class Preempt(Goal):
@@ -157,10 +170,11 @@ class Defragment(Goal):
         return charge.mib
 
     def cost(self, victims: Sequence[PodInfo]) -> Cost:
-        return len(victims), sum(pod.request.policy.memory or math.inf for pod in victims)
+        moved = ordinary(victims)
+        return len(moved), sum(pod.request.policy.memory or math.inf for pod in moved), len(victims)
 
     def complete(self, plan: Plan, what_if: WhatIf) -> Plan | None:
-        destinations = self._vacancies.destinations(plan, what_if)
+        destinations = self._vacancies.destinations(replace(plan, victims=ordinary(plan.victims)), what_if)
         return None if destinations is None else replace(plan, destinations=destinations)
 
 

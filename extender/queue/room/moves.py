@@ -19,7 +19,7 @@ _MOST_CARDS = 256  # that are looked at for one kind of pod
 
 
 class Vacancies:
-    """The free MiB on each card that could take one more pod."""
+    """The free MiB on each card that could take one more pod, counting what its borrowers would give up."""
 
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
@@ -28,12 +28,12 @@ class Vacancies:
     @cached_property
     def _smallest_first(self) -> list[tuple[int, str, Card]]:
         found = [
-            (card.free, name, card)
+            (free, name, card)
             for name, state in self._scene.ledger.states.items()
             if not state.stale
             for pool in state.pools.values()
             for card in pool.cards
-            if card.free > 0 and pool.takes_one_more(card)
+            if (free := card.free_without_borrowers) > 0 and (pool.takes_one_more(card) or card.borrowed)
         ]
         return sorted(found, key=itemgetter(0, 1))
 
@@ -67,7 +67,7 @@ class Vacancies:
         engine, pod = self._scene.engine, victim.successor(self._scene.now)
         likely = (node for node, _ in islice(self._likely(victim, mib), _MOST_NODES))
         # Its own node has the victims' CPU and RAM too.
-        answers = (engine.assign(pod, node, what_if) for node in chain(likely, [victim.node]))
+        answers = (engine.assign_over_borrowers(pod, node, what_if) for node in chain(likely, [victim.node]))
         return next((answer for answer in answers if isinstance(answer, Assignment)), None)
 
     def _likely(self, pod: PodInfo, mib: int) -> Iterator[tuple[str, str]]:
@@ -77,10 +77,12 @@ class Vacancies:
         """
         cards, states, policy = self._smallest_first, self._scene.ledger.states, pod.request.policy
         large_enough = cards[bisect_left(cards, mib, key=itemgetter(0)) :]
-        places = ((node, card.uuid) for _, node, card in large_enough if policy.allows_model(card.model))
-        if not pod.request.gpus.pinned:
-            shape, size = Shape.of(pod.request), size_of(pod.request)
-            places = ((node, "") for node, _ in places if size < self._scene.engine.too_large(shape, node))
+        allowed = ((node, card) for _, node, card in large_enough if policy.allows_model(card.model))
+        if pod.request.gpus.pinned:
+            places = ((node, card.uuid) for node, card in allowed)
+        else:
+            shape, size, too_large = Shape.of(pod.request), size_of(pod.request), self._scene.engine.too_large
+            places = ((node, "") for node, card in allowed if card.borrowed or size < too_large(shape, node))
         for node, uuid in islice(places, _MOST_CARDS):
             if node in states and not any(scheduler_objections(pod, states[node])):
                 yield node, uuid

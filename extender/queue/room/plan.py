@@ -1,6 +1,6 @@
 """What the planners are given, and what they return."""
 
-from collections.abc import Callable, Collection, Container, Generator
+from collections.abc import Callable, Collection, Container, Generator, Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TypeVar
@@ -46,9 +46,18 @@ class Plan:
     purpose: Purpose
     node: str
     cards: tuple[str, ...]  # the UUIDs of those that the room is on, sorted
-    victims: tuple[PodInfo, ...]  # empty if the pods that are terminating already will leave enough
+    victims: tuple[PodInfo, ...]  # borrowers last. Empty if the pods that are terminating will leave enough
     pod: PodInfo | None = None  # the waiting pod that gets the room; None for `overSize` and `unhealthy`
-    destinations: tuple[str, ...] = ()  # for `defragment`: a node where each victim's replacement fits
+    destinations: tuple[str, ...] = ()  # for `defragment`: where each ordinary victim's replacement fits
+
+    def purpose_for(self, victim: PodInfo) -> Purpose:
+        """Return why one victim goes. A borrower gives way to a waiting pod, whoever else goes too."""
+        return Purpose.RECLAIM if victim.request.borrows and self.pod else self.purpose
+
+
+def ordinary(pods: Iterable[PodInfo]) -> tuple[PodInfo, ...]:
+    """Return the pods that aren't borrowers."""
+    return tuple(pod for pod in pods if not pod.request.borrows)
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,8 +108,9 @@ class Scene:
 
     def may_evict(self, pod: PodInfo) -> bool:
         """Return whether any planner may evict a pod. Holders, ignored pods and the system's are safe."""
+        is_ignored = pod.request.policy.ignore and not pod.request.borrows  # its owner can add that later
         return (
-            not (pod.is_holder or pod.request.policy.ignore or pod.uid in self.spared)
+            not (pod.is_holder or is_ignored or pod.uid in self.spared)
             and self.ledger.bound(pod.key) is not None
             and not self.ledger.settings.exempts(pod.namespace)
             and self.disruption_budgets.allow([pod])

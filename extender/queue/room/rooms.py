@@ -126,6 +126,8 @@ class Rooms:
     def _follow_eviction(self, scene: Scene, pod: PodInfo, room: KeptRoom) -> Steps[Plan | None]:
         ledger, times = self._ledger, self._times_of(pod)
         plan = yield from plan_on(Goal(scene, pod), room.node)
+        if plan and plan.victims:  # borrowers, which have yet to be stopped
+            plan = None
         unfinished = _yet_to_evict(scene, room)
         goal = evictions_on(ledger.settings).get(room.eviction)
         if plan is None and unfinished and goal:  # as after a failover in the middle

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 from operator import itemgetter
 
-from extender.ledger.pod import PodInfo, PodRequest
+from extender.ledger.pod import BORROWERS_PRIORITY, PodInfo, PodRequest
 from extender.ledger.state import NodeState
 from extender.queue.room.goals import Cost, Goal
 from extender.queue.room.plan import Plan, Purpose, Scene, Steps
@@ -124,7 +124,9 @@ def _lowest_level(goal: Goal, request: PodRequest, state: NodeState) -> float | 
         for card in pool.cards:
             free = card.free
             for charge in card.charges:
-                level = -math.inf if charge.pod.leaving or charge.pod.uid in evicted else level_of(charge)
+                pod = charge.pod
+                goes = pod.leaving or pod.uid in evicted
+                level = -math.inf if goes else BORROWERS_PRIORITY if pod.request.borrows else level_of(charge)
                 if level is not None:
                     free += charge.mib
                     if level < lowest:

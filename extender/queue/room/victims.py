@@ -26,12 +26,12 @@ class NodePlanner:
         self._goal, self._state, self._scene = goal, state, goal.scene
         self._request = goal.scene.engine.request_of(goal.pod)
         self._pods = [pod for pod in goal.scene.ledger.pods(state.name) if not pod.is_holder]
-        self._going = {pod.uid for pod in self._pods if goal.scene.is_going(pod)}.union(gone)
+        self._going = {pod.uid for pod in self._pods if goal.waits_for(pod)}.union(gone)
         self._preempted = [pod for pod in self._pods if pod.uid in gone and not goal.scene.is_going(pod)]
         self._levels = {
             pod.uid: level
             for pod in self._pods
-            if pod.uid not in self._going and (level := goal.level(pod)) is not None and goal.may_go(pod)
+            if pod.uid not in self._going and (level := goal.rank(pod)) is not None
         }
 
     @cached_property
@@ -47,11 +47,13 @@ class NodePlanner:
                 c.pod.uid: c.pod
                 for card in self._state.cards
                 for c in card.charges
-                if c.pod.uid in self._levels and c.pod not in victims and self._goal.may_take(c, card)
+                if c.pod not in victims and self._may_take(c, card)
             }
-            largest_last = sorted(others.values(), key=lambda pod: (pod.request.cpu, pod.request.ram_mib))
-            while largest_last and not self._has_cpu_and_ram(victims):
-                victims.append(largest_last.pop())
+            best_last = sorted(
+                others.values(), key=lambda pod: (pod.request.borrows, pod.request.cpu, pod.request.ram_mib)
+            )
+            while best_last and not self._has_cpu_and_ram(victims):
+                victims.append(best_last.pop())
         return victims if self._has_cpu_and_ram(victims) and self._allows(victims) else None
 
     def plan(self) -> Steps[Plan | None]:
@@ -98,6 +100,13 @@ class NodePlanner:
     def _allows(self, victims: Sequence[PodInfo]) -> bool:
         return self._goal.allows(victims, self._preempted)
 
+    def _may_take(self, charge: Charge, card: Card) -> bool:
+        return charge.pod.uid in self._levels and (charge.borrows or self._goal.may_take(charge, card))
+
+    def _preference(self, charge: Charge) -> float:
+        """Return a key that is least for the pod to take, of several of one level."""
+        return -(charge.pod.started or 0) if charge.borrows else self._goal.preference(charge)
+
     def _within_budgets(self, pods: Sequence[PodInfo]) -> list[PodInfo]:
         chosen: list[PodInfo] = []
         may_go = (pod for pod in pods if pod.uid in self._levels)
@@ -128,9 +137,9 @@ class NodePlanner:
 
     def _victims_on(self, card: Card) -> list[PodInfo] | None:
         """Return few pods, of the lowest levels, that leave enough memory and a replica on a card."""
-        goal, levels, request = self._goal, self._levels, self._request
+        levels, request = self._levels, self._request
         staying = [c for c in card.charges if not c.pod.is_holder and c.pod.uid not in self._going]
-        movable = [c for c in staying if c.pod.uid in levels and goal.may_take(c, card)]
+        movable = [c for c in staying if self._may_take(c, card)]
         size = request.expected(card.model, card.memory or 0)
         needed = (card.memory or 0) // card.replicas if size is None else size
         free = (card.memory or 0) - card.stray - sum(charge.mib for charge in staying)
@@ -146,8 +155,8 @@ class NodePlanner:
         while short > 0 and movable:
             lowest = min(levels[charge.pod.uid] for charge in movable)
             among = [charge for charge in movable if levels[charge.pod.uid] == lowest]
-            enough_alone = [charge for charge in among if charge.mib >= short]
-            best = min(enough_alone, key=goal.preference) if enough_alone else max(among, key=lambda c: c.mib)
+            wanted = min(short, max(charge.mib for charge in among))  # enough alone, or else the largest
+            best = min((charge for charge in among if charge.mib >= wanted), key=self._preference)
             movable = [charge for charge in movable if charge is not best]
             if self._allows([charge.pod for charge in (*chosen, best)]):
                 chosen.append(best)
