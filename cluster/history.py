@@ -28,6 +28,7 @@ class Peak(Model):
     model: str = ""
     mib: int = Field(default=0, alias="peakMiB")  # of one pod on one card
     overrun: bool = False  # the pod was evicted at this figure, and may have wanted more
+    filled: bool = False  # the pod took all that it was told, so a margin would compound
 
 
 class GpuHistory(Object):
@@ -51,10 +52,10 @@ def day_of(seconds: float) -> date:
     return datetime.fromtimestamp(seconds, UTC).date()
 
 
-def suggested_mib(peaks: Iterable[Peak], *, with_margin: bool = True) -> int | None:
+def suggested_mib(peaks: Iterable[Peak]) -> int | None:
     """Return the size for a workload with these peaks: the highest plus a margin. None if there are none."""
     needs = (
-        p.mib * (100 + _MARGIN_PERCENT * with_margin + _AFTER_OVERRUN_PERCENT * p.overrun) / 100
+        p.mib * (100 + _MARGIN_PERCENT * (not p.filled) + _AFTER_OVERRUN_PERCENT * p.overrun) / 100
         for p in peaks
         if p.mib > 0
     )

@@ -14,10 +14,11 @@ REQUESTED = PREFIX + "requested-resource"
 ANY_RESOURCE = "any"  # the value of REQUESTED for a fraction, which named none
 UNPINNED = PREFIX + "unpinned"  # why a sized pod isn't pinned: the name of a `cluster.unpinned.Unpinned`
 LEARNED = PREFIX + "learned"  # its size was `auto`, and the webhook has written the figure in its place
+FILLS_SIZE = PREFIX + "fills-size"  # its program takes all that it is told, so its peak gets no margin
 # What a container is told of its size, through the downward API: see `cluster.variables`.
 TOLD_MIB, TOLD_FRACTION = PREFIX + "container-mib", PREFIX + "container-fraction"
 TOLD_BYTES, TOLD_LIMIT = PREFIX + "container-bytes", PREFIX + "container-limit"
-FROM_ADMISSION = (ADMITTED, REQUESTED, UNPINNED, LEARNED, TOLD_MIB, TOLD_FRACTION, TOLD_BYTES)
+FROM_ADMISSION = (ADMITTED, REQUESTED, UNPINNED, LEARNED, FILLS_SIZE, TOLD_MIB, TOLD_FRACTION, TOLD_BYTES)
 FROM_THE_EXTENDER = (CARDS, PLACEMENT, RETRY, KEPT_ROOM, RAISED_SIZE, TOLD_LIMIT)
 OWN_ANNOTATIONS = (*FROM_ADMISSION, *FROM_THE_EXTENDER)
 

@@ -104,7 +104,7 @@ def _learned_size(pod: Template, policy: Policy, offers: list[Offer], context: C
     """Return the size that the workload's history suggests, and at most what the largest card holds."""
     peaks, models = context.history_of(workload_of(pod.metadata)), {offer.model for offer in offers}
     peaks = [peak for peak in peaks if peak.model in models] or peaks
-    size = suggested_mib(peaks, with_margin=not variables.fills_its_size(pod, policy))
+    size = suggested_mib(peaks)
     largest = max((offer.largest_size for offer in offers), default=None)
     return min(size, largest) if size and largest else size
 

@@ -8,6 +8,7 @@
 | CUDA_MPS_PINNED_DEVICE_MEM_LIMIT | caps each process under MPS; nothing otherwise   | `frameworkControls`  |
 | PYTORCH_CUDA_ALLOC_CONF          | caps PyTorch from 2.10; older ones fail on it    | `framework: pytorch` |
 | XLA_PYTHON_CLIENT_MEM_FRACTION   | caps JAX, which fails if its new name is set too | `framework: jax`     |
+| XLA_PYTHON_CLIENT_PREALLOCATE    | in its place until `auto` has a size; no cap     | `framework: jax`     |
 """
 
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from cluster import names
 from cluster.objects import Json
 from cluster.policy import Framework, Policy
 from cluster.settings import Settings
-from webhook.shapes import ContainerWithEnv, Template
+from webhook.shapes import ContainerWithEnv
 
 MIB_VARIABLE, FRACTION_VARIABLE = "GPUPACK_MEMORY_MIB", "GPUPACK_MEMORY_FRACTION"
 _FRACTION = f"$({FRACTION_VARIABLE})"
@@ -30,6 +31,9 @@ FRAMEWORKS: dict[Framework, tuple[str, str, tuple[str, ...]]] = {
     "jax": ("XLA_PYTHON_CLIENT_MEM_FRACTION", _FRACTION, ("XLA_CLIENT_MEM_FRACTION",)),
 }
 _GROWTH = {"name": "TF_FORCE_GPU_ALLOW_GROWTH", "value": "true"}
+_JAX_GROWTH = {"name": "XLA_PYTHON_CLIENT_PREALLOCATE", "value": "false"}
+_MPS_LIMIT = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
+_ONLY_CAPS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF", _MPS_LIMIT)  # they make no program take more
 
 
 def sizes() -> list[Json]:
@@ -43,7 +47,9 @@ def controls(
     """Yield the variables that come last, as they refer to the first two."""
     for framework in policy.frameworks or ():
         name, value, rivals = FRAMEWORKS[framework]
-        if not container.variables.keys() & rivals:
+        if not policy.sized:  # a cap at a guess could keep its real peak from ever being seen
+            yield from [_JAX_GROWTH] if framework == "jax" else ()
+        elif not container.variables.keys() & rivals:
             yield {"name": name, "value": value}
     if container.env_from:  # these would override the pod's own, which it may read from there
         if pinned and settings.memory_limit == "auto":  # and those would override the agent's
@@ -52,19 +58,21 @@ def controls(
         yield _GROWTH
         yield _reading("CUPY_GPU_MEMORY_LIMIT", names.TOLD_BYTES)
         limits = ",".join(f"{index}=$({MIB_VARIABLE})M" for index in range(min(cards, 64)))
-        yield {"name": "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "value": limits}
+        yield {"name": _MPS_LIMIT, "value": limits}
 
 
-def fills_its_size(pod: Template, policy: Policy) -> bool:
+def fills_its_size(container: ContainerWithEnv, policy: Policy) -> bool:
     """Return whether a program takes all that it is told, so that a margin would compound."""
-    lines = (str(each.command + each.args) for _, each in pod.containers())
-    return "jax" in (policy.frameworks or ()) or any(FRACTION_VARIABLE in line for line in lines)
+    values = [value for name, value in container.variables.items() if name not in _ONLY_CAPS]
+    text = str(container.command + container.args + values)
+    is_jax = policy.sized and "jax" in (policy.frameworks or ())
+    return is_jax or FRACTION_VARIABLE in text or MIB_VARIABLE in text
 
 
 def is_ours(entry: Json) -> bool:
     """Return whether admission may have added a variable."""
     reads_ours = names.PREFIX in str(entry.get("valueFrom")) or "$(GPUPACK_MEMORY_" in str(entry.get("value"))
-    return reads_ours or entry == _GROWTH
+    return reads_ours or entry in (_GROWTH, _JAX_GROWTH)
 
 
 def own_limit_variable(container: ContainerWithEnv) -> str:

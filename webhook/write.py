@@ -125,6 +125,8 @@ def _variables(patch: Patch, admission: Admission, settings: Settings) -> None:
         return
     for key, value in _estimate(admission).items():
         patch.set((*ANNOTATIONS, key), value, why)
+    if any(variables.fills_its_size(container, policy) for _, container in admission.gpu_containers):
+        patch.set((*ANNOTATIONS, names.FILLS_SIZE), "true", "note that its peak follows from its size")
     for path, container in admission.gpu_containers:
         env, has = (*path, "env"), container.variables
         for index in reversed(

@@ -24,7 +24,7 @@ class HistoryWriter(Controller):
         self._stored = Store(context.api, GpuHistory)
         self.peaks = DailyPeaks(self.ledger, self._recent)
         self._expired_on: date | None = None
-        context.mirror.failure_observers.append(self.peaks.forget)
+        context.mirror.success_observers.append(self.peaks.completed)
 
     async def run(self) -> None:
         await together(super().run(), self._stored.run())

@@ -1,15 +1,21 @@
-"""Notes each workload's peak of the day, and says which are worth storing now. No I/O."""
+"""Notes each workload's peak of the day, and says which are worth storing now. No I/O.
+
+Any peak may raise a history. Only a proven one may start or prolong one, as a size that is too small stops
+the next pod before it shows what it needs. A peak is proven once its pod has warmed up or completed.
+"""
 
 from collections.abc import Callable
 from datetime import date
 from itertools import islice
 
 from cluster.history import Peak, day_of, suggested_mib
+from cluster.variables import CONTEXT_MIB
 from extender.ledger.ledger import Ledger
 from extender.ledger.state import Card, Charge
 
 Key = tuple[str, str]  # a namespace, and a workload's `Kind/name`
 _RISE = 1.03  # the least that is worth a write
+_ONLY_OPENED_MIB = 2 * CONTEXT_MIB  # an idle pod with no higher peak has only opened the card
 _URGENT_WRITES = 10  # at a time, of peaks that raise a suggested size. Of the others there is one
 
 
@@ -17,7 +23,7 @@ class DailyPeaks:
     def __init__(self, ledger: Ledger, stored: Callable[[Key], list[Peak]]) -> None:
         self._ledger, self._stored = ledger, stored
         self._unwritten: dict[Key, list[Peak]] = {}  # the oldest first
-        self._loading: dict[str, tuple[Key, Peak]] = {}  # by UID: the peaks of pods that haven't warmed up
+        self._unproven: dict[str, tuple[Key, Peak]] = {}  # by UID
         self._today: date | None = None
         ledger.observers.append(self._look_at)
 
@@ -27,15 +33,14 @@ class DailyPeaks:
             self._today = today
             for node in self._ledger.states:
                 self._look_at(node)
-        for uid in [uid for uid in self._loading if not self._ledger.bound(uid)]:
-            self._note(*self._loading.pop(uid))  # it has ended, so that was all that it needed
+        self._unproven = {uid: each for uid, each in self._unproven.items() if self._ledger.bound(uid)}
         urgent = (key for key, peaks in self._unwritten.items() if _exceeds(peaks, self._stored(key)))
         return list(islice(urgent, _URGENT_WRITES)) or list(islice(self._unwritten, 1))
 
     def merged(self, key: Key) -> list[Peak]:
         """Return a workload's stored peaks with the new ones: the highest of each day and model."""
         peaks = sorted(
-            [*self._stored(key), *self._unwritten[key]],
+            self._known(key),
             key=lambda peak: (peak.day, suggested_mib([peak]) or 0, peak.mib),
         )
         return list({(peak.day, peak.model): peak for peak in peaks}.values())
@@ -49,11 +54,12 @@ class DailyPeaks:
         """Note nothing until `due` is called again."""
         self._today = None
         self._unwritten.clear()
-        self._loading.clear()
+        self._unproven.clear()
 
-    def forget(self, uid: str) -> None:
-        """Forget a pod that has failed while it was loading, and so shows nothing of what it needs."""
-        self._loading.pop(uid, None)
+    def completed(self, uid: str) -> None:
+        """Note the peak of a pod that has run to its end, however briefly: that was all that it needed."""
+        if uid in self._unproven:
+            self._note(*self._unproven.pop(uid))
 
     def _look_at(self, node: str) -> None:
         state = self._ledger.states.get(node)
@@ -66,17 +72,22 @@ class DailyPeaks:
         pod, mib = charge.pod, charge.peak_mib or 0
         key, size = (pod.namespace, pod.traits.workload), pod.request.policy.size_on(card.memory or 0)
         overrun = pod.leaving and size is not None and (charge.used_mib or 0) > size
-        peak = Peak.model_construct(
-            day=day_of(self._ledger.now()), model=card.model, mib=mib, overrun=overrun
-        )
-        if charge.warmed_up or overrun:
-            self._loading.pop(pod.uid, None)
+        day, filled = day_of(self._ledger.now()), pod.traits.fills_size
+        peak = Peak.model_construct(day=day, model=card.model, mib=mib, overrun=overrun, filled=filled)
+        has_only_opened = mib <= _ONLY_OPENED_MIB and charge.reading and charge.reading.idle_since
+        if overrun or (charge.warmed_up and not has_only_opened):
+            self._unproven.pop(pod.uid, None)
             self._note(key, peak)
         else:
-            self._loading[pod.uid] = key, peak
+            self._unproven[pod.uid] = key, peak
+            if (known := self._known(key)) and _exceeds([peak], known):
+                self._note(key, peak)
+
+    def _known(self, key: Key) -> list[Peak]:
+        return [*self._stored(key), *self._unwritten.get(key, ())]
 
     def _note(self, key: Key, peak: Peak) -> None:
-        known = [*self._stored(key), *self._unwritten.get(key, ())]
+        known = self._known(key)
         if _exceeds([peak], [each for each in known if (each.day, each.model) == (peak.day, peak.model)]):
             others = [
                 each

@@ -34,6 +34,7 @@ class PodTraits:
     grace_seconds: int = 30
     controller: str = ""  # the UID of the controller that would replace it
     workload: str = ""  # `Kind/name`, which outlasts it
+    fills_size: bool = False  # its program takes all that it is told
     tied_to_node: bool = False  # its replacement would come back to the same node
     has_host_path: bool = False  # its data may be on this node alone
     needs_peers: bool = False  # it may be one of a distributed job's workers, which end only together
@@ -53,6 +54,7 @@ class PodTraits:
             grace_seconds=spec.termination_grace_period_seconds,
             controller=owner.uid if owner else "",
             workload=sys.intern(workload_of(pod.metadata)),
+            fills_size=names.FILLS_SIZE in annotations,
             tied_to_node=owner is not None and owner.kind in _TIED_TO_THE_NODE,
             has_host_path=any(each.host_path for each in spec.volumes or ()),
             needs_peers=owner is not None and (owner.kind != "Job" or _JOB_INDEX in annotations),

@@ -23,7 +23,7 @@ class Mirror:
     def __init__(self, api: Api, ledger: Ledger) -> None:
         self.dead_holders: dict[str, Pod] = {}  # by name: refused or evicted by the kubelet, not yet deleted
         self.quotas: dict[str, ResourceQuota] = {}  # by namespace/name
-        self.failure_observers: list[Callable[[str], object]] = []  # told the UID of each pod that has failed
+        self.success_observers: list[Callable[[str], object]] = []  # told the UID of each pod that completes
         self.synced = asyncio.Event()
         self._ledger, self._settings = ledger, ledger.settings
         self._watches: dict[str, Watch[Any]] = {
@@ -87,9 +87,8 @@ class Mirror:
         info = PodInfo.of(pod, self._settings)
         if pod.finished:
             self._ledger.drop_pod(info.key)
-            for observer in (
-                self.failure_observers if pod.status.phase == "Failed" and not info.leaving else ()
-            ):
+            has_completed = pod.status.phase == "Succeeded" and not info.leaving
+            for observer in self.success_observers if has_completed else ():
                 observer(info.uid)
             if refused_by_plugin(pod):
                 self._ledger.note_refusal(info)

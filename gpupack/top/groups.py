@@ -151,10 +151,11 @@ def _workload(
     peak = max(filter(None, (peak_mib(charge) for _, charge in cards)), default=None)
     suggested = None
     if peak and (peak > (size or peak) or any(peak_is_proven(charge, survey) for _, charge in cards)):
-        suggested = size_for(peak, max(card.memory or peak for card, _ in cards), survey)
+        filled = any(pod.info.traits.fills_size for pod in pods)
+        suggested = size_for(peak, max(card.memory or peak for card, _ in cards), survey, filled=filled)
     if stored := survey.peaks.get((namespace, name)):
         peak = max(peak or 0, *(each.mib for each in stored))
-        suggested = size_from_history(stored, peak, survey)
+        suggested = size_from_history(stored, (charge for _, charge in cards), survey)
     return GroupUsage(
         namespace=namespace,
         workload=name,

@@ -1,8 +1,9 @@
 """What a pod's readings on one card say: whether it is idle, and what size would suit it. Pure."""
 
 import math
+from collections.abc import Iterable
 
-from cluster.history import Peak, suggested_mib
+from cluster.history import Peak, day_of, suggested_mib
 from extender.ledger.state import Charge
 from gpupack.survey.survey import Survey
 
@@ -15,16 +16,21 @@ def peak_mib(charge: Charge) -> int | None:
     return max((mib for mib in (charge.peak_mib, charge.used_mib) if mib is not None), default=None)
 
 
-def size_for(peak: int, card_mib: int, survey: Survey) -> int:
-    """Return the size in MiB for a peak: with `peakMargin`, rounded up to 256Mi, and at most the card."""
-    with_margin = peak * (1 + survey.settings.placement.peak_margin)
+def size_for(peak: int, card_mib: int, survey: Survey, *, filled: bool) -> int:
+    """Return the size in MiB for a peak: with `peakMargin`, rounded up to 256Mi, and at most the card.
+
+    A pod that has `filled` its size gets no margin, since it would fill that too.
+    """
+    with_margin = peak * (1 + survey.settings.placement.peak_margin * (not filled))
     return min(math.ceil(with_margin / _SIZE_STEP_MIB) * _SIZE_STEP_MIB, card_mib)
 
 
-def size_from_history(stored: list[Peak], peak: int, survey: Survey) -> int:
-    """Return the size in MiB that `auto` would give a workload, once its highest `peak` is stored too."""
-    size = suggested_mib([*stored, stored[-1].model_copy(update={"mib": peak, "overrun": False})]) or peak
-    return min(size, max(survey.largest_card_mib or size, peak))
+def size_from_history(stored: list[Peak], charges: Iterable[Charge], survey: Survey) -> int:
+    """Return the size in MiB that `auto` would give a workload, once its pods' peaks are stored too."""
+    day = day_of(survey.now)
+    live = (Peak(day=day, peakMiB=peak_mib(each) or 0, filled=each.pod.traits.fills_size) for each in charges)
+    size = suggested_mib(peaks := [*stored, *live]) or 0
+    return min(size, max(survey.largest_card_mib or size, *(each.mib for each in peaks)))
 
 
 def idle_seconds(charge: Charge, survey: Survey) -> float | None:
@@ -65,11 +71,12 @@ def better_size(charge: Charge, card_mib: int, survey: Survey) -> int | None:
     """Return a size in MiB for a pod that is over its size, or needs half of it at most; otherwise None."""
     if not (peak := peak_mib(charge)):
         return None
-    better, size = size_for(peak, card_mib, survey), charge.pod.request.policy.size_on(card_mib)
+    better = size_for(peak, card_mib, survey, filled=charge.pod.traits.fills_size)
+    size = charge.pod.request.policy.size_on(card_mib)
     if size is not None and peak > size:
         return better
     if stored := survey.peaks.get((charge.pod.namespace, charge.pod.traits.workload)):
-        better = size_from_history(stored, peak, survey)
+        better = size_from_history(stored, [charge], survey)
     worth_it = better <= min(charge.mib // 2, charge.mib - _MIN_SAVING_MIB)
     return better if worth_it and (stored or peak_is_proven(charge, survey)) else None
 

@@ -2,14 +2,13 @@
 
 import pytest
 
-from cluster.history import DAY_SECONDS, GpuHistory, Peak, day_of, history_name, workload_of
+from cluster.history import DAY_SECONDS, GpuHistory, Peak, day_of, history_name, suggested_mib, workload_of
 from cluster.objects import Metadata
 from extender.ledger.daily_peaks import DailyPeaks
-from lab import http
 from lab.hardware import NodeSpec
 from lab.wait import eventually
 from tests.eviction.builders import Site
-from tests.extender.builders import NOW, use
+from tests.extender.builders import NOW, at, use
 from tests.extender.driver import CHART
 from tests.tools.scenes import limited_user
 
@@ -21,10 +20,10 @@ class Stored(Site):
         self.peaks = DailyPeaks(self.ledger, lambda key: self.stored.get(key, []))
         self.add(replicas=64)
 
-    def uses(self, name, mib, age=3600):
+    def uses(self, name, mib, age=3600, traits=None, **more):
         if name not in self.lines:
-            self.start(name, 0.1, traits={"workload": f"Job/{name}"})
-        self.lines[name] = "A", use(name, mib, replicas=0, age=age)
+            self.start(name, 0.1, traits={"workload": f"Job/{name}", **(traits or {})})
+        self.lines[name] = "A", use(name, mib, replicas=0, age=age, **more)
         self.report_all()
 
     def write(self):
@@ -48,16 +47,39 @@ def test_steady_workloads_cost_one_write_a_day_each_and_at_most_one_a_second():
     assert [site.write() for _ in range(31)] == [1] * 30 + [0]
 
 
-@pytest.mark.parametrize("failed", [False, True])
-def test_a_short_job_counts_once_it_has_ended_well(failed):
+@pytest.mark.parametrize("completed", [False, True])
+def test_a_pod_that_has_not_warmed_up_starts_a_history_only_by_completing(completed):
     site = Stored()
     site.write()
     site.uses("short", 3000, age=5)
     assert site.write() == 0
-    if failed:
-        site.peaks.forget("short")
     site.end("short")
-    assert site.write() == (not failed)
+    if completed:
+        site.peaks.completed("short")
+    assert site.write() == completed
+
+
+@pytest.mark.parametrize(("mib", "idle", "writes"), [(420, True, 0), (420, False, 1), (4000, True, 1)])
+def test_a_pod_that_has_only_opened_the_card_starts_no_history(mib, idle, writes):
+    site = Stored()
+    site.uses("notebook", mib, idle_since=at(NOW - 3500) if idle else None)
+    assert site.write() == writes
+
+
+@pytest.mark.parametrize(("mib", "days"), [(3000, 1), (5000, 2)])
+def test_a_pod_that_is_loading_can_raise_a_history_but_not_prolong_it(mib, days):
+    site, key = Stored(), ("default", "Job/job")
+    site.stored[key] = [Peak(day=day_of(NOW - DAY_SECONDS), mib=4000)]
+    site.uses("job", mib, age=5)
+    site.write()
+    assert len(site.stored[key]) == days
+
+
+def test_the_peak_of_a_pod_that_fills_its_size_is_stored_as_such():
+    site = Stored()
+    site.uses("vllm", 8000, traits={"fills_size": True})
+    site.write()
+    assert suggested_mib(site.stored["default", "Job/vllm"]) == 8000
 
 
 def test_peaks_last_for_eight_days():
@@ -79,26 +101,21 @@ def test_a_workload_outlasts_its_replica_sets_and_jobs(kind, name, workload):
 
 
 @pytest.mark.chart(**CHART)
-def test_a_notebook_that_comes_back_after_a_restart_gets_its_learned_size(
+def test_a_pod_that_comes_back_after_a_restart_gets_the_size_that_its_first_run_needed(
     cluster, installed, plane, kube, gpupack
 ):
     cluster.add(NodeSpec("gpu", replicas=4))
-    cluster.run("notebook", policy={"memory": "auto"}, uses_mib=4000)
-    eventually(lambda: http.metric(cluster.url("/metrics"), "gpupack_extender_pod_used_bytes"))
-    kube.delete("Pod", "notebook")
-    eventually(
-        lambda: (
-            kube.find("GpuHistory", history_name("Pod/notebook"), "default")
-            and not kube.find("Pod", "notebook")
-        )
-    )
+    cluster.run("trainer", policy={"memory": "auto"}, uses_mib=4000, runs_for=5)
+    eventually(lambda: kube.find("GpuHistory", history_name("Pod/trainer"), "default"))
+    kube.delete("Pod", "trainer")
+    eventually(lambda: not kube.find("Pod", "trainer"))
     installed.extender.restart()
     installed.webhook.restart()
 
-    cluster.run("notebook", policy={"memory": "auto"})
+    cluster.run("trainer", policy={"memory": "auto"})
 
-    assert cluster.charge("notebook")["MiB"] == 4608
+    assert cluster.charge("trainer")["MiB"] == 4608
     team = limited_user(plane, in_default=["pods", "gpuhistories"])
     workloads = gpupack("rightsize", "-o", "json", "--kubeconfig", team).json["workloads"]
-    [found] = [each for each in workloads if "notebook" in str(each)]
+    [found] = [each for each in workloads if "trainer" in str(each)]
     assert (found["peakMiB"], found["suggestedMiB"]) == (4000, 4608)

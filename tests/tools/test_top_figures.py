@@ -1,10 +1,13 @@
 """`top`'s and `doctor`'s figures and advice for one node, worked out without a cluster."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
+from cluster import names
 from cluster.gpunode import GpuNodeStatus
+from cluster.history import GpuHistory, day_of
 from cluster.objects import timestamp
 from cluster.settings import Settings
 from gpupack.doctor.cards import check_books
@@ -129,3 +132,13 @@ def test_overbooked_means_that_the_sizes_exceed_the_card(sizes, stray, check, no
 
     assert [each.check for each in check_books("n1", survey) if each.level == "warning"] == [check]
     assert re.findall("overbooked|over-committed", text_of(survey)) == [note]
+
+
+@pytest.mark.parametrize("stored", [[], [{"day": day_of(NOW), "peakMiB": 6000}]])
+def test_a_pod_that_fills_its_size_is_advised_no_larger_one(stored):
+    pod = sized("p", "8Gi")
+    pod.metadata.annotations[names.FILLS_SIZE] = "true"
+    history = GpuHistory(metadata={"namespace": "default"}, workload="Pod/p", peaks=stored)
+    survey = replace(survey_of([pod], holding(use("p", 8180)), replicas=4), histories=[history])
+
+    assert by_workload(survey)[0].suggested_mib == 8192

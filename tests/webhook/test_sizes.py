@@ -137,8 +137,31 @@ def test_a_second_call_admits_what_the_first_did_for_another_scheduler():
     assert admit_pod(first, given).result == first
 
 
-@pytest.mark.parametrize(("args", "size"), [([], 9216), (["--part=$(GPUPACK_MEMORY_FRACTION)"], 8000)])
-def test_auto_adds_no_margin_for_a_program_that_fills_what_it_is_told(args, size):
-    known = replace(context(), history_of=lambda _: [Peak(day=date(2026, 1, 1), peakMiB=8000)])
-    manifest = pod("p", policy={"memory": "auto"}, containers=[container("main", args=args)])
-    assert Policy.parse(admit_pod(manifest, known).result["metadata"]["annotations"]).memory == size
+@pytest.mark.parametrize(("filled", "size"), [(False, 9216), (True, 8000)])
+def test_auto_adds_no_margin_to_the_peak_of_a_pod_that_filled_its_size(filled, size):
+    known = replace(context(), history_of=lambda _: [Peak(day=date(2026, 1, 1), peakMiB=8000, filled=filled)])
+    result = admit_pod(pod("p", policy={"memory": "auto"}), known).result
+    assert Policy.parse(result["metadata"]["annotations"]).memory == size
+
+
+@pytest.mark.parametrize(
+    ("policy", "fields", "fills"),
+    [
+        (SIZE | {"framework": "pytorch"}, {}, False),
+        (SIZE | {"framework": "jax"}, {}, True),
+        ({"memory": "auto", "framework": "jax"}, {}, False),
+        (SIZE, {"args": ["--part=$(GPUPACK_MEMORY_FRACTION)"]}, True),
+        (SIZE, {"command": ["sh", "-c", "serve --cache $GPUPACK_MEMORY_MIB"]}, True),
+        (SIZE, {"env": [{"name": "PART", "value": "$(GPUPACK_MEMORY_FRACTION)"}]}, True),
+    ],
+)
+def test_a_program_that_fills_its_size_is_marked_also_at_a_second_call(policy, fields, fills):
+    given = context(nodes=SHARED)
+    first = admit_pod(pod("p", policy=policy, containers=[container("main", **fields)]), given).result
+    for result in (first, admit_pod(first, given).result):
+        assert (names.FILLS_SIZE in result["metadata"]["annotations"]) is fills
+
+
+def test_no_framework_is_capped_until_auto_has_a_size():
+    found = variables({"memory": "auto", "framework": "pytorch, jax"})
+    assert found.keys() == {"GPUPACK_MEMORY_MIB", "GPUPACK_MEMORY_FRACTION", "XLA_PYTHON_CLIENT_PREALLOCATE"}

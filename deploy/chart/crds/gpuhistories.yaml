@@ -34,3 +34,4 @@ spec:
                   model: {type: string, maxLength: 128}
                   peakMiB: {type: integer, minimum: 0, maximum: 8388608, description: The most that one pod used of one card.}
                   overrun: {type: boolean, description: "The pod was stopped above its size, and may have wanted more."}
+                  filled: {type: boolean, description: "The pod took all that it was told, so this peak gets no margin."}
