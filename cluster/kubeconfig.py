@@ -55,6 +55,8 @@ def select(paths: list[Path], context: str | None) -> Selected:
         raise GpupackError(f"its context {context} names no cluster that has a server")
     skips_check = str(cluster.get("insecure-skip-tls-verify")).lower() in ("true", "yes", "on", "y")
     user = named.get(("user", chosen.get("user", "")), {})
+    if "tokenFile" in user:  # kubectl prefers it to a token, which may be stale
+        user.pop("token", None)
     return Selected(
         cluster | {"insecure-skip-tls-verify": skips_check}, user, chosen.get("namespace") or "default"
     )

@@ -88,10 +88,10 @@ class Refusal:
         return [first for first, _ in kept_from(pod, ledger)[self.node]]
 
     @cached_property
-    def shortfall(self) -> Shortfall | None:
-        """Return the budget that has too little left for the pod on this node."""
+    def shortfalls(self) -> list[Shortfall]:
+        """Return the budgets that have too little left for the pod on this node."""
         question = self._question
-        return QuotaCheck(question.ledger, question.pod, question.what_if).shortfall_on(self.node)
+        return QuotaCheck(question.ledger, question.pod, question.what_if).shortfalls_on(self.node)
 
 
 def card_figures(request: PodRequest, node: NodeState) -> list[CardNeed]:

@@ -1,10 +1,12 @@
 """`gpupack compact`."""
 
 import asyncio
+import signal
 from typing import Annotated
 
 from typer import Option
 
+from cluster.errors import GpupackError
 from gpupack.commands.options import Kubeconfig, Timeout, say
 from gpupack.fleet.compact import carry_out, plan, render
 from gpupack.fleet.read import read_fleet
@@ -38,8 +40,15 @@ def compact(
             say(f"Moving pods on {client.credentials.server}.")
             live = LiveSurvey(client, fleet.survey, config)
             following = asyncio.create_task(live.run())
+            moving = asyncio.create_task(
+                carry_out(client, fleet, live, found.spare_nodes, pods, timeout, say)
+            )
+            for number in (signal.SIGTERM, signal.SIGHUP):  # as at Ctrl-C, it uncordons first
+                asyncio.get_running_loop().add_signal_handler(number, moving.cancel)
             try:
-                await carry_out(client, live, found.spare_nodes, pods, timeout, say)
+                await moving
+            except asyncio.CancelledError:
+                raise GpupackError("stopped by a signal") from None
             finally:
                 following.cancel()
 

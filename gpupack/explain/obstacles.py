@@ -53,8 +53,8 @@ def in_words(refusal: Refusal, pod: Pod, survey: Survey) -> list[Obstacle]:
             detail = f"its room is kept for {some(map(key_of, refusal.ahead))}, nominated for this node"
         case Reason.KEPT_IN_LINE:
             detail = kept_for(refusal, PodInfo.of(pod, survey.settings), survey)
-        case Reason.OVER_QUOTA if refusal.shortfall:
-            return [over_budget(refusal.shortfall)]
+        case Reason.OVER_QUOTA if refusal.shortfalls:
+            return list(map(over_budget, refusal.shortfalls))
         case Reason.NO_REPLICA if closed := _closed_cards(refusal):
             [first], (detail, advice) = in_words(closed, pod, survey), _about_gpus(refusal, survey)
             if all(each.card.shared for each in refusal.cards):

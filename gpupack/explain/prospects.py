@@ -19,8 +19,12 @@ from gpupack.survey.survey import Survey
 def prospects(pod: Pod, survey: Survey, *, with_cards: bool = True) -> list[Prospect]:
     """Return what stands between a pod and each GPU node, the node nearest to taking it first."""
     found, order = each_prospect(pod, survey, with_cards=with_cards), get_args(Cause)
-    # A node that lacks the resource altogether says the least about what the pod should change.
-    return sorted(found, key=lambda p: (order.index(p.cause), p.verdict is Reason.NO_GPU, len(p.also)))
+    # A node that lacks the resource altogether says the least about what the pod should change, and one
+    # that only a budget closes says the most.
+    return sorted(
+        found,
+        key=lambda p: (order.index(p.cause), not p.only_budgets, p.verdict is Reason.NO_GPU, len(p.also)),
+    )
 
 
 def each_prospect(pod: Pod, survey: Survey, *, with_cards: bool) -> Iterator[Prospect]:
@@ -68,6 +72,7 @@ def _prospect(pod: Pod, info: PodInfo, node: str, survey: Survey, with_cards: bo
         reason=reason.text if reason else "",
         cards=[figures.for_json(survey.view_of(node, each.card), each.needed) for each in cards],
         verdict=reason,
+        only_budgets=bool(found) and all(each.reason is Reason.OVER_QUOTA for each in found),
     )
 
 

@@ -64,6 +64,7 @@ class Prospect(Model):
     reason: str = ""  # the extender's sentence, if it would refuse the node
     cards: list[CardFigures] = Field(default_factory=list)
     verdict: Reason | None = Field(default=None, exclude=True)  # the same as `reason`, for code
+    only_budgets: bool = Field(default=False, exclude=True)  # nothing else stands in the way
 
 
 class Answer(Model):

@@ -1,7 +1,8 @@
-"""The pod that a manifest would become in this cluster, for `capacity --fit`."""
+"""The pod that a manifest would become in this cluster, and whether the API server would refuse it."""
 
 import asyncio
 import re
+from contextlib import suppress
 
 from cluster.api import ApiError
 from cluster.errors import GpupackError
@@ -11,17 +12,23 @@ from cluster.policy import PolicyError
 from gpupack.survey.client import Client
 from gpupack.survey.objects import Pod
 from gpupack.survey.survey import Survey
+from gpupack.survey.workloads import kind_named
 from webhook.context import Context, Denial, Layer
 from webhook.inventory import AUTOSCALER_STATUS, KARPENTER_API, Inventory, NodeOffers, Offer, measured_offers
 from webhook.name_readers import ClusterResourceQuota, LimitRange, by_namespace
-from webhook.patch import Malformed
+from webhook.patch import Malformed, lookup
 from webhook.pod import admit_pod
 from webhook.review import POD, group_and_kind
+from webhook.shapes import read
 from webhook.workload import TEMPLATES, first_pod
 
-# The refusals of a LimitRange, of a quota that needs a request, and of Pod Security, which the API server
-# tells apart only by its sentence. Any other may be about this user, or about a pod that has no controller.
-_CERTAIN = re.compile("(usage|ratio) per (Container|Pod)|failed quota|violates PodSecurity")
+# The refusals of a LimitRange, of a quota that needs a request, of Pod Security and of an invalid spec, which
+# the API server tells apart only by its sentence. Any other may be about this user, or about a pod that has
+# no controller.
+_CERTAIN = re.compile(
+    r"(usage|ratio) per (Container|Pod)|failed quota|violates PodSecurity|is invalid: \[?spec\."
+)
+_CLAIMS = ("spec", "volumeClaimTemplates")
 
 
 async def pod_to_fit(client: Client, survey: Survey, objects: list[Json], source: str, namespace: str) -> Pod:
@@ -38,12 +45,35 @@ async def pod_to_fit(client: Client, survey: Survey, objects: list[Json], source
             if kind == POD
             else first_pod(manifest, kind[1], TEMPLATES[kind], context)
         ).result
+        pod = _as_created(pod, manifest, namespace)
+        unstored = read(Pod, pod)
     except (Denial, PolicyError, Malformed) as error:
         raise GpupackError(f"{source}: gpupack would refuse its pod: {error}") from None
-    own = {key: pod["metadata"].get(key) or {} for key in ("labels", "annotations")}
-    pod = {"metadata": {"generateName": "fit-", "namespace": namespace, **own}, "spec": pod["spec"]}
     stored = await survey.gaps.read("what the API server adds to the pod", _dry_run(client, pod, source))
-    return Pod.model_validate(stored or pod)
+    return Pod.model_validate(stored) if stored else unstored
+
+
+async def require_admission(client: Client, pod: Pod) -> None:
+    """Raise GpupackError if the API server is sure to refuse the next pod of a running pod's controller."""
+    owner, namespace = pod.metadata.controller, pod.metadata.namespace
+    if owner and (kind := kind_named(owner.kind)):
+        with suppress(ApiError):
+            manifest = await client.read(kind.path(owner.name, namespace=namespace))
+            template = manifest["spec"].get("template") or {}
+            source = f"stopped before {pod.metadata.key} of {owner.kind} {owner.name}"
+            await _dry_run(client, _as_created(template, manifest, namespace), source)
+
+
+def _as_created(template: Json, workload: Json, namespace: str) -> Json:
+    """Return the pod for a template, with a volume for each of a StatefulSet's claims."""
+    own = {key: lookup(template, ("metadata", key), dict) or {} for key in ("labels", "annotations")}
+    if not (spec := lookup(template, ("spec",), dict)):
+        raise Malformed("it has no pod template with a spec")
+    for index in range(len(lookup(workload, _CLAIMS, list) or ())):
+        name = lookup(workload, (*_CLAIMS, index, "metadata", "name"), str)
+        others = [each for each in spec.get("volumes") or () if each.get("name") != name]
+        spec = spec | {"volumes": [*others, {"name": name, "persistentVolumeClaim": {"claimName": name}}]}
+    return {"metadata": {"generateName": "fit-", "namespace": namespace, **own}, "spec": spec}
 
 
 async def _dry_run(client: Client, pod: Json, source: str) -> Json:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from typing import Literal
 
 from pydantic import Field
 
@@ -41,11 +42,12 @@ class Capacity(Model):
     kept_nodes: dict[str, str]  # by node: a pod that can't be moved, and why
     moves: list[Move] = Field(default_factory=list)  # with --without: the pods that find another node
     would_wait: list[str] = Field(default_factory=list)  # and those that don't
-    would_end: list[str] = Field(default_factory=list)  # and those that can't be moved, with why
+    would_end: list[str] = Field(default_factory=list)  # and those that nothing would replace, with why
     fit: int | None = None
     limited_by: dict[str, int] = Field(default_factory=dict)  # why no more fit: nodes, by reason
     notes: list[str]  # what couldn't be known
     unchecked: list[Gap]
+    supposes: Literal["", "sizes", "nodes"] = Field(default="", exclude=True)  # what differs from today
 
 
 def capacity_of(
@@ -55,7 +57,7 @@ def capacity_of(
     survey = fleet.survey
     trial = Trial(fleet)
     trial.resize(sizes)
-    stuck, needed = _stuck_on(trial, without), cards_needed(trial)
+    ending, doubts, needed = _ending_on(trial, without), _doubts_on(trial, without), cards_needed(trial)
     moved, waiting = evacuate(trial, without)
     repacking = repack(trial, {place.node for _, place in moved}) if not waiting else Repacking()
     fit, limits = _room_for(pod, fleet, without, sizes) if pod else (None, {})
@@ -63,23 +65,35 @@ def capacity_of(
         models=_by_model(survey, without, needed, repacking),
         spare_nodes=sorted(repacking.emptied),
         kept_nodes=repacking.kept,
-        moves=moves_of([each for each in moved if key_of(each[0]) not in stuck]),
-        would_wait=sorted(key_of(each) for each in waiting if key_of(each) not in stuck),
-        would_end=[f"{key}: {why}" for key, why in stuck.items()],
+        moves=moves_of(moved),
+        would_wait=sorted(map(key_of, waiting)),
+        would_end=ending,
         fit=fit,
         limited_by=limits,
-        notes=list(_notes(survey, pod)),
+        notes=[*doubts, *_notes(survey, pod)],
         unchecked=survey.gaps.all(),
+        supposes="nodes" if without else "sizes" if sizes else "",
     )
 
 
-def _stuck_on(trial: Trial, nodes: list[str]) -> dict[str, str]:
-    """Return the pods of these nodes that can't be moved, by `namespace/name`, with why."""
-    stuck = {
-        key_of(pod): why for node in nodes for pod in trial.guests(node) if (why := trial.why_it_stays(pod))
-    }
+def _ending_on(trial: Trial, nodes: list[str]) -> list[str]:
+    """Return the pods that would end with these nodes, each as `namespace/name: why`."""
+    mobility = trial.mobility
+    lost = (pod for node in nodes for pod in trial.guests(node) if not mobility.comes_back(pod))
     borrowers = (pod for node in nodes for pod in trial.ledger.pods(node) if pod.request.borrows)
-    return stuck | dict.fromkeys(map(key_of, borrowers), "it borrows")
+    return [
+        *(f"{key_of(pod)}: {mobility.why_it_stays(pod)}" for pod in lost),
+        *(f"{key_of(pod)}: it borrows" for pod in borrowers),
+    ]
+
+
+def _doubts_on(trial: Trial, nodes: list[str]) -> list[str]:
+    """Return a note for each reason why pods of these nodes that would come back may not be moved."""
+    pods: dict[str, list[str]] = defaultdict(list)
+    for pod in (pod for node in nodes for pod in trial.guests(node)):
+        if trial.mobility.comes_back(pod) and (why := trial.mobility.why_it_stays(pod)):
+            pods[why].append(key_of(pod))
+    return [f"gpupack would not move {some(keys)}: {why}." for why, keys in pods.items()]
 
 
 def _room_for(
@@ -140,12 +154,14 @@ def render(capacity: Capacity, screen: Screen) -> None:
         rows.append([each.model or "unknown", *figures, spare])
     screen.table(rows, right=range(1, 5))
     screen.gap()
-    if capacity.spare_nodes:
+    if capacity.spare_nodes and not capacity.supposes:
         screen.remedy("To see the moves that empty them:", "gpupack compact", 0)
+    elif capacity.spare_nodes and capacity.supposes == "sizes":
+        screen.remedy("Apply these sizes, and then gpupack compact empties them:", "gpupack rightsize -A", 0)
     render_moves(capacity.moves, screen)
     lists = {
         "Would wait": capacity.would_wait,
-        "Can't be moved": capacity.would_end,
+        "Would end": capacity.would_end,
         "Nodes kept by one pod": [f"{node}, by {why}" for node, why in capacity.kept_nodes.items()],
     }
     for heading, lines in lists.items():

@@ -3,13 +3,16 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from cluster.errors import GpupackError
 from cluster.objects import Model, Node
 from extender.ledger.pod import PodInfo
 from extender.ledger.what_if import NO_CHANGE
+from gpupack.fleet.admit import require_admission
 from gpupack.fleet.capacity import Move, moves_of, render_moves
 from gpupack.fleet.evict import evict
+from gpupack.fleet.mobility import Mobility
 from gpupack.fleet.read import Fleet
 from gpupack.fleet.spare import repack
 from gpupack.fleet.trial import Trial
@@ -65,6 +68,7 @@ def render(found: Compaction, screen: Screen) -> None:
 
 async def carry_out(
     client: Client,
+    fleet: Fleet,
     live: LiveSurvey,
     nodes: list[str],
     pods: list[PodInfo],
@@ -79,7 +83,8 @@ async def carry_out(
             await client.patch(Node.path(node), {"spec": {"unschedulable": True}})
         await asyncio.sleep(_CORDON_SECONDS)
         for number, pod in enumerate(pods, 1):
-            say(f"[{number}/{len(pods)}] {key_of(pod)}: {await _move(client, live, pod, nodes, timeout)}")
+            outcome = await _move(client, fleet, live, pod, nodes, timeout)
+            say(f"[{number}/{len(pods)}] {key_of(pod)}: {outcome}")
     except BaseException:
         for node in cordoned:
             with suppress(GpupackError):
@@ -92,13 +97,17 @@ async def carry_out(
     )
 
 
-async def _move(client: Client, live: LiveSurvey, pod: PodInfo, spare: list[str], timeout: float) -> str:
+async def _move(
+    client: Client, fleet: Fleet, live: LiveSurvey, pod: PodInfo, spare: list[str], timeout: float
+) -> str:
     """Evict a pod and wait for its replacement. Return what came of it, or raise GpupackError."""
     survey = live.current()
     if not survey.ledger.bound(pod.key):
         return "has gone already"
-    if not any(survey.engine.fitting(pod.successor(survey.now), survey.nodes, NO_CHANGE.without([pod.key]))):
-        raise GpupackError(f"stopped before {key_of(pod)}: no other node has room for it now. Run this again")
+    running = next(each for each in survey.pods if each.metadata.uid == pod.uid)
+    if why := obstacle_to_moving(replace(fleet, survey=survey), pod, running):
+        raise GpupackError(f"stopped before {key_of(pod)}: {why}")
+    await require_admission(client, running)
     older = {each.metadata.uid for each in survey.pods}
     await evict(client, pod, timeout)
     try:
@@ -109,6 +118,16 @@ async def _move(client: Client, live: LiveSurvey, pod: PodInfo, spare: list[str]
             f"stopped, as the replacement of {key_of(pod)} is not ready after {duration(timeout)}. "
             f"gpupack explain -n {pod.namespace} says why"
         ) from None
+
+
+def obstacle_to_moving(fleet: Fleet, pod: PodInfo, running: Pod) -> str:
+    """Return a clause on why a planned move can't be made now, or ""."""
+    survey, scheduler = fleet.survey, running.spec.scheduler_name
+    if scheduler == survey.settings.scheduler_name and survey.install.scheduler == "stopped":
+        return f"its scheduler, {scheduler}, is not running. gpupack doctor says more"
+    if not any(survey.engine.fitting(pod.successor(survey.now), survey.nodes, NO_CHANGE.without([pod.key]))):
+        return "no other node has room for it now. Run this again"
+    return Mobility(fleet).why_it_stays(pod)
 
 
 async def _replacement(live: LiveSurvey, pod: PodInfo, older: set[str], spare: list[str]) -> str:

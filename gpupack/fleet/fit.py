@@ -2,21 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
-from fractions import Fraction
 from itertools import count
 
 from cluster.errors import GpupackError
-from cluster.matching import selects
-from cluster.quantity import to_number
-from cluster.request import pod_total
 from extender.ledger.pod import PodInfo
 from extender.placement.answers import Assignment
 from gpupack.explain.resources import other_resources
+from gpupack.fleet.quotas import room_in_quotas
 from gpupack.fleet.trial import Trial
 from gpupack.survey.objects import Pod
-from gpupack.survey.survey import Survey
 
 
 def count_fitting(trial: Trial, pod: Pod) -> tuple[int, dict[str, int]]:
@@ -25,7 +20,8 @@ def count_fitting(trial: Trial, pod: Pod) -> tuple[int, dict[str, int]]:
     template = replace(PodInfo.of(pod, survey.settings), started=survey.now, ready=True)
     if not template.request.gpus:
         raise GpupackError("its pod asks for no GPU")
-    allowed, quota = min(_allowed_by_quotas(template, pod, survey), default=(math.inf, ""))
+    room_left, quota = min(room_in_quotas(pod, survey), default=(math.inf, ""))
+    allowed = max(room_left, 0)
     pods = (replace(template, name=f"fit-{number}", uid=f"fit-{number}") for number in count())
     fit, limits, repelled = 0, Counter[str](), trial.repelled_from(template)
     for node in (
@@ -47,30 +43,6 @@ def count_fitting(trial: Trial, pod: Pod) -> tuple[int, dict[str, int]]:
             trial.take(place)
             fit += 1
         limits[why] += 1
-    return fit, {quota: limits.total()} if fit == allowed else dict(limits.most_common())
-
-
-def _allowed_by_quotas(info: PodInfo, pod: Pod, survey: Survey) -> Iterator[tuple[float, str]]:
-    """Yield how many more such pods each key that Kubernetes itself enforces admits, and a sentence."""
-    for quota in survey.quotas:
-        if quota.metadata.namespace == info.namespace and selects(quota.selector, dict(info.scopes)):
-            for key, hard in quota.spec.hard.items():
-                if need := _counted(pod, key):
-                    left = max(to_number(hard) - to_number(quota.status.used.get(key, "0")), Fraction())
-                    yield (
-                        left // need,
-                        f"node(s) were ruled out by {key} of ResourceQuota {quota.metadata.name}",
-                    )
-
-
-def _counted(pod: Pod, key: str) -> Fraction:
-    """Return what one pod counts against a key of a ResourceQuota."""
-    if key in ("pods", "count/pods"):
-        return Fraction(1)
-    if key.startswith("limits."):
-        limits = (each.resources.limits.get(key.removeprefix("limits."), "0") for each in pod.spec.containers)
-        return sum(map(to_number, limits), Fraction())
-    return Fraction(
-        pod_total(pod.spec, key.removeprefix("requests."), lambda text: math.ceil(1000 * to_number(text))),
-        1000,
+    return fit, {f"node(s) were ruled out by {quota}": limits.total()} if fit == allowed else dict(
+        limits.most_common()
     )

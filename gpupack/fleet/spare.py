@@ -31,7 +31,9 @@ def evacuate(trial: Trial, nodes: list[str]) -> tuple[Placed, list[PodInfo]]:
     for node in nodes:
         trial.ledger.drop_host(node)
     places = [
-        (pod, trial.replace(pod, trial.survey.nodes.keys() - nodes)) for pod in pods if trial.comes_back(pod)
+        (pod, trial.replace(pod, trial.survey.nodes.keys() - nodes))
+        for pod in pods
+        if trial.mobility.comes_back(pod)
     ]
     return [(pod, place) for pod, place in places if place], [pod for pod, place in places if not place]
 
@@ -42,7 +44,8 @@ def repack(trial: Trial, occupied: Container[str] = ()) -> Repacking:
     remaining = set(filter(trial.ledger.has_host, states))
     candidates = []
     for node in sorted(name for name in remaining if states[name].pools and name not in occupied):
-        if staying := next(((p, why) for p in trial.guests(node) if (why := trial.why_it_stays(p))), None):
+        reasons = ((pod, trial.mobility.why_it_stays(pod)) for pod in trial.guests(node))
+        if staying := next(((pod, why) for pod, why in reasons if why), None):
             found.kept[node] = f"{key_of(staying[0])}: {staying[1]}"
         else:
             candidates.append(node)
@@ -83,7 +86,7 @@ def _allow_any_order(trial: Trial, found: Repacking, remaining: set[str]) -> Non
         del found.emptied[last.pop(0)]
 
 
-def _move(trial: Trial, pods: list[PodInfo], among: Container[str]) -> Placed | None:
+def _move(trial: Trial, pods: list[PodInfo], among: set[str]) -> Placed | None:
     """Move all these pods, or return None and leave the trial as it was."""
     trial.remove(pods)
     places: list[Assignment] = []

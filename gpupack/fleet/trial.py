@@ -1,24 +1,20 @@
 """A copy of the cluster on which pods are removed and placed through the engine. Pure."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Set
 from dataclasses import replace
 
 from cluster.gpunode import Device, PodUse
-from cluster.matching import selects, untolerated
-from cluster.objects import Node, NodeSpec
+from cluster.matching import selects
 from cluster.request import GpuRequest
 from extender.ledger.pod import PodInfo, is_holder
 from extender.ledger.traits import PodTraits
 from extender.placement.answers import Assignment
 from extender.placement.engine import Engine
-from extender.queue.room.disruption_budgets import DisruptionBudgets
-from extender.queue.room.plan import Scene
+from gpupack.fleet.mobility import Mobility
 from gpupack.fleet.read import Fleet
-from gpupack.survey.words import some
 
 Placed = list[tuple[PodInfo, Assignment]]  # pods, each with the place of its replacement
-_CORDONED = Node(spec=NodeSpec(unschedulable=True))
 
 
 class Trial:
@@ -28,9 +24,7 @@ class Trial:
         self.engine = Engine(self.ledger)
         self.engine.ranker.seed_demand()
         self.engine.ranker.learn()
-        self._scene = Scene(
-            self.engine, DisruptionBudgets(fleet.disruption_budgets), retried_jobs=fleet.retried_jobs
-        )
+        self.mobility = Mobility(fleet)
         self._reports = dict(survey.reports)
         self._objects = {pod.metadata.uid: pod for pod in survey.pods}
         self._guests: dict[str, dict[str, PodInfo]] = defaultdict(dict)  # by node, then UID
@@ -47,9 +41,6 @@ class Trial:
     def guests(self, node: str) -> list[PodInfo]:
         """Return the pods that would need another node if this one went, CPU pods too."""
         return list(self._guests[node].values())
-
-    def comes_back(self, pod: PodInfo) -> bool:
-        return self._scene.comes_back(pod)
 
     def repelled_from(self, pod: PodInfo) -> set[str]:
         """Return the nodes that other pods' required anti-affinity keeps a pod off."""
@@ -70,46 +61,14 @@ class Trial:
             name for key, value in domains if value for name, each in labels.items() if each.get(key) == value
         }
 
-    def why_it_stays(self, pod: PodInfo) -> str:
-        """Return a clause on why a pod must not be moved, or "" if it may."""
-        scene = self._scene
-        if not scene.comes_back(pod):
-            return "nothing would replace it"
-        if pod.traits.opaque:
-            return (
-                f"gpupack can't check its "
-                f"{some(self._objects[pod.uid].spec.other_filters) or 'other devices'}"
-            )
-        if pod.traits.has_host_path:
-            return "it has a hostPath volume"
-        if pod.request.gpus and not untolerated(_CORDONED, pod.traits.parsed_constraints.tolerations):
-            return "it tolerates a cordon, and could come back to the same node"
-        if self._outgrows_its_successor(pod):
-            return "it uses more than its replacement would reserve. gpupack rightsize suggests a size"
-        if not scene.may_move(pod) or pod.request.policy.ignore:
-            return "it has opted out of being moved"
-        if pod.request.gpus and self.ledger.settings.exempts(pod.namespace):
-            return "gpupack leaves its namespace alone"
-        return "" if scene.disruption_budgets.allow([pod]) else "its PodDisruptionBudget allows no eviction"
-
-    def _outgrows_its_successor(self, pod: PodInfo) -> bool:
-        """Return whether a pod's peak is above its size or, with none, its share. A new pod has no peak."""
-        state = self.ledger.states.get(pod.node) if pod.request.gpus else None
-        for card, charge in state.charges_of(pod.uid) if state else ():
-            if card.memory:
-                share = card.memory * max(charge.replicas, 1) // card.replicas
-                if (charge.peak_mib or 0) > (pod.request.policy.size_on(card.memory) or share):
-                    return True
-        return False
-
     def remove(self, pods: Iterable[PodInfo]) -> None:
         for pod in pods:
             self.ledger.drop_pod(pod.key)
 
-    def replace(self, pod: PodInfo, among: Container[str]) -> Assignment | None:
+    def replace(self, pod: PodInfo, among: Set[str]) -> Assignment | None:
         """Place the replacement of a removed pod where the extender would, and return that place."""
-        if barred := self.repelled_from(pod):
-            among = {node for node in self.survey.nodes if node in among} - barred
+        if barred := self.repelled_from(pod) | self.mobility.smaller_nodes(pod):
+            among = among - barred
         found = next(self.engine.assignments(pod.successor(self.survey.now), among), None)
         if found:
             self.take(found)

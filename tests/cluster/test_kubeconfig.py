@@ -58,6 +58,7 @@ def test_the_first_file_wins_however_it_is_saved(load, files):
 def test_paths_are_relative_to_their_file_and_a_token_files_newline_is_dropped(load, tmp_path):
     (tmp_path / "token").write_text("dev\n")
     assert load(config("dev", {"tokenFile": "token"})) == DEV
+    assert load(config("dev", {"tokenFile": "token", "token": "stale"})) == DEV
     version = "client.authentication.k8s.io/v1"
     answer = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": "dev"}})
     (tmp_path / "plugin").write_text(f"#!/bin/sh\necho '{answer}'\n")

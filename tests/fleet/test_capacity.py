@@ -1,6 +1,7 @@
 """What `capacity`, `compact` and `rightsize` work out, with no cluster."""
 
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -8,13 +9,15 @@ from cluster import names
 from cluster.history import GpuHistory, day_of
 from cluster.quota import ResourceQuota
 from gpupack.explain.waiting import why_waiting
-from gpupack.fleet.capacity import capacity_of
-from gpupack.fleet.compact import plan
+from gpupack.fleet.capacity import capacity_of, render
+from gpupack.fleet.compact import obstacle_to_moving, plan
+from gpupack.fleet.read import Fleet
 from gpupack.fleet.rightsize import sizings
 from gpupack.survey.objects import Pod
+from gpupack.survey.screen import Screen
 from gpupack.top.usage import Scope, usage
 from lab import manifests
-from lab.hardware import A10, NodeSpec
+from lab.hardware import A10, H100, NodeSpec
 from tests.eviction.builders import budget
 from tests.fleet.scenes import fleet_of, pod_on
 from tests.tools.scenes import admitted
@@ -203,6 +206,92 @@ def using(mib):
 def test_a_pod_stays_if_its_move_could_do_harm(more, mib, why):
     fleet = fleet_of([A, B], [pod_on(A, "a", 12, owner=None), pod_on(B, "b", 4, **more)], edit=using(mib))
     assert why in capacity_of(fleet, [], {}).kept_nodes["b"]
+
+
+@pytest.mark.parametrize(
+    ("mib", "policy", "spare"),
+    [(15000, {}, []), (4000, {}, ["b"]), (None, {}, []), (15000, {"models": "h100"}, [])],
+)
+def test_a_fraction_moves_to_a_smaller_card_only_if_it_is_known_to_fit(mib, policy, spare):
+    large, fraction = (
+        NodeSpec("b", H100, replicas=8),
+        pod_on(B, "b", 1, policy={"fraction": "0.25", **policy}),
+    )
+    del fraction["metadata"]["annotations"]["gpupack.io/memory"]
+    fleet = fleet_of(
+        [A, large], [pod_on(A, "a", 1, owner=None), fraction], **{"edit": using(mib)} if mib else {}
+    )
+
+    found = capacity_of(fleet, [], {})
+
+    assert found.spare_nodes == spare
+    assert ("on one NVIDIA L4" in found.kept_nodes.get("b", "")) == (mib == 15000 and not policy)
+
+
+def quota_of(hard, used=None):
+    metadata = {"name": "q", "namespace": "default"}
+    return ResourceQuota(metadata=metadata, spec={"hard": hard}, status={"used": used or {}})
+
+
+@pytest.mark.parametrize(
+    ("quota", "waiting", "why"),
+    [
+        (quota_of({"limits.gpupack.io/memory": "8Gi"}), 2, "a waiting pod would take its part of the budget"),
+        (quota_of({"limits.gpupack.io/memory": "8Gi"}), 9, ""),
+        (quota_of({"pods": "1"}, {"pods": "2"}), 0, "its namespace is over pods of ResourceQuota q"),
+        (quota_of({"pods": "2"}, {"pods": "2"}), 0, ""),
+    ],
+)
+def test_a_pod_stays_if_its_quota_would_have_no_room_for_its_replacement(quota, waiting, why):
+    pods = [
+        pod_on(A, "a", 4, owner=None),
+        pod_on(B, "b", 4),
+        *[pod_on(None, "next", waiting)] * bool(waiting),
+    ]
+    found = capacity([A, B], pods, quotas=[quota])
+    assert (found.spare_nodes, why in found.kept_nodes.get("b", "")) == ([] if why else ["b"], True)
+
+
+@pytest.mark.parametrize(("scheduler", "why"), [("stopped", "is not running"), ("running", "")])
+def test_no_pod_is_evicted_while_its_scheduler_is_down(scheduler, why):
+    survey = fleet_of([A, B], [pod_on(A, "a", 4), pod_on(B, "b", 4)]).survey
+    survey = replace(survey, install=replace(survey.install, scheduler=scheduler))
+    found = obstacle_to_moving(Fleet(survey), survey.ledger.bound("b"), survey.pods[1])
+    assert (why in found, bool(found)) == (True, bool(why))
+
+
+def test_a_pod_that_comes_back_is_not_said_to_end_with_its_node():
+    pods = [pod_on(A, "a", 12), pod_on(B, "small", 4, volumes=CLAIM), pod_on(B, "large", 12, volumes=CLAIM)]
+    found = capacity([A, B], pods, without=["b"])
+    assert ([each.pod for each in found.moves], found.would_wait) == (["default/small"], ["default/large"])
+    assert (found.would_end, "can't check its volume claims" in found.notes[0]) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("what_if", "command"),
+    [
+        ({}, "gpupack compact"),
+        ({"sizes": {("default", "ReplicaSet/a"): 100}}, "gpupack rightsize -A"),
+        ({"without": "c"}, None),
+    ],
+)
+def test_compact_is_the_next_step_only_for_the_cluster_as_it_is(what_if, command):
+    render(capacity([A, B, C], [pod_on(A, "a", 4), pod_on(B, "b", 4)], **what_if), screen := Screen())
+    lines = [line.strip(" $") for line in screen.text().plain.splitlines()]
+    assert [line for line in lines if line.startswith("gpupack ")] == [command] * bool(command)
+
+
+@pytest.mark.parametrize(("gib", "keys"), [(40, ["memory.h100"]), (70, ["memory.h100", "memory;"])])
+def test_explain_names_each_budget_that_closes_a_card_that_is_large_enough(gib, keys):
+    quota = quota_of({"limits.gpupack.io/memory.h100": "0", "limits.gpupack.io/memory": "60Gi"})
+    waiting = pod_on(None, "p", gib)
+    survey = fleet_of([A, NodeSpec("h", H100)], [waiting], quotas=[quota]).survey
+
+    answer = why_waiting(Pod.model_validate(waiting), survey)
+
+    assert ("whole budget" in answer.summary, answer.nodes[0].node) == (True, "h")
+    said = [answer.nodes[0].detail, *answer.nodes[0].also]
+    assert [sum(key in each for each in said) for key in keys] == [1] * len(said)
 
 
 def test_no_pod_is_moved_beside_one_whose_anti_affinity_names_it():

@@ -1,11 +1,16 @@
 """The fleet's commands, checked by doing what they say. Real control plane, simulated GPU nodes."""
 
+import signal
+import subprocess
+import sys
+
 import pytest
 import yaml
 
 from cluster import names
 from lab.hardware import H100, L40S, NodeSpec
 from lab.manifests import deployment, pod
+from lab.program import STARTS_AFTER
 from lab.wait import consistently, eventually
 from tests.extender.driver import EVICTING, Driver
 
@@ -57,10 +62,7 @@ def test_the_spare_nodes_can_be_drained_and_every_pod_runs(half_empty, plane, gp
 def test_compact_changes_nothing_without_yes_and_then_does_what_capacity_said(half_empty, kube, gpupack):
     spare, before = gpupack("capacity", "-o", "json").json["spareNodes"], half_empty.running()
     assert "Nothing was changed" in gpupack("compact").err
-    assert (half_empty.running(), [n for n in kube.list("Node") if n["spec"].get("unschedulable")]) == (
-        before,
-        [],
-    )
+    assert (half_empty.running(), cordoned(kube)) == (before, [])
 
     done = gpupack("compact", "--yes")
 
@@ -69,17 +71,90 @@ def test_compact_changes_nothing_without_yes_and_then_does_what_capacity_said(ha
     assert not set(nodes_of(half_empty)) & set(spare)
 
 
-def test_compact_stops_and_uncordons_if_a_replacement_does_not_run(cluster, kube, gpupack):
+@pytest.fixture
+def spread(cluster):
+    """The names of a Deployment's three pods, each on a node of its own."""
     cluster.add(*(NodeSpec(name, replicas=8) for name in "abc"))
     serve(cluster, "web", 3, 4)
-    before = cluster.running()
-    kube.create({"kind": "ResourceQuota", "metadata": {"name": "none"}, "spec": {"hard": {"pods": "0"}}})
+    return cluster.running()
+
+
+def cordoned(kube):
+    return [node for node in kube.list("Node") if node["spec"].get("unschedulable")]
+
+
+def slow_to_start(kube):
+    """Have the next pods take long to start. A Deployment would replace its pods for such a change."""
+    [replica_set] = kube.list("ReplicaSet", "default")
+    kube.patch("Deployment", "web", {"spec": {"paused": True}})
+    template = {"metadata": {"annotations": {STARTS_AFTER: "600"}}}
+    kube.patch("ReplicaSet", replica_set["metadata"]["name"], {"spec": {"template": template}})
+
+
+def test_compact_stops_and_uncordons_if_a_replacement_does_not_run(cluster, spread, kube, gpupack):
+    slow_to_start(kube)
 
     done = gpupack("compact", "--yes", "--timeout", "3")
 
     assert (done.code, "is not ready after 3s" in done.err) == (1, True)
-    assert len(before & cluster.running()) == 2
-    assert not [node for node in kube.list("Node") if node["spec"].get("unschedulable")]
+    assert (len(spread & cluster.running()), cordoned(kube)) == (2, [])
+
+
+def test_compact_uncordons_when_it_is_terminated(cluster, spread, plane, kube):
+    slow_to_start(kube)
+    command = [sys.executable, "-m", "gpupack", "compact", "--yes", "--kubeconfig", plane.kubeconfig]
+    with subprocess.Popen(command) as compact:
+        try:
+            eventually(lambda: spread - cluster.running())
+        finally:
+            compact.send_signal(signal.SIGTERM)
+
+    assert (compact.returncode, cordoned(kube)) == (1, [])
+
+
+def test_compact_evicts_no_pod_whose_replacement_would_be_refused(cluster, spread, kube, gpupack):
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    kube.patch("Namespace", "default", {"metadata": {"labels": labels}})
+    try:
+        done = gpupack("compact", "--yes", "--timeout", "3")
+    finally:
+        kube.patch("Namespace", "default", {"metadata": {"labels": dict.fromkeys(labels)}})
+
+    assert (done.code, "violates PodSecurity" in done.err) == (1, True)
+    assert (cluster.running(), cordoned(kube)) == (spread, [])
+
+
+def test_a_pod_whose_template_names_its_node_keeps_that_node(cluster, kube, gpupack):
+    cluster.add(NodeSpec("a", replicas=8), NodeSpec("b", replicas=8))
+    kube.create(deployment(pod("tied", nodeName="a")))
+    eventually(lambda: nodes_of(cluster, "tied"))
+
+    found = gpupack("capacity", "-o", "json").json
+
+    assert ("its template names its node" in found["keptNodes"]["a"], found["unchecked"]) == (True, [])
+
+
+def test_fit_reads_a_workload_as_the_api_server_would(cluster, gpupack, tmp_path):
+    def fit(workload, *arguments):
+        (file := tmp_path / "more.yaml").write_text(yaml.safe_dump(workload))
+        return gpupack("capacity", "--fit", file, "-o", "json", *arguments)
+
+    cluster.add(NodeSpec("gpu", replicas=8))
+    workload = deployment(pod("more", policy={"memory": "6Gi"}, initContainers=None))
+    [main] = workload["spec"]["template"]["spec"]["containers"]
+    assert fit(workload, "-n", "not-yet").json["fit"] == 3
+
+    main["volumeMounts"] = [{"name": "data", "mountPath": "/data"}]
+    assert "volumeMounts[0].name: Not found" in fit(workload).err
+
+    workload["kind"], workload["spec"]["volumeClaimTemplates"] = (
+        "StatefulSet",
+        [{"metadata": {"name": "data"}}],
+    )
+    assert "can't check the pod's volume claims" in str(fit(workload).json["notes"])
+
+    del workload["spec"]["template"]
+    assert "it has no pod template" in fit(workload).err
 
 
 def test_as_many_pods_fit_as_it_says_and_not_one_more(half_empty, kube, gpupack, tmp_path):

@@ -102,6 +102,14 @@ class QuotaCheck:
     def shortfall_on(self, node: str) -> Shortfall | None:
         return self._shortfall(self._needs_on(self._ledger.states[node]))
 
+    def shortfalls_on(self, node: str) -> list[Shortfall]:
+        """Return every budget that has too little left for the pod on a node."""
+        return list(self._shortfalls(self._needs_on(self._ledger.states[node])))
+
+    def shortfalls_anywhere(self) -> Iterator[Shortfall]:
+        """Yield the shortfalls on each kind of node."""
+        return (each for needs in self._possible_needs() for each in self._shortfalls(needs))
+
     def shortfall_everywhere(self) -> Shortfall | None:
         """Return the smallest shortfall, if there is one whatever card of the cluster the pod gets."""
         found = [self._shortfall(needs) for needs in self._possible_needs()] if self else []
@@ -117,12 +125,14 @@ class QuotaCheck:
         return max(map(allowed, self._possible_needs())) if self else math.inf
 
     def _shortfall(self, needs: _Needs) -> Shortfall | None:
-        short = (
+        return max(self._shortfalls(needs), key=lambda each: each.permanent, default=None)
+
+    def _shortfalls(self, needs: _Needs) -> Iterator[Shortfall]:
+        return (
             Shortfall(budget, amount, needed)
             for budget, amount in self._used
             if (needed := needs.of(budget)) and amount + needed > budget.hard
         )
-        return max(short, key=lambda each: each.permanent, default=None)
 
     def _can_count(self, needs: _Needs) -> bool:
         return MEMORY in needs.amounts or not any(budget.is_memory for budget, _ in self._used)
