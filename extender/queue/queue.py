@@ -123,7 +123,7 @@ class Queue:
 
     def reclaim_for(self, scene: Scene, pod: PodInfo) -> Steps[Plan | None]:
         """Return the plan by which borrowers alone make room for a pod, or None if they can't."""
-        if BORROWERS_PRIORITY not in self._lowest.values():
+        if not self._rooms.waits(pod) or BORROWERS_PRIORITY not in self._lowest.values():
             return None
         return (yield from search(Reclaim(scene, pod), self._rooms.shunned(pod)))
 

@@ -50,7 +50,7 @@ class Preemption:
         self._context, self._ledger, self._evictor = context, context.ledger, evictor
         self._last: PodInfo | None = None  # the last pod that was allowed to evict, until the watch shows it
 
-    async def allowed(self, pod: PodInfo, victims: Victims) -> dict[str, list[str]]:
+    async def allowed(self, pod: PodInfo, victims: Victims, scheduler: str) -> dict[str, list[str]]:
         """Return the nodes where the scheduler may preempt for this pod, with the UIDs of all the victims.
 
         From 1.38 it also asks about nodes where it needs no victim of its own.
@@ -60,8 +60,8 @@ class Preemption:
             self._context.mirror.unready() or pod.request.borrows or (room and room.eviction)
         ):  # pods are leaving for it
             return {}
-        queue = self._context.queue
-        if await self._evictor.in_slices(queue.reclaim_for(queue.scene(), pod)):
+        queue, is_queued = self._context.queue, scheduler == self._ledger.settings.scheduler_name
+        if is_queued and await self._evictor.in_slices(queue.reclaim_for(queue.scene(), pod)):
             return {}  # the scheduler doesn't know that borrowers go first, and the queue will stop them
         just_nominated = await self._read_last_preemptor()
 

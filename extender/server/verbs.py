@@ -108,7 +108,8 @@ class Verbs:
         pod = self._pod_info(call.pod)
         offered = call.victims
         uids = {node: victims.uids for node, victims in offered.items()}
-        allowed = await self._preemption.allowed(pod, uids) if pod.request.gpus else uids
+        scheduler = call.pod.spec.scheduler_name
+        allowed = await self._preemption.allowed(pod, uids, scheduler) if pod.request.gpus else uids
         kept = {
             node: {
                 "Pods": [{"UID": uid} for uid in victims],

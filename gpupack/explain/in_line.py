@@ -83,7 +83,7 @@ def _remedies(pod: PodInfo, survey: Survey) -> list[str]:
     # What kube-scheduler offered is not stored, so every node that selectors and taints allow counts.
     scene = Scene(survey.engine, offered=lambda _: ledger.states)
     if (plan := finish(search(Reclaim(scene, pod)))) and plan.victims:
-        return [f"{_describe(plan, scene, survey)} They are borrowers, and give way to it."]
+        return [f"{_describe(plan, scene, survey)} Borrowers give way to it."]
     if plan := finish(search(Goal(scene, pod))):
         ending = (key_of(each) for each in ledger.pods(plan.node) if each.leaving)
         return [
