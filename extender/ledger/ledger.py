@@ -74,14 +74,15 @@ class Ledger:
         pods: Iterable[Pod],
         reports: dict[str, GpuNodeStatus],
         now: Clock,
+        twin: "Ledger | None" = None,
     ) -> "Ledger":
-        """Return a ledger built from the cluster's objects alone."""
+        """Return a ledger built from the cluster's objects alone. A `twin` has read the same pods already."""
         ledger = cls(settings, now)
         for node in nodes:
             ledger.put_host(Host.of(node, settings))
         for pod in pods:
             if not pod.finished:
-                ledger.put_pod(PodInfo.of(pod, settings))
+                ledger.put_pod((twin and twin.bound(pod.metadata.uid)) or PodInfo.of(pod, settings))
             elif refused_by_plugin(pod):
                 ledger.note_refusal(PodInfo.of(pod, settings))
         for name, report in reports.items():

@@ -127,7 +127,7 @@ def obstacle_to_moving(fleet: Fleet, pod: PodInfo, running: Pod) -> str:
         return f"its scheduler, {scheduler}, is not running. gpupack doctor says more"
     if not any(survey.engine.fitting(pod.successor(survey.now), survey.nodes, NO_CHANGE.without([pod.key]))):
         return "no other node has room for it now. Run this again"
-    return Mobility(fleet).why_it_stays(pod)
+    return Mobility(fleet, survey.engine).why_it_stays(pod)
 
 
 async def _replacement(live: LiveSurvey, pod: PodInfo, older: set[str], spare: list[str]) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from cluster.matching import untolerated
 from cluster.objects import Node, NodeSpec
 from extender.ledger.pod import PodInfo
+from extender.placement.engine import Engine
 from extender.placement.rules.quota import QuotaCheck
 from extender.queue.room.disruption_budgets import DisruptionBudgets
 from extender.queue.room.plan import Scene
@@ -30,10 +31,11 @@ class _CardKind(NamedTuple):
 
 
 class Mobility:
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Fleet, engine: Engine) -> None:
+        """Answer from the fleet as it was read, whatever is tried on `engine` later."""
         self._fleet, self._survey, self._ledger = fleet, fleet.survey, fleet.survey.ledger
         self._scene = Scene(
-            fleet.survey.engine, DisruptionBudgets(fleet.disruption_budgets), retried_jobs=fleet.retried_jobs
+            engine, DisruptionBudgets(fleet.disruption_budgets), retried_jobs=fleet.retried_jobs
         )
         self._objects = {pod.metadata.uid: pod for pod in fleet.survey.pods}
 

@@ -24,7 +24,7 @@ class Trial:
         self.engine = Engine(self.ledger)
         self.engine.ranker.seed_demand()
         self.engine.ranker.learn()
-        self.mobility = Mobility(fleet)
+        self.mobility = Mobility(fleet, self.engine)
         self._reports = dict(survey.reports)
         self._objects = {pod.metadata.uid: pod for pod in survey.pods}
         self._guests: dict[str, dict[str, PodInfo]] = defaultdict(dict)  # by node, then UID

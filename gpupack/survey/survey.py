@@ -109,11 +109,15 @@ class Survey:
 
     @cached_property
     def ledger(self) -> Ledger:
-        return self.new_ledger()
+        return self._ledger(None)
 
     def new_ledger(self) -> Ledger:
         """Return a ledger of the cluster that the caller may change."""
-        ledger = Ledger.of(self.settings, self.nodes.values(), self.pods, self.reports, lambda: self.now)
+        return self._ledger(self.ledger)
+
+    def _ledger(self, twin: Ledger | None) -> Ledger:
+        nodes = self.nodes.values()
+        ledger = Ledger.of(self.settings, nodes, self.pods, self.reports, lambda: self.now, twin)
         for quota in self.quotas:
             ledger.budgets.put(quota)
         return ledger
