@@ -56,11 +56,14 @@ def mixed_pod(number):
 
 
 def started(kube, name):
+    """Return a pod once it is Ready. One that runs to completion is Ready only briefly, so await its end."""
+
     def found():
         pod = kube.get("Pod", name)
         statuses = pod["status"].get("containerStatuses", [])
-        done = statuses and all(each["ready"] for each in statuses)
-        return pod if done or pod["status"]["phase"] in ("Succeeded", "Failed") else None
+        ready = statuses and all(each["ready"] for each in statuses)
+        ended = pod["status"]["phase"] in ("Succeeded", "Failed")
+        return pod if ended or (ready and pod["spec"]["restartPolicy"] == "Always") else None
 
     pod = eventually(found, 300, f"pod {name} to start")
     assert pod["status"]["phase"] != "Failed", pod["status"]

@@ -46,8 +46,7 @@ def test_rollouts_of_the_agent_fail_no_pod_of_a_stream(stack, kube):
         finally:
             done.set()
     for number in range(created.result()):
-        eventually(lambda name=f"p{number}": started(kube, name)["status"]["phase"] == "Succeeded", 120)
-        assert_on_booked_cards(stack, kube.get("Pod", f"p{number}"))
+        assert_on_booked_cards(stack, started(kube, f"p{number}"))
 
 
 def test_forced_re_creation_under_one_name_gives_no_wrong_card(stack, kube):
