@@ -36,7 +36,8 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.failed and (stack := (item.funcargs or {}).get("shared_stack")):
+    stack = (item.funcargs or {}).get("shared_stack")
+    if report.failed and stack and not stack.sandbox.closed:  # the last test's teardown closes it
         report.sections.append(("The stack", stack.diagnosis()))
     return report
 

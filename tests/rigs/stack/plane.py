@@ -38,8 +38,10 @@ class NodeSandbox(Sandbox):
             self._node = stack.pop_all()
 
     def close(self) -> None:
-        self._node.close()  # first, as a container's files can't be deleted while it runs
-        super().close()
+        try:
+            self._node.close()  # first, as a container's files can't be deleted while it runs
+        finally:
+            super().close()
 
     def free_port(self) -> int:
         port = super().free_port()
@@ -49,7 +51,10 @@ class NodeSandbox(Sandbox):
     def spawn(
         self, name: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None
     ) -> Process:
-        return super().spawn(name, [*self.namespaces.entering(), *command], env)
+        process = super().spawn(name, [*self.namespaces.entering(), *command], env)
+        # nsenter is outside the namespaces, and may stay stopped after a SIGCONT. They would never empty.
+        self._node.callback(process.retire)
+        return process
 
     def run(self, *command: str | Path, what: str = "") -> str:
         """Run a command on the node, and return its standard output."""
