@@ -14,6 +14,7 @@ from lab.wait import eventually
 from tests.rigs.stack.images import CUDA
 from tests.rigs.stack.plugin import Plugin
 from tests.rigs.stack.stack import HARDWARE
+from tests.rigs.stack.status import is_ready
 from tests.stack.pods import gpu_pod
 
 SETTINGS = {"memoryLimit": "auto"}
@@ -60,10 +61,8 @@ def started(kube, name):
 
     def found():
         pod = kube.get("Pod", name)
-        statuses = pod["status"].get("containerStatuses", [])
-        ready = statuses and all(each["ready"] for each in statuses)
         ended = pod["status"]["phase"] in ("Succeeded", "Failed")
-        return pod if ended or (ready and pod["spec"]["restartPolicy"] == "Always") else None
+        return pod if ended or (is_ready(pod) and pod["spec"]["restartPolicy"] == "Always") else None
 
     pod = eventually(found, 300, f"pod {name} to start")
     assert pod["status"]["phase"] != "Failed", pod["status"]
