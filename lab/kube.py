@@ -16,6 +16,7 @@ from urllib.parse import urlencode
 import urllib3
 
 from lab.errors import LabError
+from lab.wait import eventually
 
 Object = dict[str, Any]
 
@@ -64,6 +65,13 @@ class Kube:
         query = {"dryRun": "All"} if dry_run else {}
         path = self.path(obj["kind"], namespace=_namespace(obj))
         return self.request("POST", path, self._typed(obj), query)
+
+    def add_priority_class(self, name: str, value: int, **fields: Any) -> None:
+        """Create a PriorityClass, and wait until admission, which reads a cache, gives pods its value."""
+        self.create({"kind": "PriorityClass", "metadata": {"name": name}, "value": value, **fields})
+        spec = {"priorityClassName": name, "priority": value, "containers": [{"name": "c", "image": "none"}]}
+        probe = {"kind": "Pod", "metadata": {"generateName": "probe-"}, "spec": spec}
+        eventually(lambda: not self.refusal(probe), what=f"admission to know PriorityClass {name}")
 
     def refusal(self, obj: Object) -> str:
         """Return why an object can't be created now, or "" if it can. Nothing is stored."""

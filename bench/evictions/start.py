@@ -39,7 +39,7 @@ def seconds_to_bind(kube: Kube, fleet: Fleet, name: str, replicas: int) -> float
 def main(runs: Annotated[int, typer.Option(min=1)] = 3) -> None:
     settings = {"pinning": "plugin", "evictions": {"preempt": True, "maxPerMinute": 1000}}
     with ControlPlane() as plane, Install(plane, {"settings": settings}) as install, install.fleet() as fleet:
-        plane.kube.create({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000})
+        plane.kube.add_priority_class("urgent", 1000)
         for kind, replicas in _REPLICAS.items():
             times = [seconds_to_bind(plane.kube, fleet, f"n{replicas}-{n}", replicas) for n in range(runs)]
             print(f"{kind}: median {statistics.median(times):.2f} s, worst {max(times):.2f} s", flush=True)

@@ -18,9 +18,8 @@ defaults, evicting = pytest.mark.chart(**CHART), pytest.mark.chart(**EVICTING)
 
 @pytest.fixture(autouse=True)
 def priorities(cluster, kube):
-    kube.create({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 100000})
-    polite = {"value": 100000, "preemptionPolicy": "Never"}
-    kube.create({"kind": "PriorityClass", "metadata": {"name": "polite"}, **polite})
+    kube.add_priority_class("urgent", 100000)
+    kube.add_priority_class("polite", 100000, preemptionPolicy="Never")
 
 
 def sized(gib, **more):
@@ -154,7 +153,7 @@ def test_a_pod_is_moved_for_one_that_the_free_memory_would_hold(cluster, kube, c
 
 @pytest.mark.chart(**REPLICAS)
 def test_the_scheduler_preempts_the_victims_that_the_verb_adds(cluster, kube):
-    kube.create({"kind": "PriorityClass", "metadata": {"name": "middle"}, "value": 10})
+    kube.add_priority_class("middle", 10)
     cluster.add(NodeSpec("gpu", replicas=3))
     cluster.run("large", **sized(14, priorityClassName="middle"))
     cluster.run("small", **sized(2, priorityClassName="middle"))

@@ -38,7 +38,7 @@ def random_pod(rng, name, kind=None):
 def test_every_urgent_pod_runs_through_a_failover_and_no_protected_pod_is_evicted(cluster, installed, kube):
     rng, broken, created = Random(7), set(), set()
     nodes = cluster.fleet.add_all([NodeSpec(f"sliced-{n}", cards=2, replicas=16) for n in range(2)])
-    kube.create({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000})
+    kube.add_priority_class("urgent", 1000)
     spec = {"maxUnavailable": 0, "selector": {"matchLabels": GUARDED}}
     kube.create({"kind": "PodDisruptionBudget", "metadata": {"name": "guarded"}, "spec": spec})
     eventually(lambda: "gpupack.io/gpu" in str(kube.create(random_pod(rng, "trial"), dry_run=True)["spec"]))

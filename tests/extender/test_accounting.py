@@ -146,7 +146,7 @@ def test_a_prediction_that_the_kubelets_timing_defeats_is_reported(cluster, kube
 @replicas
 @pytest.mark.parametrize(("stray", "preempts"), [(0, True), (11250, False)])
 def test_no_pod_is_preempted_on_a_node_that_would_then_be_refused(cluster, kube, installed, stray, preempts):
-    kube.create({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000})
+    kube.add_priority_class("urgent", 1000)
     node = cluster.add(NodeSpec("gpu", replicas=2))
     node.start_stray(stray)
     eventually(lambda: bool(cluster.cards("gpu")[0]["strayMiB"]) == bool(stray))
@@ -166,7 +166,7 @@ def test_no_pod_is_preempted_on_a_node_that_would_then_be_refused(cluster, kube,
 
 @replicas
 def test_two_pods_do_not_both_evict_for_the_same_memory(cluster, kube, installed):
-    kube.create({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000})
+    kube.add_priority_class("urgent", 1000)
     node = cluster.add(NodeSpec("gpu", replicas=2))
     low = set(cluster.burst(2, prefix="low", policy={"memory": "2Gi"}))
     eventually(lambda: cluster.running() == low)

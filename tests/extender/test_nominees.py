@@ -24,7 +24,7 @@ def refusals(cluster, pod):
 @pytest.fixture
 def node(cluster, kube):
     """`urgent` has evicted a pod for its CPU, and waits for it to end. Replicas and memory are free."""
-    kube.create({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000})
+    kube.add_priority_class("urgent", 1000)
     node = cluster.add(NodeSpec("gpu", replicas=8))
     cluster.run("victim", **needing("40", "2Gi"))
     node.hold_deletions = True

@@ -86,7 +86,7 @@ def test_a_sized_pod_obeys_a_limit_range(cluster, kube):
         return kube.create(manifests.pod("p", gpus, **sized), dry_run=True)
 
     assert eventually(lambda: stored(1)["metadata"]["annotations"][names.UNPINNED]) == "limit-range"
-    assert "maximum nvidia.com/gpu" in kube.refusal(manifests.pod("p", 3, **sized))
+    eventually(lambda: "maximum nvidia.com/gpu" in kube.refusal(manifests.pod("p", 3, **sized)))
     cluster.run("p", **sized)
 
 

@@ -14,8 +14,6 @@ from tests.tools.scenes import (
     set_status,
 )
 
-URGENT = {"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000}
-
 
 def sized(gib, **more):
     return {"policy": {"memory": f"{gib}Gi"}, **more}
@@ -23,7 +21,7 @@ def sized(gib, **more):
 
 def test_it_names_the_pods_whose_move_or_removal_would_make_room(plane, kube, explain):
     hold_lease(plane)
-    kube.create(URGENT)
+    kube.add_priority_class("urgent", 1000)
     first, second = add_node(kube, "n1", replicas=4), add_node(kube, "n2", replicas=4)
     report(kube, first, holding(resident(kube, "web", "n1", 100, **sized(8))))
     report(kube, second, holding(resident(kube, "train", "n2", 100, **sized(12))))
@@ -47,7 +45,7 @@ def test_it_names_the_pods_whose_move_or_removal_would_make_room(plane, kube, ex
 def test_it_says_for_whom_a_pod_waits_but_not_to_a_user_of_another_namespace(plane, kube, gpupack, explain):
     hold_lease(plane)
     plane.create_namespace("rivals")
-    kube.create(URGENT)
+    kube.add_priority_class("urgent", 1000)
     spec = add_node(kube, replicas=4)
     report(kube, spec, holding(resident(kube, "old", "n1", 100, **sized(10))))
     room = KeptRoom(node="n1", cards=(spec.devices()[0].uuid,), up_to_priority=999)

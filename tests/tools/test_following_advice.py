@@ -158,7 +158,7 @@ def names_a_missing_priority_class(user):
     user.add(SHARED)
     user.kube.create(deployment(pod("p", priorityClassName="urgent")))
     assert "PriorityClass with name urgent" in user.is_advised("what that error names", "deploy/p")["summary"]
-    user.kube.create({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 10})
+    user.kube.add_priority_class("urgent", 10)
     return "deploy/p"
 
 
