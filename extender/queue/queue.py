@@ -11,6 +11,7 @@ import heapq
 import math
 from collections.abc import Hashable, Sequence
 
+from extender.ledger.expected import Why
 from extender.ledger.outgrown import Outgrown
 from extender.ledger.pod import BORROWERS_PRIORITY, PodInfo
 from extender.placement.answers import Choice
@@ -22,7 +23,7 @@ from extender.queue.room.goals import Defragment, Goal, Idle, Preempt, Reclaim, 
 from extender.queue.room.over_size import plan_over_size
 from extender.queue.room.plan import Plan, Purpose, Scene, Steps
 from extender.queue.room.rooms import Rooms
-from extender.queue.room.search import fits_now, planner_on, search
+from extender.queue.room.search import fits_now, plan_on, planner_on, search
 from extender.queue.waiters import Waiters
 
 _SEARCHES_PER_REVIEW = 4
@@ -46,8 +47,10 @@ class Queue:
         self._scanned = -math.inf
         self._lowest: dict[str, int] = {}  # by node: the lowest priority of its GPU pods
         self._short: set[str] = set()  # nodes with an over-committed card
-        self._changed = set(ledger.states)
-        ledger.observers.append(self._changed.add)
+        self._changed: set[str] = set()  # nodes, since the last review
+        for node in ledger.states:
+            self._node_changed(node)
+        ledger.observers.append(self._node_changed)
 
     def filter(self, pod: PodInfo, nodes: Sequence[str], *, only_best: bool = False) -> Choice:
         """Return the answer to one of kube-scheduler's attempts. A pod that fits no node joins the queue."""
@@ -80,7 +83,7 @@ class Queue:
     def review(self) -> Steps[list[Plan]]:
         """Bring the kept rooms up to date, and return the evictions that are due. `commit` each in turn."""
         scene, rooms = self.scene(), set(self._ledger.kept.rooms)
-        changed = self._take_in_changes()
+        changed, self._changed = self._changed, set()
         plans = [
             plan
             for node in sorted(self._short.union(node for node, _ in self._failed_since))
@@ -123,9 +126,15 @@ class Queue:
 
     def reclaim_for(self, scene: Scene, pod: PodInfo) -> Steps[Plan | None]:
         """Return the plan by which borrowers alone make room for a pod, or None if they can't."""
-        if not self._rooms.waits(pod) or BORROWERS_PRIORITY not in self._lowest.values():
+        if not self._rooms.waits(pod):
             return None
-        return (yield from search(Reclaim(scene, pod), self._rooms.shunned(pod)))
+        goal, shunned = Reclaim(scene, pod), self._rooms.shunned(pod)
+        # Until its bind arrives, a borrower counts in kube-scheduler but on no card, so `search` misses it.
+        arriving = {each.node for each in self._ledger.expected.of(Why.CHOSEN) if each.pod.request.borrows}
+        for node in sorted(arriving - shunned):
+            if plan := (yield from plan_on(goal, node)):
+                return plan
+        return (yield from search(goal, shunned)) if BORROWERS_PRIORITY in self._lowest.values() else None
 
     def _peak_mib(self, pod: PodInfo) -> int:
         """Return the most that a pod has used of any of its cards."""
@@ -151,21 +160,20 @@ class Queue:
                 plans += [Plan(Purpose.UNHEALTHY, node, (card.uuid,), (pod,)) for pod in pods]
         return plans
 
-    def _take_in_changes(self) -> set[str]:
-        ledger, changed = self._ledger, set(self._changed)
-        self._changed.clear()
-        before = self._failed_since
-        self._failed_since = {key: since for key, since in before.items() if key[0] not in changed}
-        for node in changed:
-            self._lowest.pop(node, None)
-            self._short.discard(node)
-            if pods := ledger.pods(node):
-                self._lowest[node] = min(pod.priority for pod in pods)
-                if any(card.free < 0 for card in ledger.states[node].cards):
+    def _node_changed(self, node: str) -> None:
+        """Update what is known of a node at once, since the preempt verb can't wait for a review."""
+        ledger, before = self._ledger, self._failed_since
+        self._changed.add(node)
+        self._failed_since = {key: since for key, since in before.items() if key[0] != node}
+        self._lowest.pop(node, None)
+        self._short.discard(node)
+        if pods := ledger.pods(node):
+            self._lowest[node] = min(pod.priority for pod in pods)
+            for card in ledger.states[node].cards:
+                if card.free < 0:
                     self._short.add(node)
-                for key in ((node, card.uuid) for card in ledger.states[node].cards if not card.healthy):
-                    self._failed_since[key] = before.get(key, ledger.now())
-        return changed
+                if not card.healthy:
+                    self._failed_since[node, card.uuid] = before.get((node, card.uuid), ledger.now())
 
     def _search_for_those_due(self, scene: Scene) -> Steps[Plan | None]:
         """Search for the few pods that have gone longest without, up to the first eviction.

@@ -11,7 +11,7 @@ from extender.controllers.autoscale.scale_down import is_needed
 from extender.controllers.eviction import messages
 from extender.placement.reasons import Reason
 from extender.queue import reclaim
-from extender.queue.room.plan import Purpose
+from extender.queue.room.plan import Purpose, finish
 from lab.hardware import NodeSpec
 from lab.manifests import container
 from lab.program import USES_MIB
@@ -164,20 +164,45 @@ def test_a_borrower_on_another_node_keeps_no_node_from_scale_down(kind, needed):
     assert is_needed(site.engine, "n") is needed
 
 
+@pytest.mark.parametrize("stage", ["chosen", "reserved", "bound"])
+def test_a_borrower_counts_against_preemption_from_the_moment_that_its_node_is_chosen(stage):
+    site = Lending()
+    site.start("low", 8, priority=-10)
+    site.review()
+    batch = site.wait("batch", 8, **BORROWS)
+    site.ledger.expect_bind(batch, "n")
+    if stage != "chosen":
+        site.engine.reserve(site.assign(batch))
+    if stage == "bound":
+        site.ledger.put_pod(site.ledger.reservation("batch", "n"))
+
+    plan = finish(site.queue.reclaim_for(site.queue.scene(), site.wait("next", 8)))
+
+    assert [victim.name for victim in plan.victims] == ([] if stage == "chosen" else ["batch"])
+
+
+def test_no_ordinary_pod_is_evicted_in_place_of_a_borrower_that_is_still_being_bound():
+    site = Lending(preempt=True)
+    site.start("low", 8, priority=-10)
+    site.engine.reserve(site.assign(site.wait("batch", 8, **BORROWS)))
+    site.wait("next", 8)
+    assert site.evict() == ["batch"]
+
+
 @pytest.mark.chart(**PINNING)
 def test_kube_scheduler_preempts_no_pod_where_a_borrower_can_give_way(cluster, kube):
-    def run(name, policy=None, **more):
+    def two_fifths_of_the_cpu(**policy):
         main = container("main")
         main["resources"].setdefault("requests", {})["cpu"] = f"{cores * 400}m"
-        cluster.run(name, policy={"memory": "4Gi", **(policy or {})}, containers=[main], **more)
+        return {"policy": {"memory": "4Gi", **policy}, "containers": [main]}
 
     cluster.add(NodeSpec("gpu", replicas=4))
     cores = int(kube.get("Node", "gpu")["status"]["allocatable"]["cpu"])
-    kube.create({"kind": "PriorityClass", "metadata": {"name": "low"}, "value": -10})
-    run("batch", {"borrow": "true"})
-    run("ordinary", priorityClassName="low")
+    kube.add_priority_class("low", -10)
+    cluster.run("ordinary", priorityClassName="low", **two_fifths_of_the_cpu())
+    cluster.create("batch", **two_fifths_of_the_cpu(borrow="true"))
 
-    run("next")
+    cluster.run("next", **two_fifths_of_the_cpu())
 
     assert cluster.running() == {"ordinary", "next"}
 
