@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -216,6 +216,14 @@ class NodeState:
         pools = ((self.pools.get(each.resource), each.count) for each in request.gpus.resources)
         lacks_replicas = any(pool and pool.vacant < count for pool, count in pools)
         return lacks_replicas or self.free_pod_slots < 1 or not self.has_cpu_and_ram(request)
+
+    def holders_only_of(self, uids: Container[str]) -> set[str]:
+        """Return the holders that would go after these pods, having no other pod left."""
+        pods_by_holder = [
+            *((card.holder, card.pinned) for card in self.cards if card.holder),
+            *((starting.holder, starting.pods) for starting in self.starting_holders),
+        ]
+        return {holder for holder, pods in pods_by_holder if all(pod.uid in uids for pod in pods)}
 
     def charges_of(self, uid: str) -> list[tuple[Card, Charge]]:
         """Return one pod's charges, each with its card."""

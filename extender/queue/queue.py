@@ -11,19 +11,19 @@ import heapq
 import math
 from collections.abc import Hashable, Sequence
 
-from extender.ledger.expected import Why
 from extender.ledger.outgrown import Outgrown
 from extender.ledger.pod import BORROWERS_PRIORITY, PodInfo
 from extender.placement.answers import Choice
 from extender.placement.engine import Engine
 from extender.placement.rules.kept import place_in_line
 from extender.queue.pace import Pace
+from extender.queue.room.arriving import awaits_borrower, nodes_of_arriving_borrowers
 from extender.queue.room.disruption_budgets import DisruptionBudgets
 from extender.queue.room.goals import Defragment, Goal, Idle, Preempt, Reclaim, Wait, evictions_on
 from extender.queue.room.over_size import plan_over_size
 from extender.queue.room.plan import Plan, Purpose, Scene, Steps
 from extender.queue.room.rooms import Rooms
-from extender.queue.room.search import fits_now, plan_on, planner_on, search
+from extender.queue.room.search import fits_now, planner_on, search
 from extender.queue.waiters import Waiters
 
 _SEARCHES_PER_REVIEW = 4
@@ -124,17 +124,19 @@ class Queue:
             self._rooms.keep_for_eviction(pod, proved)
         return proved
 
-    def reclaim_for(self, scene: Scene, pod: PodInfo) -> Steps[Plan | None]:
-        """Return the plan by which borrowers alone make room for a pod, or None if they can't."""
-        if not self._rooms.waits(pod):
+    def borrowers_leave_enough(self, pod: PodInfo) -> Steps[bool]:
+        """Return whether borrowers alone can make room for a pod, now or once they are bound."""
+        scene = self.scene()
+        return self._awaits_borrower(pod) or (yield from self._reclaim_for(scene, pod)) is not None
+
+    def _awaits_borrower(self, pod: PodInfo) -> bool:
+        return self._rooms.waits(pod) and awaits_borrower(self._engine, pod, self._rooms.shunned(pod))
+
+    def _reclaim_for(self, scene: Scene, pod: PodInfo) -> Steps[Plan | None]:
+        """Return the plan by which bound borrowers alone make room for a pod, or None if they can't."""
+        if not self._rooms.waits(pod) or BORROWERS_PRIORITY not in self._lowest.values():
             return None
-        goal, shunned = Reclaim(scene, pod), self._rooms.shunned(pod)
-        # Until its bind arrives, a borrower counts in kube-scheduler but on no card, so `search` misses it.
-        arriving = {each.node for each in self._ledger.expected.of(Why.CHOSEN) if each.pod.request.borrows}
-        for node in sorted(arriving - shunned):
-            if plan := (yield from plan_on(goal, node)):
-                return plan
-        return (yield from search(goal, shunned)) if BORROWERS_PRIORITY in self._lowest.values() else None
+        return (yield from search(Reclaim(scene, pod), self._rooms.shunned(pod)))
 
     def _peak_mib(self, pod: PodInfo) -> int:
         """Return the most that a pod has used of any of its cards."""
@@ -241,12 +243,14 @@ class Queue:
         shunned = self._rooms.shunned(pod)
         if (yield from fits_now(scene, pod, shunned)):
             return None
-        if reclaim := (yield from self.reclaim_for(scene, pod)):
+        if reclaim := (yield from self._reclaim_for(scene, pod)):
             return reclaim if reclaim.victims else None
+        if self._awaits_borrower(pod):
+            return None
         yield from self._rooms.keep_best(waits)
         if not evictions or (yield from search(Goal(scene, pod), shunned)):  # terminating pods leave enough
             return None
         for goal in evictions:
             if (plan := (yield from search(goal, shunned))) and plan.victims:
-                return plan
+                return None if plan.node in nodes_of_arriving_borrowers(self._ledger) else plan
         return None

@@ -78,8 +78,7 @@ class Preemption:
         return allowed
 
     async def _borrowers_leave_enough(self, pod: PodInfo) -> bool:
-        queue = self._context.queue
-        return await self._evictor.in_slices(queue.reclaim_for(queue.scene(), pod)) is not None
+        return await self._evictor.in_slices(self._context.queue.borrowers_leave_enough(pod))
 
     async def _read_last_preemptor(self) -> list[PodInfo]:
         """Return the last pod that was allowed to evict, as the API server has it, if it is still pending.

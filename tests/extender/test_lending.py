@@ -6,6 +6,7 @@ from random import Random
 
 import pytest
 
+from cluster.names import GPU, PLUGIN_GPU
 from cluster.quota import ResourceQuota
 from extender.controllers.autoscale.scale_down import is_needed
 from extender.controllers.eviction import messages
@@ -164,40 +165,70 @@ def test_a_borrower_on_another_node_keeps_no_node_from_scale_down(kind, needed):
     assert is_needed(site.engine, "n") is needed
 
 
+def cores(count):
+    return {"spec": {"overhead": {"cpu": str(count)}}}
+
+
+def arrive(site, info, stage):
+    """Take a pending pod as far as `stage` on its way to the node n."""
+    site.ledger.expect_bind(info, "n")
+    if stage != "chosen":
+        site.engine.reserve(site.assign(info))
+    if stage == "bound":
+        site.ledger.put_pod(site.ledger.reservation(info.key, "n"))
+
+
 @pytest.mark.parametrize("stage", ["chosen", "reserved", "bound"])
 def test_a_borrower_counts_against_preemption_from_the_moment_that_its_node_is_chosen(stage):
-    site = Lending()
-    site.start("low", 8, priority=-10)
+    site = Site(pinned=True).add(allocatable={"cpu": "10"}).add("m", cards="B")
+    site.start("low", 8, priority=-10, **cores(4))
+    site.start("full", 19, on="B")
     site.review()
-    batch = site.wait("batch", 8, **BORROWS)
-    site.ledger.expect_bind(batch, "n")
-    if stage != "chosen":
-        site.engine.reserve(site.assign(batch))
-    if stage == "bound":
-        site.ledger.put_pod(site.ledger.reservation("batch", "n"))
+    arrive(site, site.wait("batch", 4, **cores(4), **BORROWS), stage)
+    small, large = site.wait("small", 4, **cores(4)), site.wait("large", 4, **cores(8))
+    site.queue.filter(small, ["m"])  # kube-scheduler has found n short of CPU
 
-    plan = finish(site.queue.reclaim_for(site.queue.scene(), site.wait("next", 8)))
-
-    assert [victim.name for victim in plan.victims] == ([] if stage == "chosen" else ["batch"])
+    assert finish(site.queue.borrowers_leave_enough(small))
+    assert not finish(site.queue.borrowers_leave_enough(large))
 
 
-def test_no_ordinary_pod_is_evicted_in_place_of_a_borrower_that_is_still_being_bound():
+def test_an_arriving_borrower_stops_no_preemption_for_room_that_an_ordinary_pod_is_about_to_take():
+    site = Lending()
+    arrive(site, site.wait("batch", 2, **BORROWS), "chosen")
+    arrive(site, site.wait("other", 14), "chosen")
+    assert not finish(site.queue.borrowers_leave_enough(site.wait("next", 8)))
+
+
+@pytest.mark.parametrize(("size", "victims"), [(6, ["batch"]), (12, ["batch", "young"])])
+def test_evictions_wait_until_a_borrower_is_bound(size, victims):
     site = Lending(preempt=True)
-    site.start("low", 8, priority=-10)
-    site.engine.reserve(site.assign(site.wait("batch", 8, **BORROWS)))
-    site.wait("next", 8)
-    assert site.evict() == ["batch"]
+    site.start("old", 6, priority=-10, age=100)
+    site.start("young", 6, priority=-10)
+    arrive(site, site.wait("batch", 7, **BORROWS), "reserved")
+    site.wait("next", size)
+    assert site.evict() == []
+    site.ledger.put_pod(site.ledger.reservation("batch", "n"))
+    assert site.evict() == victims
+
+
+@pytest.mark.parametrize("resource", [GPU, PLUGIN_GPU])
+def test_no_pod_is_evicted_while_a_borrower_waits_for_its_holder(resource):
+    site = Site(pinned=True, preempt=True).add(replicas=1).add("m", cards="B", replicas=1)
+    site.start("low", on="B", priority=-10, resource=GPU, card="")
+    site.wait("next", 16, resource=resource)
+    arrive(site, site.wait("batch", 16, **BORROWS), "reserved")
+    assert site.evict() == []
 
 
 @pytest.mark.chart(**PINNING)
 def test_kube_scheduler_preempts_no_pod_where_a_borrower_can_give_way(cluster, kube):
     def two_fifths_of_the_cpu(**policy):
         main = container("main")
-        main["resources"].setdefault("requests", {})["cpu"] = f"{cores * 400}m"
+        main["resources"].setdefault("requests", {})["cpu"] = f"{allocatable * 400}m"
         return {"policy": {"memory": "4Gi", **policy}, "containers": [main]}
 
     cluster.add(NodeSpec("gpu", replicas=4))
-    cores = int(kube.get("Node", "gpu")["status"]["allocatable"]["cpu"])
+    allocatable = int(kube.get("Node", "gpu")["status"]["allocatable"]["cpu"])
     kube.add_priority_class("low", -10)
     cluster.run("ordinary", priorityClassName="low", **two_fifths_of_the_cpu())
     cluster.create("batch", **two_fifths_of_the_cpu(borrow="true"))

@@ -107,14 +107,11 @@ class Scene:
         return not state.stale and all(pod.admitted or pod.leaving for pod in unreported)
 
     def may_evict(self, pod: PodInfo) -> bool:
-        """Return whether any planner may evict a pod. Holders, ignored pods and the system's are safe.
-
-        So is a pod that is still being bound, unless it borrows: an ordinary pod would go in its stead.
-        """
+        """Return whether any planner may evict a pod. Holders, ignored pods and the system's are safe."""
         is_ignored = pod.request.policy.ignore and not pod.request.borrows  # its owner can add that later
         return (
             not (pod.is_holder or is_ignored or pod.uid in self.spared)
-            and (pod.request.borrows or self.ledger.bound(pod.key) is not None)
+            and self.ledger.bound(pod.key) is not None
             and not self.ledger.settings.exempts(pod.namespace)
             and self.disruption_budgets.allow([pod])
         )

@@ -195,9 +195,8 @@ class NodePlanner:
 
     def _without(self, victims: Sequence[PodInfo]) -> WhatIf:
         removed = self._going.union(pod.uid for pod in victims)
-        if not self._request.gpus.pinned:  # a holder goes after the last pod on its card
-            emptied = (c for c in self._state.cards if c.holder and all(p.uid in removed for p in c.pinned))
-            removed.update(card.holder for card in emptied)
+        if not self._request.gpus.pinned:
+            removed |= self._state.holders_only_of(removed)
         return NO_CHANGE.without(removed)
 
     def _cards_without(self, victims: Sequence[PodInfo]) -> tuple[str, ...] | None:
