@@ -44,6 +44,7 @@ class Driver:
         )
         if agent and self.installed.settings.pinning == "plugin":
             gpu_nodes = [spec for spec in specs if spec.cards and not spec.mig]
+            eventually(lambda: all(self.ledger()["nodes"][spec.name]["pins"] for spec in gpu_nodes))
             eventually(lambda: all(map(self._pins_to, gpu_nodes)), what="the webhook to pin pods")
         return nodes[0] if len(nodes) == 1 else nodes
 

@@ -2,6 +2,7 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -107,7 +108,7 @@ def test_a_claim_for_a_gpu_is_refused_under_a_budget(cluster, kube):
     gpu = {"deviceClassName": "gpu.nvidia.com"}
     requests = [{"exactly": gpu}, {"firstAvailable": [{"name": "a", **gpu}]}]
     claims = [claim(kind, each) for kind in ("ResourceClaim", "ResourceClaimTemplate") for each in requests]
-    assert not any(map(kube.refusal, claims))
+    eventually(lambda: not any(map(kube.refusal, claims)))
     set_budget(cluster, "8Gi")
     eventually(lambda: all("can't count the memory of a DRA claim" in kube.refusal(each) for each in claims))
     assert not kube.refusal(claim("ResourceClaim", {"exactly": {"deviceClassName": "nic.example.com"}}))
@@ -158,6 +159,8 @@ def test_the_standby_has_the_same_figures_and_keeps_pinned_pods_to_a_count(
     hard = {LIMITS: "40Gi", f"requests.{GPU}": "2"}
     kube.create({"kind": "ResourceQuota", "metadata": {"name": "gpu"}, "spec": {"hard": hard}})
     eventually(lambda: kube.get("ResourceQuota", "gpu")["status"]["used"][f"requests.{GPU}"])
+    for url in (cluster.url("/metrics", replica["extender"]) for replica in installed.schedulers):
+        eventually(partial(http.metric, url, "gpupack_extender_budget_bytes"))
     eventually(lambda: PLUGIN_GPU in str(kube.create(manifests.pod("trial", **SMALL), dry_run=True)["spec"]))
     waiting = cluster.settles(cluster.burst(4, **SMALL), 2, Reason.OVER_QUOTA)
     assert f"needs 1 of requests.{GPU}" in cluster.event(waiting[0], "GpuQuotaExceeded")

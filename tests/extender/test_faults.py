@@ -80,6 +80,7 @@ def test_a_preemptor_that_the_watch_has_missed_is_remembered_through_vetoes(clus
     cluster.add(NodeSpec("gpu", replicas=4))
     cluster.run("low", policy={"memory": "2Gi"})
     first, second = (cluster.unscheduled(name, **BIG) for name in ("first", "second"))
+    cluster.waits("first", "affinity")  # a later attempt would clear the nomination
     proxy.freeze_watches("/pods")
     assert may_evict(cluster, first, "low")
     kube.patch("Pod", "first", {"status": {"nominatedNodeName": "gpu"}}, subresource="status")
