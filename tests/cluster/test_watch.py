@@ -175,6 +175,8 @@ def test_a_throttled_watch_catches_up_without_a_list(plane, kube, faults):
 
 @pytest.mark.parametrize(("call", "status"), [("limit=", 504), ("watch=", 504), ("limit=", 410)])
 def test_constant_failures_are_shown_counted_and_logged(plane, faults, caplog, call, status):
+    caplog.set_level("WARNING", logger="cluster")  # a command that ran in this process may have raised it
+
     async def scenario():
         async with following(plane, faults) as follower:
             before = REGISTRY.get_sample_value("gpupack_watch_errors_total", {"resource": "pods"}) or 0
