@@ -42,10 +42,10 @@ def test_after_one_failure_a_pair_goes_to_whole_cards(cluster, kube, controllers
     kube.create(manifests.deployment(manifests.pod("pair", 2, policy={"memory": "8Gi"})))
     eventually(cluster.running)
     pods = kube.list("Pod", "default")
-    assert {(pod["status"]["phase"], pod["spec"]["nodeName"]) for pod in pods} == {
+    assert sorted((pod["status"]["phase"], pod["spec"]["nodeName"]) for pod in pods) == [
         ("Failed", "sliced"),
         ("Running", "whole"),
-    }
+    ]
 
 
 def test_idle_unsized_pods_all_run_on_a_card_that_is_nearly_empty(cluster, kube, controllers):
