@@ -125,8 +125,7 @@ def _choose(ranker: Ranker, request: PodRequest, node: NodeState, options: Seque
 
 def _without_needless_holder(options: Sequence[Option], node: NodeState) -> Sequence[Option]:
     """Drop the option of a new holder if one has no pods, or a run of short jobs would hold every card."""
-    idle = {card.holder for card in node.cards if card.holder and not card.pinned}
-    idle.update(starting.holder for starting in node.starting_holders if not starting.pods)
+    idle = node.holders_only_of(())
     if any(option.holder in idle for option in options):
         return [option for option in options if option.holder or not option.needs_holder]
     return options

@@ -60,7 +60,8 @@ class Preemption:
             self._context.mirror.unready() or pod.request.borrows or (room and room.eviction)
         ):  # pods are leaving for it
             return {}
-        if scheduler == self._ledger.settings.scheduler_name and await self._borrowers_leave_enough(pod):
+        is_queued = scheduler == self._ledger.settings.scheduler_name
+        if is_queued and await self._evictor.in_slices(self._context.queue.borrowers_leave_enough(pod)):
             return {}  # the scheduler doesn't know that borrowers go first, and the queue will stop them
         just_nominated = await self._read_last_preemptor()
 
@@ -76,9 +77,6 @@ class Preemption:
         if allowed:
             self._last = pod
         return allowed
-
-    async def _borrowers_leave_enough(self, pod: PodInfo) -> bool:
-        return await self._evictor.in_slices(self._context.queue.borrowers_leave_enough(pod))
 
     async def _read_last_preemptor(self) -> list[PodInfo]:
         """Return the last pod that was allowed to evict, as the API server has it, if it is still pending.
